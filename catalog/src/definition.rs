@@ -1,0 +1,95 @@
+use std::collections::BTreeMap;
+
+use quayside_types::{Aggregation, ColumnId, ColumnType, DefaultValue, KeyModel, Result, TimeUnit, error};
+use serde::{Deserialize, Serialize};
+
+/// The hidden column of every Unique table. A row with a non-zero sign deletes its key.
+pub const DELETE_SIGN: &str = "__DORIS_DELETE_SIGN__";
+/// The hidden column that `function_column.sequence_type` adds.
+pub const SEQUENCE: &str = "__DORIS_SEQUENCE_COL__";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableDef {
+    /// Keys first, hidden columns last.
+    pub columns: Vec<Column>,
+    pub next_column_id: i64,
+    pub model: KeyModel,
+    /// The column whose highest value wins in a Unique table.
+    pub sequence: Option<ColumnId>,
+    pub partitioning: Option<Partitioning>,
+    /// Empty for RANDOM distribution.
+    pub hash_columns: Vec<ColumnId>,
+    /// For new partitions.
+    pub buckets: u32,
+    pub comment: String,
+    pub properties: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    pub name: String,
+    pub column_type: ColumnType,
+    pub nullable: bool,
+    pub key: bool,
+    pub hidden: bool,
+    pub aggregation: Option<Aggregation>,
+    pub default: Option<DefaultValue>,
+    /// What rows written before the column was added hold: its default, as it was at that moment.
+    pub backfill: Option<String>,
+    /// The first value, for an AUTO_INCREMENT column.
+    pub auto_increment: Option<i64>,
+    pub on_update_now: bool,
+    pub comment: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partitioning {
+    pub list: bool,
+    /// Whether loads create the partitions that they need.
+    pub auto: bool,
+    pub columns: Vec<ColumnId>,
+    /// The width of automatic ranges.
+    pub unit: Option<TimeUnit>,
+}
+
+impl Column {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.chars().flat_map(char::to_lowercase).eq(name.chars().flat_map(char::to_lowercase))
+    }
+}
+
+impl TableDef {
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.is_named(name))
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize> {
+        self.find(name).ok_or_else(|| error!(UnknownColumn, "Unknown column '{name}'"))
+    }
+
+    /// The positions of columns that the definition itself refers to.
+    pub fn positions(&self, ids: &[ColumnId]) -> Vec<usize> {
+        ids.iter().filter_map(|id| self.columns.iter().position(|column| column.id == *id)).collect()
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.columns.iter().take_while(|column| column.key).count()
+    }
+
+    pub fn visible_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| !column.hidden)
+    }
+
+    pub fn partition_columns(&self) -> Vec<usize> {
+        self.partitioning.as_ref().map_or_else(Vec::new, |partitioning| self.positions(&partitioning.columns))
+    }
+
+    pub fn sequence_column(&self) -> Option<usize> {
+        self.positions(self.sequence.as_slice()).pop()
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.properties.get(key).map(String::as_str)
+    }
+}

@@ -1,0 +1,117 @@
+//! Labels: each commits at most once per database, for as long as it is kept.
+//!
+//! A running load's label is in memory only, so a crash frees it. A committed one is a row written by
+//! the transaction that publishes the load, and the claim in memory outlasts that transaction.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quayside_types::{DatabaseId, Error, ErrorKind, Result, TxnId, bail};
+use rusqlite::{Connection, OptionalExtension};
+
+use crate::persist::failure;
+
+/// How many ended loads are remembered in order to tell ABORTED from UNKNOWN.
+const REMEMBERED: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LabelState {
+    Unknown,
+    Running(TxnId),
+    Committed(TxnId),
+    Aborted,
+}
+
+type Key = (DatabaseId, String);
+
+pub(crate) struct Labels {
+    inner: Mutex<Inner>,
+    pub(crate) next_txn: AtomicI64,
+    lifetime: Duration,
+}
+
+struct Inner {
+    reader: Connection,
+    running: HashMap<Key, TxnId>,
+    aborted: VecDeque<Key>,
+}
+
+impl Labels {
+    pub(crate) fn new(reader: Connection, next_txn: i64, lifetime: Duration) -> Self {
+        let inner = Inner { reader, running: HashMap::new(), aborted: VecDeque::new() };
+        Self { inner: Mutex::new(inner), next_txn: AtomicI64::new(next_txn), lifetime }
+    }
+
+    pub(crate) fn oldest_kept(&self) -> i64 {
+        crate::now().saturating_sub(self.lifetime.as_micros().try_into().unwrap_or(i64::MAX))
+    }
+
+    fn holder(&self, inner: &Inner, (database, label): &Key) -> Result<LabelState> {
+        let committed = (inner.reader)
+            .prepare_cached(
+                "SELECT txn_id FROM labels WHERE database_id = ? AND label = ? AND committed_at >= ?",
+            )
+            .and_then(|mut query| {
+                query.query_row((database.0, label, self.oldest_kept()), |row| row.get(0)).optional()
+            })
+            .map_err(failure)?;
+        // A load stays running until its rows can be seen, which is just after its label is stored.
+        Ok(match (inner.running.get(&(*database, label.clone())), committed) {
+            (Some(txn), _) => LabelState::Running(*txn),
+            (None, Some(txn)) => LabelState::Committed(TxnId(txn)),
+            (None, None) => LabelState::Unknown,
+        })
+    }
+
+    pub(crate) fn state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
+        let (inner, key) = (self.inner.lock(), (database, label.to_owned()));
+        Ok(match self.holder(&inner, &key)? {
+            LabelState::Unknown if inner.aborted.contains(&key) => LabelState::Aborted,
+            state => state,
+        })
+    }
+
+    pub(crate) fn claim(self: &Arc<Self>, database: DatabaseId, label: &str) -> Result<Txn> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte);
+        if !(1..=128).contains(&label.len()) || !label.bytes().all(allowed) {
+            let label = quayside_types::excerpt(label.as_bytes(), 140);
+            bail!(Invalid, "Label format error: '{label}' must be 1 to 128 letters, digits, '-', '_' or ':'");
+        }
+        let (mut inner, key) = (self.inner.lock(), (database, label.to_owned()));
+        let holder = self.holder(&inner, &key)?;
+        if let LabelState::Running(txn) | LabelState::Committed(txn) = holder {
+            let kind = ErrorKind::LabelInUse { txn, finished: holder == LabelState::Committed(txn) };
+            return Err(Error::new(
+                kind,
+                format!("Label [{label}] has already been used, relate to txn [{txn}]"),
+            ));
+        }
+        let id = TxnId(self.next_txn.fetch_add(1, Ordering::SeqCst));
+        inner.running.insert(key, id);
+        Ok(Txn { id, database, label: label.to_owned(), labels: Arc::clone(self) })
+    }
+}
+
+/// A running load. Dropping it without [`crate::Edit::commit_label`] frees its label.
+pub struct Txn {
+    pub id: TxnId,
+    pub database: DatabaseId,
+    pub label: String,
+    labels: Arc<Labels>,
+}
+
+impl Drop for Txn {
+    fn drop(&mut self) {
+        let (mut inner, key) = (self.labels.inner.lock(), (self.database, std::mem::take(&mut self.label)));
+        inner.running.remove(&key);
+        if matches!(self.labels.holder(&inner, &key), Ok(LabelState::Unknown)) {
+            if inner.aborted.len() == REMEMBERED {
+                inner.aborted.pop_front();
+            }
+            inner.aborted.push_back(key);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Databases, tables, partitions, rowsets and labels, kept in SQLite.
+//!
+//! Readers take an immutable [`State`]. A change is a function that edits a copy of it; the writer
+//! thread stores the difference in one SQLite transaction and only then publishes the copy. That
+//! transaction is Quayside's only commit point.
+
+mod definition;
+mod job;
+mod labels;
+mod partition;
+mod persist;
+mod rowset;
+mod state;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
+pub use job::{Counts, Job, JobFailure};
+pub use labels::{LabelState, Txn};
+pub use partition::{Bounds, Limit, Partition};
+use quayside_types::{DatabaseId, Result};
+pub use rowset::{Extent, Reclaim, Rowset, Segment, SegmentFile};
+pub use state::{Broker, Database, State, Table, View};
+pub use writer::Edit;
+
+use crate::labels::Labels;
+use crate::persist::Record;
+use crate::writer::Writer;
+
+pub struct Catalog {
+    store_id: String,
+    labels: Arc<Labels>,
+    /// For reading jobs, which unlike the state are not all kept in memory.
+    reader: parking_lot::Mutex<rusqlite::Connection>,
+    writer: Writer,
+}
+
+impl Catalog {
+    /// Opens or creates the catalog. `reclaim` is called for each segment that is no longer needed.
+    pub fn open(path: &Path, label_lifetime: Duration, reclaim: &Reclaim) -> Result<Self> {
+        let about = |error: quayside_types::Error| error.about(path.display());
+        let connection = persist::open(path).map_err(about)?;
+        let stored = persist::load(&connection, reclaim).map_err(about)?;
+        let labels = Arc::new(Labels::new(persist::connect(path)?, stored.next_txn, label_lifetime));
+        let writer = Writer::start(connection, stored.state, Arc::clone(&labels))?;
+        Ok(Self { store_id: stored.id, labels, reader: persist::connect(path)?.into(), writer })
+    }
+
+    /// Identifies this catalog, so that it is never paired with another's segments.
+    pub fn store_id(&self) -> &str {
+        &self.store_id
+    }
+
+    pub fn state(&self) -> Arc<State> {
+        self.writer.state()
+    }
+
+    /// Applies `change` atomically and durably, or not at all if it fails.
+    ///
+    /// Once this is first polled the change goes through even if the caller goes away, and `held`
+    /// (locks, the transaction, staged files) is kept until its outcome is visible.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        held: impl Send + 'static,
+        change: impl FnOnce(&mut Edit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.writer.submit(held, change).await
+    }
+
+    /// Starts a load, claiming its label until the returned value is dropped.
+    pub fn begin(&self, database: DatabaseId, label: &str) -> Result<Txn> {
+        self.writer.check_usable()?;
+        self.labels.claim(database, label)
+    }
+
+    pub fn label_state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
+        self.labels.state(database, label)
+    }
+
+    /// Deletes the labels that have outlived their lifetime, and so are already free, and their jobs.
+    pub async fn expire_labels(&self) -> Result<()> {
+        let before = self.labels.oldest_kept();
+        self.change((), move |edit| {
+            edit.records.push(Record::ExpireLabels { before });
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Microseconds since the Unix epoch, the unit of every time in the catalog.
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}

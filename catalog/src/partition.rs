@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use quayside_types::{PartitionId, TabletId};
+use serde::{Deserialize, Serialize};
+
+use crate::Rowset;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Partition {
+    pub id: PartitionId,
+    pub name: String,
+    pub bounds: Bounds,
+    pub temporary: bool,
+    /// Set while it waits in the recycle bin.
+    pub dropped_at: Option<i64>,
+    /// Starts at 1 and grows with each commit.
+    pub version: i64,
+    pub version_time: i64,
+    pub buckets: u32,
+    /// Each bucket's rowsets, oldest first.
+    #[serde(skip)]
+    pub tablets: Vec<Vec<Arc<Rowset>>>,
+}
+
+/// The rows that a partition takes. Values are text, spelt as their column prints them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Bounds {
+    /// The one partition of a table without partitioning.
+    All,
+    /// From `lower` up to but not including `upper`. Columns that a bound leaves out count as lowest.
+    Range {
+        lower: Vec<Limit>,
+        upper: Vec<Limit>,
+    },
+    List(Vec<Vec<Option<String>>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Limit {
+    Value(String),
+    Max,
+}
+
+impl Partition {
+    /// A partition's tablets take the ids that follow its own.
+    pub fn tablet_id(&self, bucket: usize) -> TabletId {
+        TabletId(self.id.0 + 1 + bucket as i64)
+    }
+
+    /// Whether plain queries and loads see it.
+    pub fn is_regular(&self) -> bool {
+        !self.temporary && self.dropped_at.is_none()
+    }
+
+    pub fn rowsets(&self) -> impl Iterator<Item = &Arc<Rowset>> {
+        self.tablets.iter().flatten()
+    }
+
+    /// Starts the next version and returns its number.
+    pub fn advance(&mut self) -> i64 {
+        self.version += 1;
+        self.version_time = crate::now();
+        self.version
+    }
+}

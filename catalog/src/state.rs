@@ -1,0 +1,181 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+
+use quayside_types::{DatabaseId, PartitionId, Result, TableId, error};
+use serde::{Deserialize, Serialize};
+
+use crate::{Bounds, Partition, TableDef};
+
+/// The whole catalog at one moment. Holding it keeps its segment files on disk.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub databases: BTreeMap<DatabaseId, Arc<Database>>,
+    pub tables: BTreeMap<TableId, Arc<Table>>,
+    pub views: BTreeMap<TableId, Arc<View>>,
+    pub brokers: BTreeMap<i64, Arc<Broker>>,
+    pub(crate) next_id: i64,
+}
+
+/// What ADD BROKER recorded. No process stands behind it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Broker {
+    pub id: i64,
+    pub name: String,
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Database {
+    pub id: DatabaseId,
+    pub name: String,
+    /// Set while it waits in the recycle bin.
+    pub dropped_at: Option<i64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    pub database: DatabaseId,
+    pub name: String,
+    pub dropped_at: Option<i64>,
+    pub def: Arc<TableDef>,
+    /// How many AUTO_INCREMENT values have been handed out. Shared by every version of the table, and
+    /// stored with each commit, so no committed value is handed out again.
+    pub generated: Arc<AtomicI64>,
+    /// Temporary and dropped ones too, in no particular order.
+    #[serde(skip)]
+    pub partitions: Vec<Arc<Partition>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct View {
+    pub id: TableId,
+    pub database: DatabaseId,
+    pub name: String,
+    pub columns: Vec<String>,
+    pub comment: String,
+    /// May hold storage keys.
+    pub query: String,
+    /// The database that names in the query are relative to.
+    pub default_database: Option<String>,
+}
+
+impl std::fmt::Debug for View {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl State {
+    /// Reserves `count` ids and returns the first. All kinds of object share one sequence.
+    pub fn new_ids(&mut self, count: i64) -> i64 {
+        self.next_id += count;
+        self.next_id - count
+    }
+
+    pub fn new_partition(&mut self, name: String, bounds: Bounds, buckets: u32) -> Partition {
+        Partition {
+            id: PartitionId(self.new_ids(1 + i64::from(buckets))),
+            name,
+            bounds,
+            temporary: false,
+            dropped_at: None,
+            version: 1,
+            version_time: crate::now(),
+            buckets,
+            tablets: vec![Vec::new(); buckets as usize],
+        }
+    }
+
+    pub fn live_databases(&self) -> impl Iterator<Item = &Arc<Database>> {
+        self.databases.values().filter(|database| database.dropped_at.is_none())
+    }
+
+    pub fn database(&self, name: &str) -> Result<&Arc<Database>> {
+        (self.live_databases().find(|database| database.name == name))
+            .ok_or_else(|| error!(UnknownDatabase, "Unknown database '{name}'"))
+    }
+
+    fn is_live(&self, table: &Table) -> bool {
+        table.dropped_at.is_none()
+            && self.databases.get(&table.database).is_some_and(|db| db.dropped_at.is_none())
+    }
+
+    pub fn live_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.values().filter(|table| self.is_live(table))
+    }
+
+    pub fn tables_in(&self, database: DatabaseId) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.values().filter(move |table| table.database == database && table.dropped_at.is_none())
+    }
+
+    pub fn views_in(&self, database: DatabaseId) -> impl Iterator<Item = &Arc<View>> {
+        self.views.values().filter(move |view| view.database == database)
+    }
+
+    pub fn view(&self, database: &str, name: &str) -> Option<&Arc<View>> {
+        self.views_in(self.database(database).ok()?.id).find(|view| view.name == name)
+    }
+
+    pub fn table(&self, database: &str, name: &str) -> Result<&Arc<Table>> {
+        self.tables_in(self.database(database)?.id).find(|table| table.name == name).ok_or_else(|| match self
+            .view(database, name)
+        {
+            Some(_) => error!(Invalid, "[{name}] is a view, not a table"),
+            None => error!(UnknownTable, "Table [{name}] does not exist in database [{database}]"),
+        })
+    }
+
+    /// The present form of a table that was looked up earlier.
+    pub fn current(&self, id: TableId) -> Result<&Arc<Table>> {
+        (self.tables.get(&id).filter(|table| self.is_live(table)))
+            .ok_or_else(|| error!(Conflict, "the table was dropped while the statement ran"))
+    }
+
+    /// Edits a copy of a live table, with the rest of the state at hand.
+    pub fn edit_table<T>(
+        &mut self,
+        id: TableId,
+        edit: impl FnOnce(&mut Table, &mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut table = Table::clone(self.current(id)?);
+        let outcome = edit(&mut table, self)?;
+        self.tables.insert(id, Arc::new(table));
+        Ok(outcome)
+    }
+}
+
+impl Table {
+    pub fn regular_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.partitions.iter().filter(|partition| partition.is_regular())
+    }
+
+    /// Regular and temporary partitions.
+    pub fn live_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.partitions.iter().filter(|partition| partition.dropped_at.is_none())
+    }
+
+    pub fn partition(&self, name: &str) -> Result<&Arc<Partition>> {
+        (self.live_partitions().find(|partition| partition.name.eq_ignore_ascii_case(name)))
+            .ok_or_else(|| error!(Invalid, "Unknown partition '{name}' in table '{}'", self.name))
+    }
+
+    /// The named partitions, each once, or every regular one if `names` is empty.
+    pub fn choose_partitions(&self, names: &[String]) -> Result<Vec<Arc<Partition>>> {
+        let ids: Vec<_> = names.iter().map(|name| Ok(self.partition(name)?.id)).collect::<Result<_>>()?;
+        let chosen = |partition: &&Arc<Partition>| {
+            if ids.is_empty() { partition.is_regular() } else { ids.contains(&partition.id) }
+        };
+        Ok(self.partitions.iter().filter(chosen).cloned().collect())
+    }
+
+    pub fn partition_mut(&mut self, id: PartitionId) -> Result<&mut Partition> {
+        (self.partitions.iter_mut().find(|partition| partition.id == id && partition.dropped_at.is_none()))
+            .map(Arc::make_mut)
+            .ok_or_else(|| {
+                error!(Conflict, "the table or partition was truncated or dropped while the statement ran")
+            })
+    }
+}

@@ -1,0 +1,162 @@
+//! The one thread that changes the catalog. Changes that queue up share a transaction and its sync.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+
+use parking_lot::RwLock;
+use quayside_types::{DatabaseId, Error, Result, error};
+use rusqlite::{Connection, ErrorCode};
+use tokio::sync::oneshot;
+
+use crate::labels::Labels;
+use crate::persist::{self, Difference, Record};
+use crate::{Job, State, Txn};
+
+const MAX_BATCH: usize = 256;
+
+/// What a change works on: a private copy of the state, and rows that are stored with it.
+pub struct Edit {
+    pub state: State,
+    pub(crate) records: Vec<Record>,
+}
+
+impl Edit {
+    /// Uses up the transaction's label if, and only if, this change commits.
+    pub fn commit_label(&mut self, txn: &Txn) {
+        self.records.push(Record::Label { database: txn.database, label: txn.label.clone(), txn: txn.id });
+    }
+
+    /// Frees one committed label, or all of a database's, and forgets their finished jobs.
+    pub fn forget_labels(&mut self, database: DatabaseId, label: Option<String>) {
+        self.records.push(Record::ForgetLabels { database, label });
+    }
+
+    pub fn store_job(&mut self, job: Job) {
+        self.records.push(Record::Job(Box::new(job)));
+    }
+}
+
+type Outcome = Result<Box<dyn Any + Send>>;
+
+struct Request {
+    change: Box<dyn FnOnce(&mut Edit) -> Outcome + Send>,
+    held: Box<dyn Send>,
+    reply: oneshot::Sender<Outcome>,
+}
+
+struct Shared {
+    state: RwLock<Arc<State>>,
+    /// Set once a commit's outcome is unknown. Only a restart can find out.
+    broken: OnceLock<Error>,
+}
+
+pub(crate) struct Writer {
+    shared: Arc<Shared>,
+    running: Option<(mpsc::Sender<Request>, JoinHandle<()>)>,
+}
+
+impl Writer {
+    pub(crate) fn start(mut connection: Connection, state: State, labels: Arc<Labels>) -> Result<Self> {
+        let shared = Arc::new(Shared { state: RwLock::new(Arc::new(state)), broken: OnceLock::new() });
+        let (sender, requests) = mpsc::channel::<Request>();
+        let thread = std::thread::Builder::new().name("quayside-catalog".to_owned()).spawn({
+            let shared = Arc::clone(&shared);
+            move || {
+                while let Ok(first) = requests.recv() {
+                    let batch = std::iter::once(first).chain(requests.try_iter().take(MAX_BATCH));
+                    shared.run(&mut connection, &labels, batch.collect());
+                }
+            }
+        })?;
+        Ok(Self { shared, running: Some((sender, thread)) })
+    }
+
+    pub(crate) fn state(&self) -> Arc<State> {
+        Arc::clone(&self.shared.state.read())
+    }
+
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        self.shared.broken.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub(crate) async fn submit<T: Send + 'static>(
+        &self,
+        held: impl Send + 'static,
+        change: impl FnOnce(&mut Edit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let stopped = || error!(Internal, "the catalog's writer has stopped");
+        let (reply, outcome) = oneshot::channel();
+        let change =
+            Box::new(|edit: &mut Edit| change(edit).map(|value| Box::new(value) as Box<dyn Any + Send>));
+        let (sender, _) = self.running.as_ref().ok_or_else(stopped)?;
+        sender.send(Request { change, held: Box::new(held), reply }).map_err(|_| stopped())?;
+        Ok(*outcome.await.map_err(|_| stopped())??.downcast().map_err(|_| stopped())?)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.running.take() {
+            drop(sender);
+            // What a request holds may be the last reference to the catalog.
+            if thread.thread().id() != std::thread::current().id() {
+                _ = thread.join();
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn run(&self, connection: &mut Connection, labels: &Labels, batch: Vec<Request>) {
+        let old = Arc::clone(&self.state.read());
+        let mut all = Edit { state: State::clone(&old), records: Vec::new() };
+        let mut waiting = Vec::new();
+        for Request { change, held, reply } in batch {
+            let mut edit = Edit { state: all.state.clone(), records: Vec::new() };
+            let outcome = catch_unwind(AssertUnwindSafe(|| change(&mut edit)))
+                .unwrap_or_else(|_| Err(error!(Internal, "a catalog change panicked and was left out")));
+            if outcome.is_ok() {
+                all.state = edit.state;
+                all.records.append(&mut edit.records);
+            }
+            waiting.push((outcome, held, reply));
+        }
+        let stored = self.store(connection, labels, &old, all);
+        drop(old);
+        for (outcome, held, reply) in waiting {
+            drop(held);
+            _ = reply.send(stored.clone().and(outcome));
+        }
+    }
+
+    fn store(&self, connection: &mut Connection, labels: &Labels, old: &State, edit: Edit) -> Result<()> {
+        if let Some(error) = self.broken.get() {
+            return Err(error.clone());
+        }
+        let transaction = connection.transaction().map_err(persist::failure)?;
+        let next_txn = labels.next_txn.load(Ordering::SeqCst);
+        let Difference { added, removed } =
+            persist::store(&transaction, old, &edit.state, &edit.records, next_txn)?;
+        let outcome = transaction.commit();
+        if let Err(full) = &outcome
+            && full.sqlite_error_code() == Some(ErrorCode::DiskFull)
+        {
+            return Err(error!(Io, "the disk is full, so nothing was committed"));
+        }
+        // Also when the outcome is unknown: the files of both outcomes must then stay.
+        added.iter().for_each(|segment| segment.count_stored_rowsets(1));
+        if let Err(cause) = outcome {
+            let error = error!(
+                Io,
+                "a commit may or may not have reached the disk ({cause}); restart Quayside to find out"
+            );
+            return Err(self.broken.get_or_init(|| error).clone());
+        }
+        removed.iter().for_each(|segment| segment.count_stored_rowsets(-1));
+        *self.state.write() = Arc::new(edit.state);
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Backends: executors with their own task slots, among which the CPU work of loads is shared.
+
+use std::sync::Arc;
+
+use quayside_types::{BackendId, Result, error};
+use tokio::sync::Semaphore;
+
+use crate::error::Lift;
+use crate::settings::cores;
+
+const FIRST_ID: i64 = 1;
+
+#[derive(Debug)]
+pub(crate) struct Backend {
+    pub(crate) id: BackendId,
+    pub(crate) compute_group: &'static str,
+    pub(crate) slots: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Backend {
+    pub(crate) fn busy_slots(&self) -> usize {
+        self.slots - self.free.available_permits()
+    }
+
+    /// Runs blocking work off the async runtime, once a slot is free. A panic fails only this work.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let slot = Arc::clone(&self.free)
+            .acquire_owned()
+            .await
+            .map_err(|_| error!(Internal, "backend {} has stopped", self.id))?;
+        blocking(move || {
+            let _slot = slot;
+            work()
+        })
+        .await
+    }
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.lift()?
+}
+
+#[derive(Debug)]
+pub(crate) struct Backends(pub(crate) Vec<Arc<Backend>>);
+
+impl Backends {
+    pub(crate) fn new(count: usize) -> Self {
+        // More slots than cores, because a flush holds its slot while it waits for the disk.
+        let slots = (2 * cores()).div_ceil(count).max(2);
+        let backend = |id| {
+            Arc::new(Backend {
+                id: BackendId(id),
+                compute_group: "default",
+                slots,
+                free: Arc::new(Semaphore::new(slots)),
+            })
+        };
+        Self((FIRST_ID..).take(count).map(backend).collect())
+    }
+
+    /// The backend that runs this partition of a plan.
+    pub(crate) fn of_partition(&self, partition: usize) -> &Arc<Backend> {
+        &self.0[partition % self.0.len()]
+    }
+
+    pub(crate) fn least_busy(&self) -> &Arc<Backend> {
+        self.0.iter().min_by_key(|backend| backend.busy_slots()).unwrap_or(&self.0[0])
+    }
+}

@@ -1,0 +1,230 @@
+//! Statements that change definitions. Each is one catalog change, so a failed one changes nothing.
+
+mod alter;
+mod columns;
+mod create;
+mod partitions;
+mod properties;
+mod recycle;
+mod schedule;
+
+use std::sync::Arc;
+
+pub(crate) use create::{define_columns, new_table};
+pub(crate) use partitions::sorted_partitions;
+use quayside_catalog::{Broker, Database, State, Table, View};
+use quayside_sql::ast::{CreateView, Ddl, TableName};
+use quayside_types::{DatabaseId, Result, TableId, Zone, bail, error};
+pub(crate) use recycle::empty_recycle_bin;
+pub(crate) use schedule::{is_scheduled, maintain_partitions};
+
+use crate::dialect::Planner;
+
+const MAX_NAME_BYTES: usize = 256;
+
+fn check_name(kind: &str, name: &str) -> Result<()> {
+    // A column's name is only ever compared. The others also appear in URLs and dotted names.
+    let is_allowed =
+        |character: char| !character.is_control() && (kind == "column" || !"./#".contains(character));
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.trim() != name || !name.chars().all(is_allowed)
+    {
+        let name = quayside_types::excerpt(name.as_bytes(), 80);
+        let marks = if kind == "column" { "" } else { ", '.', '/' or '#'" };
+        bail!(
+            Invalid,
+            "Incorrect {kind} name '{name}': use 1 to {MAX_NAME_BYTES} bytes, without outer spaces, control characters{marks}"
+        );
+    }
+    Ok(())
+}
+
+/// Whether a table or view has this name. Unless that is `tolerated`, it is an error.
+pub(crate) fn is_taken(state: &State, database: DatabaseId, name: &str, tolerated: bool) -> Result<bool> {
+    check_name("table", name)?;
+    let taken = state.tables_in(database).any(|table| table.name == name)
+        || state.views_in(database).any(|view| view.name == name);
+    if taken && !tolerated {
+        bail!(AlreadyExists, "Table '{name}' already exists");
+    }
+    Ok(taken)
+}
+
+pub(crate) fn add_table(state: &mut State, table: Table) -> Result<()> {
+    if !state.live_databases().any(|database| database.id == table.database) {
+        bail!(Conflict, "the database was dropped while the statement ran");
+    }
+    is_taken(state, table.database, &table.name, false)?;
+    state.tables.insert(table.id, Arc::new(table));
+    Ok(())
+}
+
+/// What a change needs from its session.
+struct Scope {
+    database: Option<String>,
+    zone: Zone,
+}
+
+impl Scope {
+    fn database_name<'a>(&'a self, name: &'a TableName) -> Result<&'a str> {
+        name.database.as_deref().or(self.database.as_deref()).ok_or_else(crate::dialect::no_database)
+    }
+
+    fn database(&self, state: &State, name: &TableName) -> Result<DatabaseId> {
+        Ok(state.database(self.database_name(name)?)?.id)
+    }
+
+    fn table(&self, state: &State, name: &TableName) -> Result<Arc<Table>> {
+        state.table(self.database_name(name)?, &name.name).cloned()
+    }
+}
+
+/// Returns the statement's verb.
+pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static str> {
+    let scope = Scope { database: planner.database.clone(), zone: planner.env.zone };
+    match &statement {
+        Ddl::Compact { name, partitions } => {
+            return crate::maintenance::compact_now(&planner.engine, &*planner.table(name)?, partitions)
+                .await
+                .map(|()| "ADMIN COMPACT");
+        }
+        Ddl::CreateView(view) => {
+            _ = planner.plan_view(&new_view(TableId(0), &planner.catalog, &scope, view)?, &[]).await?
+        }
+        _ => {}
+    }
+    planner.engine.catalog.change((), move |edit| apply(&mut edit.state, &scope, statement)).await
+}
+
+fn new_view(id: TableId, state: &State, scope: &Scope, view: &CreateView) -> Result<View> {
+    Ok(View {
+        id,
+        database: scope.database(state, &view.name)?,
+        name: view.name.name.clone(),
+        columns: view.columns.clone(),
+        comment: view.comment.clone(),
+        query: view.text.clone(),
+        default_database: scope.database.clone().or_else(|| view.name.database.clone()),
+    })
+}
+
+/// Turns "there is no such thing" into `None` under IF EXISTS.
+fn unless_missing<T>(found: Result<T>, if_exists: bool) -> Result<Option<T>> {
+    use quayside_types::ErrorKind::{UnknownDatabase, UnknownTable};
+    match found {
+        Err(error) if if_exists && matches!(error.kind(), UnknownDatabase | UnknownTable) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+fn apply(state: &mut State, scope: &Scope, statement: Ddl) -> Result<&'static str> {
+    Ok(match statement {
+        Ddl::CreateDatabase { name, if_not_exists } => {
+            check_name("database", &name)?;
+            if state.database(&name).is_err() {
+                let id = DatabaseId(state.new_ids(1));
+                state.databases.insert(id, Arc::new(Database { id, name, dropped_at: None }));
+            } else if !if_not_exists {
+                bail!(AlreadyExists, "Can't create database '{name}'; database exists");
+            }
+            "CREATE DATABASE"
+        }
+        Ddl::DropDatabase { name, if_exists, force } => {
+            if let Some(id) = unless_missing(state.database(&name).map(|database| database.id), if_exists)? {
+                recycle::drop_database(state, id, force);
+            }
+            "DROP DATABASE"
+        }
+        Ddl::CreateTable(table) => {
+            let database = scope.database(state, &table.name)?;
+            if !is_taken(state, database, &table.name.name, table.if_not_exists)? {
+                let table = new_table(state, database, &table, scope.zone)?;
+                add_table(state, table)?;
+            }
+            "CREATE TABLE"
+        }
+        Ddl::CreateTableLike { name, if_not_exists, source } => {
+            let (database, source) = (scope.database(state, &name)?, scope.table(state, &source)?);
+            if !is_taken(state, database, &name.name, if_not_exists)? {
+                let table = create::table_like(state, database, name.name, &source);
+                add_table(state, table)?;
+            }
+            "CREATE TABLE"
+        }
+        Ddl::CreateView(statement) => {
+            let view = new_view(TableId(state.new_ids(1)), state, scope, &statement)?;
+            state.views.retain(|_, old| {
+                !(statement.replace && (old.database, &old.name) == (view.database, &view.name))
+            });
+            if !is_taken(state, view.database, &view.name, statement.if_not_exists)? {
+                state.views.insert(view.id, Arc::new(view));
+            }
+            "CREATE VIEW"
+        }
+        Ddl::DropTable { name, if_exists, force } => {
+            scope.database_name(&name)?;
+            if let Some(table) = unless_missing(scope.table(state, &name), if_exists)? {
+                recycle::drop_table(state, table.id, force)?;
+            }
+            "DROP TABLE"
+        }
+        Ddl::DropView { name, if_exists } => {
+            match state.view(scope.database_name(&name)?, &name.name).map(|view| view.id) {
+                Some(id) => _ = state.views.remove(&id),
+                None if unless_missing(scope.table(state, &name), if_exists)?.is_some() => {
+                    bail!(Invalid, "[{}] is a table, not a view", name.name)
+                }
+                None => {}
+            }
+            "DROP VIEW"
+        }
+        Ddl::Truncate { name, partitions, force } => {
+            state.edit_table(scope.table(state, &name)?.id, |table, state| {
+                recycle::truncate(table, state, &partitions, force)
+            })?;
+            "TRUNCATE TABLE"
+        }
+        Ddl::Alter { name, changes } => {
+            let id = scope.table(state, &name)?.id;
+            changes.into_iter().try_for_each(|change| {
+                state.edit_table(id, |table, state| alter::alter(table, state, change, scope.zone))
+            })?;
+            "ALTER TABLE"
+        }
+        Ddl::Recover { what, id, new_name } => {
+            recycle::recover(state, scope, what, id, new_name).map(|()| "RECOVER")?
+        }
+        Ddl::AddBrokers { name, addresses } => {
+            for address in addresses {
+                let (host, port) = (address
+                    .rsplit_once(':')
+                    .and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?))))
+                .ok_or_else(|| {
+                    error!(Invalid, "a broker's address must look like host:port, not '{address}'")
+                })?;
+                if state
+                    .brokers
+                    .values()
+                    .any(|broker| (&broker.name, &broker.host, broker.port) == (&name, &host, port))
+                {
+                    bail!(AlreadyExists, "Broker({address}) has already in brokers");
+                }
+                let id = state.new_ids(1);
+                state.brokers.insert(id, Arc::new(Broker { id, name: name.clone(), host, port }));
+            }
+            "ALTER SYSTEM"
+        }
+        Ddl::DropBrokers { name, addresses } => {
+            let before = state.brokers.len();
+            state.brokers.retain(|_, broker| {
+                broker.name != name
+                    || !addresses.is_empty()
+                        && !addresses.contains(&format!("{}:{}", broker.host, broker.port))
+            });
+            if before - state.brokers.len() < addresses.len().max(1) {
+                bail!(Invalid, "Unknown broker name({name}), or unknown address for it");
+            }
+            "ALTER SYSTEM"
+        }
+        Ddl::Compact { .. } => bail!(Internal, "compaction is not a change of definition"),
+    })
+}

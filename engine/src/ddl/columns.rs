@@ -1,0 +1,258 @@
+//! The rules for columns, and the changes to them that need no rewrite of stored rows.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::compute::cast;
+use quayside_catalog::{Column, TableDef};
+use quayside_sql::ast::{ColumnDef, Position};
+use quayside_types::format::Formatter;
+use quayside_types::{Aggregation, ColumnId, ColumnType, DefaultValue, KeyModel, Result, Zone, bail, parse};
+
+use crate::functions::Env;
+use crate::load::default_text;
+
+const MAX_COLUMNS: usize = 4096;
+
+pub(super) fn check_column_name(name: &str) -> Result<()> {
+    if name.to_lowercase().starts_with("__doris_")
+        || matches!(name.to_lowercase().as_str(), "__rowset" | "__row" | "__stated")
+    {
+        bail!(Invalid, "the column name {name} is reserved");
+    }
+    super::check_name("column", name)
+}
+
+pub(super) fn new_column(def: &mut TableDef, written: &ColumnDef) -> Result<Column> {
+    check_column_name(&written.name)?;
+    def.next_column_id += 1;
+    Ok(Column {
+        id: ColumnId(def.next_column_id - 1),
+        name: written.name.clone(),
+        column_type: written.column_type.clone(),
+        nullable: written.nullable.unwrap_or(written.auto_increment.is_none()),
+        key: written.key,
+        hidden: false,
+        aggregation: written.aggregation,
+        default: written.default.clone(),
+        backfill: None,
+        auto_increment: written.auto_increment,
+        on_update_now: written.on_update_now,
+        comment: written.comment.clone(),
+    })
+}
+
+/// Checks the columns together, after any change to them.
+pub(super) fn check(def: &TableDef) -> Result<()> {
+    if !(1..=MAX_COLUMNS).contains(&def.visible_columns().count()) {
+        bail!(Invalid, "a table must have from 1 to {MAX_COLUMNS} columns");
+    }
+    if def.columns.iter().filter(|column| column.auto_increment.is_some()).count() > 1 {
+        bail!(Invalid, "a table can have only one AUTO_INCREMENT column");
+    }
+    let mut names = HashSet::new();
+    for (position, column) in def.columns.iter().enumerate() {
+        if !names.insert(column.name.to_lowercase()) {
+            bail!(Invalid, "Duplicate column name '{}'", column.name);
+        }
+        if column.key && position > 0 && !def.columns[position - 1].key {
+            bail!(Invalid, "key column {} must come before every value column", column.name);
+        }
+        check_one(def.model, column).map_err(|error| error.about(format_args!("column {}", column.name)))?;
+    }
+    Ok(())
+}
+
+fn check_one(model: KeyModel, column: &Column) -> Result<()> {
+    let of = &column.column_type;
+    if column.key && !of.can_be_key() {
+        bail!(
+            Invalid,
+            "a key cannot be of type {of}{}",
+            if *of == ColumnType::String { "; use VARCHAR" } else { "" }
+        );
+    }
+    match column.aggregation {
+        None if model == KeyModel::Aggregate && !column.key => bail!(
+            Invalid,
+            "a value column of an Aggregate Key table needs an aggregation, such as SUM or REPLACE"
+        ),
+        Some(how) if model != KeyModel::Aggregate || column.key => {
+            bail!(Invalid, "{} is only for the value columns of an Aggregate Key table", how.keyword())
+        }
+        Some(how) => {
+            let fits = match how {
+                Aggregation::Sum => of.is_number(),
+                Aggregation::Min | Aggregation::Max => of.can_be_key() || of.is_float() || of.is_text(),
+                Aggregation::Replace | Aggregation::ReplaceIfNotNull => true,
+                Aggregation::BitmapUnion => *of == ColumnType::Bitmap,
+                Aggregation::HllUnion => *of == ColumnType::Hll,
+            };
+            if !fits {
+                bail!(Invalid, "{} does not apply to {of}", how.keyword());
+            }
+        }
+        None => {}
+    }
+    match &column.default {
+        Some(DefaultValue::Literal(text)) => {
+            _ = parse::literal(Some(text), of).map_err(|error| error.about("its default"))?
+        }
+        Some(_) if !of.is_temporal() => {
+            bail!(Invalid, "only a DATE or DATETIME can default to the current time")
+        }
+        _ => {}
+    }
+    if column.on_update_now && !matches!(column.default, Some(DefaultValue::CurrentTimestamp(_))) {
+        bail!(Invalid, "ON UPDATE CURRENT_TIMESTAMP needs DEFAULT CURRENT_TIMESTAMP");
+    }
+    if column.auto_increment.is_some()
+        && (*of != ColumnType::BigInt
+            || column.nullable
+            || column.default.is_some()
+            || model == KeyModel::Aggregate)
+    {
+        bail!(
+            Invalid,
+            "AUTO_INCREMENT needs BIGINT NOT NULL without a default, in a Duplicate or Unique table"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn visible(def: &TableDef, name: &str) -> Result<usize> {
+    match def.position(name)? {
+        position if def.columns[position].hidden => {
+            bail!(Invalid, "the hidden column {name} cannot be changed")
+        }
+        position => Ok(position),
+    }
+}
+
+fn place(def: &TableDef, position: &Position) -> Result<usize> {
+    match position {
+        Position::First => Ok(0),
+        Position::After(name) => Ok(visible(def, name)? + 1),
+    }
+}
+
+pub(super) fn add(
+    def: &mut TableDef,
+    written: &ColumnDef,
+    position: Option<&Position>,
+    zone: Zone,
+) -> Result<()> {
+    let mut column = new_column(def, written)?;
+    column.key |= def.model == KeyModel::Aggregate && column.aggregation.is_none();
+    column.backfill = default_text(&column, Env::new(zone));
+    if column.auto_increment.is_some() || !column.nullable && column.backfill.is_none() {
+        bail!(
+            Invalid,
+            "column {}: a new column cannot be AUTO_INCREMENT, or NOT NULL without a default",
+            column.name
+        );
+    }
+    // Each old rowset would add the default once, so compaction would change the sum.
+    if column.aggregation == Some(Aggregation::Sum)
+        && column.backfill.as_ref().is_some_and(|text| text.trim().parse() != Ok(0.0))
+    {
+        bail!(Invalid, "column {}: the default of a new SUM column must be 0 or NULL", column.name);
+    }
+    let last = if column.key { def.key_count() } else { def.visible_columns().count() };
+    let at = position.map_or(Ok(last), |position| place(def, position))?;
+    def.columns.insert(at, column);
+    check(def)
+}
+
+fn role(def: &TableDef, column: &Column) -> Option<&'static str> {
+    let partitions =
+        def.partitioning.as_ref().is_some_and(|partitioning| partitioning.columns.contains(&column.id));
+    [(partitions, "partition"), (def.hash_columns.contains(&column.id), "distribution")]
+        .into_iter()
+        .find_map(|(has, role)| has.then_some(role))
+}
+
+pub(super) fn remove(def: &mut TableDef, name: &str) -> Result<()> {
+    let column = def.columns.remove(visible(def, name)?);
+    let is_key = (column.key && def.model != KeyModel::Duplicate).then_some("key");
+    if let Some(role) =
+        role(def, &column).or(is_key).or((def.sequence == Some(column.id)).then_some("sequence"))
+    {
+        bail!(Invalid, "the {role} column {name} cannot be dropped");
+    }
+    check(def)
+}
+
+/// Whether every value keeps its meaning, whatever types it went through before. `may_reorder` lets an
+/// integer become text, which sorts differently.
+fn widens(from: &ColumnType, to: &ColumnType, may_reorder: bool) -> bool {
+    let room = |of: &ColumnType| of.max_bytes().unwrap_or(usize::MAX);
+    match (from, to) {
+        _ if from == to => true,
+        (
+            ColumnType::Float | ColumnType::TinyInt | ColumnType::SmallInt | ColumnType::Int,
+            ColumnType::Double,
+        ) => true,
+        (ColumnType::Date, ColumnType::DateTime(_)) => true,
+        (ColumnType::DateTime(from), ColumnType::DateTime(to)) => from <= to,
+        (ColumnType::Array(from), ColumnType::Array(to)) => widens(from, to, true),
+        (ColumnType::Map(key, from), ColumnType::Map(same, to)) => key == same && widens(from, to, true),
+        _ if from.is_text() && to.is_text() => room(from) <= room(to),
+        _ if from.is_integer() && to.is_text() => {
+            may_reorder && from.digits().is_some_and(|(digits, _)| usize::from(digits) < room(to))
+        }
+        _ if from.is_integer() && to.is_integer()
+            || from.is_number() && matches!(to, ColumnType::Decimal(..)) =>
+        {
+            from.digits().zip(to.digits()).is_some_and(|((p, s), (q, t))| s <= t && p - s <= q - t)
+        }
+        _ => false,
+    }
+}
+
+/// What the statement leaves out stays as it was.
+pub(super) fn modify(def: &mut TableDef, written: &ColumnDef, position: Option<&Position>) -> Result<()> {
+    let (index, name) = (visible(def, &written.name)?, &written.name);
+    let old = def.columns[index].clone();
+    let (from, to) = (&old.column_type, &written.column_type);
+    let is_compared = old.key
+        || def.sequence == Some(old.id)
+        || matches!(old.aggregation, Some(Aggregation::Sum | Aggregation::Min | Aggregation::Max));
+    if !widens(from, to, !is_compared) {
+        bail!(
+            Unsupported,
+            "column {name} cannot change from {from} to {to}: only changes that keep every value and its order are supported. Copy the table with a cast instead"
+        );
+    }
+    if let Some(role) = role(def, &old).filter(|_| from != to && !from.is_text()) {
+        bail!(Invalid, "the type of {role} column {name} cannot change");
+    }
+    if written.nullable == Some(false) && old.nullable {
+        bail!(Invalid, "column {name} cannot become NOT NULL");
+    }
+    if written.key && !old.key
+        || written.aggregation.is_some_and(|how| Some(how) != old.aggregation)
+        || written.auto_increment.is_some() && old.auto_increment.is_none()
+    {
+        bail!(Invalid, "whether column {name} is a key, its aggregation and AUTO_INCREMENT cannot change");
+    }
+    // Widened just as stored values are, so that rows agree before and after compaction.
+    let backfill = cast(&parse::literal(old.backfill.as_deref(), from)?, &to.arrow())?;
+    def.columns[index] = Column {
+        column_type: to.clone(),
+        nullable: written.nullable.unwrap_or(old.nullable),
+        default: written.default.clone().or(old.default),
+        backfill: if to.is_sketch() { old.backfill } else { Formatter::new(&backfill, to)?.text(0) },
+        on_update_now: old.on_update_now || written.on_update_now,
+        comment: if written.comment.is_empty() { old.comment } else { written.comment.clone() },
+        ..old
+    };
+    if let Some(position) = position {
+        let column = def.columns.remove(index);
+        let at = place(def, position)?;
+        if column.key && at != index {
+            bail!(Invalid, "key column {name} cannot move: stored rows are sorted by it");
+        }
+        def.columns.insert(at, column);
+    }
+    check(def)
+}

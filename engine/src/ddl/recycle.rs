@@ -1,0 +1,168 @@
+//! DROP, TRUNCATE and RECOVER. What is dropped stays in the catalog, marked with the time, until it expires.
+
+use std::sync::Arc;
+
+use quayside_catalog::{Partition, State, Table, now};
+use quayside_sql::ast::Recoverable;
+use quayside_types::{DatabaseId, PartitionId, Result, TableId, bail, error};
+
+use super::{Scope, alter, check_name, is_taken, partitions};
+
+pub(super) fn drop_database(state: &mut State, id: DatabaseId, force: bool) {
+    if force {
+        state.databases.remove(&id);
+        state.tables.retain(|_, table| table.database != id);
+        state.views.retain(|_, view| view.database != id);
+    } else if let Some(database) = state.databases.get_mut(&id) {
+        Arc::make_mut(database).dropped_at = Some(now());
+    }
+}
+
+pub(super) fn drop_table(state: &mut State, id: TableId, force: bool) -> Result<()> {
+    state.edit_table(id, |table, _| Ok(table.dropped_at.replace(now())))?;
+    state.tables.retain(|_, table| !force || table.id != id);
+    Ok(())
+}
+
+pub(super) fn drop_partition(table: &mut Table, id: PartitionId, force: bool) -> Result<()> {
+    let partition = table.partition_mut(id)?;
+    partition.dropped_at = Some(now());
+    let is_gone = force || partition.temporary;
+    table.partitions.retain(|partition| !is_gone || partition.id != id);
+    Ok(())
+}
+
+/// The empty partitions get new ids, so a load that began before cannot commit after.
+pub(super) fn truncate(table: &mut Table, state: &mut State, names: &[String], force: bool) -> Result<()> {
+    let dropped_at = Some(now());
+    for old in table.choose_partitions(names)? {
+        let fresh = Partition {
+            temporary: old.temporary,
+            ..state.new_partition(old.name.clone(), old.bounds.clone(), old.buckets)
+        };
+        table.partitions.retain(|partition| partition.id != old.id);
+        if !force && !old.temporary && old.rowsets().next().is_some() {
+            table.partitions.push(Arc::new(Partition { dropped_at, ..Partition::clone(&old) }));
+        }
+        table.partitions.push(Arc::new(fresh));
+    }
+    table.partitions.retain(|partition| !(names.is_empty() && partition.temporary));
+    Ok(())
+}
+
+/// Forgets what was dropped before `time`, which frees its files.
+pub(crate) fn empty_recycle_bin(state: &mut State, time: i64) {
+    let has_expired = |dropped_at: Option<i64>| dropped_at.is_some_and(|at| at < time);
+    let databases: Vec<DatabaseId> = state
+        .databases
+        .values()
+        .filter(|database| has_expired(database.dropped_at))
+        .map(|database| database.id)
+        .collect();
+    databases.into_iter().for_each(|id| drop_database(state, id, true));
+    state.tables.retain(|_, table| !has_expired(table.dropped_at));
+    for table in state
+        .tables
+        .values_mut()
+        .filter(|table| table.partitions.iter().any(|partition| has_expired(partition.dropped_at)))
+    {
+        Arc::make_mut(table).partitions.retain(|partition| !has_expired(partition.dropped_at));
+    }
+}
+
+/// The id of the most recently dropped candidate, or of the one asked for.
+fn latest(candidates: impl Iterator<Item = (Option<i64>, i64)>, wanted: Option<i64>) -> Option<i64> {
+    candidates
+        .filter(|(dropped_at, id)| dropped_at.is_some() && wanted.is_none_or(|wanted| wanted == *id))
+        .max()
+        .map(|(_, id)| id)
+}
+
+pub(super) fn recover(
+    state: &mut State,
+    scope: &Scope,
+    what: Recoverable,
+    id: Option<i64>,
+    new_name: Option<String>,
+) -> Result<()> {
+    let absent = |kind: &str, name: &str| {
+        error!(Invalid, "there is no {kind} '{name}' in the recycle bin; see SHOW CATALOG RECYCLE BIN")
+    };
+    match what {
+        Recoverable::Database(name) => {
+            let named = state.databases.values().filter(|database| database.name == name);
+            let id = DatabaseId(
+                latest(named.map(|database| (database.dropped_at, database.id.0)), id)
+                    .ok_or_else(|| absent("database", &name))?,
+            );
+            let name = new_name.unwrap_or(name);
+            check_name("database", &name)?;
+            if state.database(&name).is_ok() {
+                bail!(AlreadyExists, "database '{name}' exists: recover the old one AS another name");
+            }
+            state.databases.insert(id, Arc::new(quayside_catalog::Database { id, name, dropped_at: None }));
+        }
+        Recoverable::Table(name) => {
+            let database = scope.database(state, &name)?;
+            if let (Ok(live), None, None) = (scope.table(state, &name), id, &new_name)
+                && let Some(time) = live.partitions.iter().filter_map(|partition| partition.dropped_at).max()
+            {
+                // Undoes the last TRUNCATE.
+                let mut truncated =
+                    live.partitions.iter().filter(|partition| partition.dropped_at == Some(time));
+                return state.edit_table(live.id, |table, _| {
+                    truncated
+                        .try_for_each(|partition| restore(table, partition.id, None))
+                        .and_then(|()| partitions::check(table))
+                });
+            }
+            let named =
+                state.tables.values().filter(|table| table.database == database && table.name == name.name);
+            let id = TableId(
+                latest(named.map(|table| (table.dropped_at, table.id.0)), id)
+                    .ok_or_else(|| absent("table", &name.name))?,
+            );
+            let name = new_name.unwrap_or(name.name);
+            is_taken(state, database, &name, false)?;
+            if let Some(table) = state.tables.get_mut(&id).map(Arc::make_mut) {
+                table.dropped_at = None;
+                alter::rename(table, name);
+            }
+        }
+        Recoverable::Partition(table, name) => {
+            state.edit_table(scope.table(state, &table)?.id, |table, _| {
+                let named =
+                    table.partitions.iter().filter(|partition| partition.name.eq_ignore_ascii_case(&name));
+                let id = latest(named.map(|partition| (partition.dropped_at, partition.id.0)), id)
+                    .ok_or_else(|| absent("partition", &name))?;
+                new_name.iter().try_for_each(|name| check_name("partition", name))?;
+                restore(table, PartitionId(id), new_name).and_then(|()| partitions::check(table))
+            })?
+        }
+    }
+    Ok(())
+}
+
+/// Brings a partition back, in place of the empty one that TRUNCATE left.
+fn restore(table: &mut Table, id: PartitionId, new_name: Option<String>) -> Result<()> {
+    let Some(index) = table.partitions.iter().position(|partition| partition.id == id) else {
+        bail!(Internal, "partition {id} is gone")
+    };
+    let mut restored = Partition::clone(&table.partitions.remove(index));
+    if let Some(index) =
+        table.partitions.iter().position(|other| other.is_regular() && other.bounds == restored.bounds)
+    {
+        let successor = table.partitions.remove(index);
+        if successor.rowsets().next().is_some() {
+            bail!(
+                Invalid,
+                "partition {} has been loaded since: TRUNCATE it, then RECOVER PARTITION {} {id}",
+                successor.name,
+                restored.name
+            );
+        }
+    }
+    (restored.dropped_at, restored.name) = (None, new_name.unwrap_or(restored.name));
+    table.partitions.push(Arc::new(restored));
+    Ok(())
+}

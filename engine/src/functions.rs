@@ -1,0 +1,101 @@
+//! Doris's scalar functions and operators, where DataFusion lacks them or means something else by them.
+//!
+//! Each is a [`Definition`]: the types that it wants, given the types that it gets, and a body. One
+//! adapter, [`udf::Function`], converts the arguments by Doris's rules and calls the body.
+
+mod aggregate;
+mod arithmetic;
+mod conditional;
+mod date_format;
+mod datetime;
+mod definition;
+mod json;
+mod nested;
+mod rounding;
+mod sketch;
+mod sum;
+mod text;
+mod udf;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
+pub(crate) use date_format::{print as print_time, result_of_parsing};
+use quayside_types::{ColumnType, Zone, parse};
+pub(crate) use udf::checked;
+
+use self::definition::Definition;
+
+/// What a statement's functions depend on besides their arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Env {
+    pub(crate) zone: Zone,
+    /// When the statement started. `None` leaves that to DataFusion, for functions that outlive one.
+    pub(crate) now: Option<i64>,
+    /// Whether a value that does not convert is an error, rather than NULL.
+    pub(crate) checked: bool,
+}
+
+impl Env {
+    pub(crate) fn new(zone: Zone) -> Self {
+        Self { zone, now: Some(quayside_catalog::now()), checked: false }
+    }
+
+    pub(crate) fn instant(self) -> i64 {
+        self.now.unwrap_or_else(quayside_catalog::now)
+    }
+
+    pub(crate) fn local_time(self) -> i64 {
+        self.zone.to_local(self.instant())
+    }
+
+    pub(crate) fn casting(self) -> parse::Options {
+        parse::Options::cast(self.zone)
+    }
+}
+
+static DEFINITIONS: LazyLock<HashMap<&'static str, Arc<Definition>>> = LazyLock::new(|| {
+    let groups = [
+        arithmetic::definitions(),
+        conditional::definitions(),
+        datetime::definitions(),
+        json::definitions(),
+        nested::definitions(),
+        rounding::definitions(),
+        sketch::definitions(),
+        text::definitions(),
+    ];
+    let named = |definition: Arc<Definition>| {
+        definition.names.split(' ').map(move |name| (name, Arc::clone(&definition)))
+    };
+    groups.into_iter().flatten().map(Arc::new).flat_map(named).collect()
+});
+
+/// The function with this name. What a literal argument decides about the result's type follows a colon,
+/// as in `cast:date` or `round:2`, so that folding constants can never change a planned type.
+pub(crate) fn scalar(name: &str, env: Env) -> Option<Arc<ScalarUDF>> {
+    let definition = DEFINITIONS.get(name.split(':').next()?)?;
+    Some(Arc::new(udf::Function::new(name, Arc::clone(definition), env).into()))
+}
+
+pub(crate) fn scalar_names() -> impl Iterator<Item = &'static str> {
+    DEFINITIONS.keys().copied().filter(|name| !name.starts_with("__") && !name.ends_with("cast"))
+}
+
+pub(crate) fn aggregates() -> [Arc<AggregateUDF>; 3] {
+    [
+        sum::Sum::new().into(),
+        aggregate::Union::of(ColumnType::Bitmap).into(),
+        aggregate::Union::of(ColumnType::Hll).into(),
+    ]
+    .map(Arc::new)
+}
+
+pub(crate) fn call(name: &str, arguments: Vec<Expr>, env: Env) -> Expr {
+    scalar(name, env).unwrap_or_else(|| unreachable!("{name} is defined in this module")).call(arguments)
+}
+
+pub(crate) fn cast(value: Expr, target: &ColumnType, env: Env) -> Expr {
+    call(&format!("cast:{target}"), vec![value], env)
+}

@@ -1,0 +1,37 @@
+//! Apache Doris's data loading, and transactional tables, for DataFusion.
+//!
+//! [`Engine::open`] opens a data directory. [`Engine::attach`] adds its tables to your own
+//! `SessionContext` and gives a [`Session`], which runs any Quayside statement on that context.
+//! [`Engine::stream_load`] loads a stream of bytes. `examples/embed.rs` shows all three.
+//!
+//! Every way of loading goes through one pipeline, described in `docs/architecture.md`.
+
+mod backend;
+mod ddl;
+mod dialect;
+mod engine;
+mod error;
+mod explain;
+mod functions;
+mod jobs;
+mod load;
+mod maintenance;
+mod operator;
+mod output;
+mod session;
+mod settings;
+mod show;
+mod table;
+mod variables;
+
+pub use datafusion;
+pub use engine::Engine;
+pub use load::{LoadReport, StreamLoad};
+pub use output::{Done, Heading, Outcome, Rows};
+pub use quayside_catalog::{Counts, LabelState};
+pub use quayside_sql::{Parameter, SqlMode, Unparsed};
+pub use quayside_storage::{SegmentSink, SegmentStore};
+pub use quayside_types::{ColumnType, Error, ErrorKind, Properties, Result, TxnId, Zone};
+pub use session::{Description, Session};
+pub use settings::{SettingInfo, Settings};
+pub use variables::MYSQL_VERSION;

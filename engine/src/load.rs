@@ -1,0 +1,120 @@
+//! The one pipeline that every way of loading goes through.
+//!
+//! ```text
+//! pieces ── decode ──┐
+//!                    ├─ Mapper: derive, convert, check, select, route ── write: sort, flush ── commit
+//! query rows ────────┘
+//! ```
+//!
+//! A [`Load`] is one transaction and label, with a [`Target`] for each stream of rows into a table.
+
+mod account;
+mod commit;
+mod error_logs;
+mod hints;
+mod insert;
+mod mapper;
+mod mapping;
+mod memory;
+mod modify;
+mod plan;
+mod spec;
+mod stream;
+mod target;
+mod values;
+mod write;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+pub(crate) use account::{Account, Reject, Tally};
+pub(crate) use commit::TableLock;
+pub(crate) use error_logs::ErrorLogs;
+pub(crate) use insert::{LastInsert, create_table_as, explain_insert, insert, insert_plan};
+pub(crate) use mapping::{default_text, plan_mapping};
+pub(crate) use memory::MemoryBudget;
+pub(crate) use modify::{delete, update};
+use parking_lot::Mutex;
+pub(crate) use plan::{commit_plan, logical_plan, run_plan, write_plan};
+use quayside_catalog::{Job, Txn};
+use quayside_types::{Result, error};
+pub(crate) use spec::{LoadOptions, RowOptions, parse_new_keys, parse_ratio};
+pub use stream::{LoadReport, StreamLoad};
+pub(crate) use target::Target;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+pub(crate) use values::parameters_of_values;
+
+use crate::engine::Shared;
+
+pub(crate) struct Load {
+    pub(crate) engine: Arc<Shared>,
+    pub(crate) txn: Arc<Txn>,
+    pub(crate) account: Arc<Account>,
+    /// In the order in which their rows count as written.
+    pub(crate) targets: Vec<Arc<Target>>,
+    pub(crate) deadline: Deadline,
+    /// Stored by the commit, with the final counts.
+    pub(crate) job: Option<Job>,
+    /// The table's lock, for a statement that took it before reading.
+    pub(crate) lock: Mutex<Option<TableLock>>,
+    /// Once set, an error may come from the commit itself, so the load must not simply be run again.
+    pub(crate) committing: AtomicBool,
+}
+
+impl Load {
+    pub(crate) fn new(
+        engine: &Arc<Shared>,
+        txn: Arc<Txn>,
+        account: Arc<Account>,
+        targets: Vec<Arc<Target>>,
+        deadline: Deadline,
+    ) -> Self {
+        Self {
+            engine: Arc::clone(engine),
+            txn,
+            account,
+            targets,
+            deadline,
+            job: None,
+            lock: Mutex::new(None),
+            committing: false.into(),
+        }
+    }
+}
+
+/// When a load must stop short of its commit.
+#[derive(Clone)]
+pub(crate) struct Deadline {
+    pub(crate) seconds: u64,
+    at: Instant,
+    pub(crate) cancel: CancellationToken,
+}
+
+impl Deadline {
+    pub(crate) fn new(seconds: u64, elapsed: Duration, cancel: CancellationToken) -> Self {
+        Self {
+            seconds,
+            at: Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into())).saturating_sub(elapsed),
+            cancel,
+        }
+    }
+
+    pub(crate) fn from_now(engine: &Shared, seconds: u64) -> Self {
+        Self::new(seconds, Duration::ZERO, engine.closing.child_token())
+    }
+
+    pub(crate) async fn limit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => Err(error!(Conflict, "the load was cancelled")),
+            () = tokio::time::sleep_until(self.at) => Err(error!(Timeout, "the load did not finish within its timeout, {} s", self.seconds)),
+            outcome = work => outcome,
+        }
+    }
+}
+
+pub(crate) fn generated_label(prefix: &str) -> String {
+    format!("{prefix}{}", uuid::Uuid::new_v4())
+}

@@ -1,0 +1,360 @@
+//! INSERT, INSERT OVERWRITE and CREATE TABLE AS SELECT.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::dml::InsertOp;
+use quayside_catalog::{Column, Counts, Job, JobFailure, Table, Txn};
+use quayside_sql::ast::{CreateTable, Insert, PartitionChoice};
+use quayside_types::{ColumnType, Error, ErrorKind, KeyModel, Result, TxnId, bail, parse};
+
+use super::mapper::Mapper;
+use super::mapping::sources;
+use super::plan::ConvertExec;
+use super::target::Effect;
+use super::values::{self, as_values, listed_columns};
+use super::{
+    Account, Deadline, Load, Target, commit_plan, generated_label, logical_plan, parse_new_keys, parse_ratio,
+    run_plan, write_plan,
+};
+use crate::dialect::{Planned, Planner, Role};
+use crate::engine::Shared;
+use crate::error::Lift;
+use crate::operator::{self, Plan};
+use crate::output::{Done, Rows};
+use crate::variables::Variables;
+use crate::{ddl, explain, functions, jobs, session};
+
+/// What SHOW LAST INSERT shows.
+pub(crate) struct LastInsert {
+    pub(crate) txn: TxnId,
+    pub(crate) label: String,
+    pub(crate) database: String,
+    pub(crate) table: String,
+    pub(crate) committed: bool,
+    pub(crate) counts: Counts,
+}
+
+/// A statement that writes the rows of a query, from its label to its commit.
+pub(super) struct Insertion {
+    pub(super) planner: Planner,
+    pub(super) txn: Arc<Txn>,
+    account: Arc<Account>,
+    strict: bool,
+    deadline: Deadline,
+}
+
+/// The rows to write, and the plan that they came from if there is one.
+pub(super) struct Input {
+    logical: Option<LogicalPlan>,
+    physical: Plan,
+    types: Vec<ColumnType>,
+}
+
+impl Insertion {
+    pub(super) fn begin(
+        mut planner: Planner,
+        database: quayside_types::DatabaseId,
+        label: Option<&str>,
+    ) -> Result<Self> {
+        let txn = planner
+            .engine
+            .catalog
+            .begin(database, &label.map_or_else(|| generated_label("insert_"), str::to_owned))?;
+        let strict = planner.variables.flag("enable_insert_strict");
+        let ratio = if strict {
+            0.0
+        } else {
+            parse_ratio("insert_max_filter_ratio", &planner.variables.value("insert_max_filter_ratio"))?
+        };
+        let account = Account::new(&planner.engine, ratio);
+        planner.account = Some(Arc::clone(&account));
+        let seconds = ["insert_timeout", "query_timeout"]
+            .map(|name| planner.variables.seconds(name))
+            .into_iter()
+            .max()
+            .filter(|&seconds| seconds > 0);
+        let deadline = Deadline::from_now(&planner.engine, seconds.unwrap_or(u64::MAX));
+        Ok(Self { planner, txn: Arc::new(txn), account, strict, deadline })
+    }
+
+    pub(super) async fn query(&mut self, planned: Planned, model: KeyModel) -> Result<Input> {
+        let options = self.planner.state.config_mut().options_mut();
+        // Dealing batches out in turn would lose the order that decides which row of a key wins.
+        options.optimizer.enable_round_robin_repartition &=
+            model == KeyModel::Duplicate && !reads_files(&planned.plan);
+        let logical = if self.strict { check_conversions(planned.plan).lift()? } else { planned.plan };
+        let physical = self.planner.physical(&logical).await?;
+        Ok(Input {
+            logical: Some(logical),
+            physical,
+            types: planned.headings.into_iter().map(|heading| heading.column_type).collect(),
+        })
+    }
+
+    pub(super) fn plan(
+        &self,
+        target: &Arc<Target>,
+        columns: &[&Column],
+        input: &Input,
+        prepare: impl FnOnce(&mut Load),
+    ) -> Result<Plan> {
+        if columns.len() != input.types.len() {
+            bail!(
+                Invalid,
+                "Column count doesn't match value count: expected {}, but the query gives {}",
+                columns.len(),
+                input.types.len()
+            );
+        }
+        let Planner { engine, env, .. } = &self.planner;
+        let sources =
+            sources(target, |column| columns.iter().position(|listed| listed.id == column.id), false, *env)?;
+        // An empty cell of a text file is NULL, but '' written out in VALUES is not a number.
+        let conversion =
+            parse::Options { zone: env.zone, empty_is_null: input.logical.is_some(), cut_text: !self.strict };
+        let mapper = Mapper::new(target, input.types.clone(), sources, self.strict, conversion)?;
+        let convert = ConvertExec {
+            engine: Arc::clone(engine),
+            mapper,
+            account: Arc::clone(&self.account),
+            rows_seen: 0.into(),
+        };
+        let write = write_plan(
+            engine,
+            target,
+            &self.account,
+            operator::plan(convert, vec![Arc::clone(&input.physical)]),
+        );
+        let mut load = Load::new(
+            engine,
+            Arc::clone(&self.txn),
+            Arc::clone(&self.account),
+            vec![Arc::clone(target)],
+            self.deadline.clone(),
+        );
+        prepare(&mut load);
+        Ok(commit_plan(&Arc::new(load), vec![write]))
+    }
+
+    pub(super) async fn run(&self, plan: &Plan, verb: &'static str) -> Result<Done> {
+        run_plan(plan, self.planner.state.task_ctx()).await.map_err(|error| {
+            match self.account.log_name() {
+                Some(log) if error.kind() == ErrorKind::DataQuality => {
+                    let headline = if self.strict {
+                        "Insert has filtered data in strict mode"
+                    } else {
+                        "Insert has too many filtered data"
+                    };
+                    let (Counts { loaded, filtered, .. }, first) =
+                        (self.account.counts(), self.account.first_error().unwrap_or_default());
+                    let url = self.planner.engine.error_log_url(&log);
+                    Error::new(
+                        error.kind(),
+                        format!(
+                            "{headline}: {filtered} of {} rows. The first is {first}. tracking_url={url}",
+                            loaded + filtered
+                        ),
+                    )
+                }
+                _ => error,
+            }
+        })?;
+        let Counts { loaded, filtered, .. } = self.account.counts();
+        Ok(Done {
+            verb,
+            rows: loaded,
+            filtered,
+            info: format!("{{'label':'{}', 'status':'VISIBLE', 'txnId':'{}'}}", self.txn.label, self.txn.id),
+        })
+    }
+
+    fn job(&self) -> Job {
+        let job =
+            jobs::new_job(&self.planner, &self.txn, self.deadline.seconds, self.account.max_filter_ratio);
+        Job { started_at: Some(job.created_at), ..job }
+    }
+
+    async fn plan_insert(
+        &mut self,
+        table: &Arc<Table>,
+        insert: Insert,
+        job: Job,
+    ) -> Result<(LogicalPlan, Plan)> {
+        let variables = &self.planner.variables;
+        let columns = listed_columns(&table.def, insert.columns.as_deref())?;
+        let is_partial = table.def.model == KeyModel::Unique
+            && variables.flag("enable_unique_key_partial_update")
+            && insert.columns.is_some();
+        let effect = match insert.overwrite {
+            true => Effect::Overwrite(None),
+            false if is_partial => {
+                Effect::Patch(parse_new_keys(&variables.value("partial_update_new_key_behavior"))?)
+            }
+            false => Effect::Append,
+        };
+        let target = Target::new(
+            table,
+            &insert.partitions,
+            effect,
+            !insert.overwrite || variables.flag("enable_auto_create_when_overwrite"),
+            false,
+        )?;
+        let input = match as_values(&insert.source) {
+            Some(rows) => {
+                let batch = values::batch(
+                    &self.planner,
+                    rows,
+                    &columns,
+                    if self.strict { Role::CheckedValue } else { Role::Value },
+                )?;
+                let types = batch.schema().fields().iter().map(|field| ColumnType::of_field(field)).collect();
+                Input {
+                    logical: None,
+                    physical: MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)
+                        .lift()?,
+                    types,
+                }
+            }
+            None => {
+                let planned = self.deadline.limit(self.planner.query(insert.source)).await?;
+                self.query(planned, table.def.model).await?
+            }
+        };
+        let physical = self.plan(&target, &columns, &input, |load| load.job = Some(job))?;
+        Ok((logical_plan(&[target], Vec::from_iter(input.logical)), physical))
+    }
+
+    async fn insert(&mut self, table: &Arc<Table>, insert: Insert) -> Result<(Done, LogicalPlan, Plan)> {
+        let job = self.job();
+        let outcome = async {
+            let (logical, physical) = self.plan_insert(table, insert, job.clone()).await?;
+            Ok((self.run(&physical, "INSERT").await?, logical, physical))
+        };
+        let outcome: Result<_> = outcome.await;
+        if let Err(error) = &outcome {
+            let failure =
+                JobFailure { kind: jobs::failure_kind(error).to_owned(), message: error.to_string() };
+            jobs::store_failure(&self.planner.engine, job, failure, &self.account).await;
+        }
+        outcome
+    }
+}
+
+fn reads_files(plan: &LogicalPlan) -> bool {
+    let is_function = |node: &LogicalPlan| {
+        Ok(
+            matches!(node, LogicalPlan::TableScan(scan) if scan.source.table_type() == datafusion::logical_expr::TableType::Temporary),
+        )
+    };
+    plan.exists(is_function).unwrap_or(false)
+}
+
+/// Makes a conversion in the select list fail the statement, where it would have stored NULL.
+fn check_conversions(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan> {
+    match plan {
+        LogicalPlan::Projection(projection)
+            if projection.expr.iter().any(|expr| expr.try_as_col().is_none()) =>
+        {
+            LogicalPlan::Projection(projection)
+                .map_expressions(|expr| Ok(Transformed::yes(functions::checked(expr))))
+                .data()
+        }
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Union(_)
+        | LogicalPlan::Distinct(_) => {
+            plan.map_children(|input| check_conversions(input).map(Transformed::yes)).data()
+        }
+        other => Ok(other),
+    }
+}
+
+pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<LastInsert>) -> Result<Done> {
+    let (table, database) =
+        (planner.table(&insert.table)?, planner.database(&insert.table.database)?.to_owned());
+    let mut insertion = Insertion::begin(planner, table.database, insert.label.as_deref())?;
+    let outcome = insertion.insert(&table, insert).await;
+    let Txn { id, label, .. } = &*insertion.txn;
+    *last = Some(LastInsert {
+        txn: *id,
+        label: label.clone(),
+        database,
+        table: table.name.clone(),
+        committed: outcome.is_ok(),
+        counts: insertion.account.counts(),
+    });
+    outcome.map(|(done, ..)| done)
+}
+
+/// With `analyze`, the rows are loaded, as they would be in Postgres.
+pub(crate) async fn explain_insert(
+    planner: Planner,
+    insert: Insert,
+    analyze: bool,
+    verbose: bool,
+) -> Result<Rows> {
+    let table = planner.table(&insert.table)?;
+    let mut insertion =
+        Insertion::begin(planner, table.database, insert.label.as_deref().filter(|_| analyze))?;
+    let (logical, physical) = if analyze {
+        insertion.insert(&table, insert).await.map(|(_, logical, physical)| (logical, physical))?
+    } else {
+        insertion.plan_insert(&table, insert, insertion.job()).await?
+    };
+    explain::explain(&insertion.planner.state.optimize(&logical).lift()?, &physical, analyze, verbose)
+}
+
+/// The table and its rows appear in one commit, or neither does.
+pub(crate) async fn create_table_as(planner: Planner, mut statement: CreateTable) -> Result<Done> {
+    let Some((names, query)) = statement.query.take() else { bail!(Internal, "CREATE TABLE has no query") };
+    let database = planner.catalog.database(planner.database(&statement.name.database)?)?.id;
+    if ddl::is_taken(&planner.catalog, database, &statement.name.name, statement.if_not_exists)? {
+        return Ok(Done { verb: "CREATE TABLE", ..Done::default() });
+    }
+    let mut insertion = Insertion::begin(planner, database, None)?;
+    let planned = insertion.planner.query(query).await?;
+    ddl::define_columns(&mut statement, names, &planned)?;
+    let zone = insertion.planner.env.zone;
+    // This change only draws ids.
+    let table = insertion
+        .planner
+        .engine
+        .catalog
+        .change((), move |edit| ddl::new_table(&mut edit.state, database, &statement, zone))
+        .await
+        .map(Arc::new)?;
+    let target = Target::new(&table, &PartitionChoice::All, Effect::Create, true, false)?;
+    let input = insertion.query(planned, table.def.model).await?;
+    let plan = insertion.plan(&target, &table.def.visible_columns().collect::<Vec<_>>(), &input, |_| {})?;
+    insertion.run(&plan, "CREATE TABLE").await
+}
+
+/// For DataFusion's own INSERT and `DataFrame::write_table`.
+pub(crate) fn insert_plan(
+    engine: &Arc<Shared>,
+    table: &Arc<Table>,
+    input: Plan,
+    operation: InsertOp,
+) -> Result<Plan> {
+    let effect = match operation {
+        InsertOp::Append => Effect::Append,
+        InsertOp::Overwrite => Effect::Overwrite(None),
+        InsertOp::Replace => {
+            bail!(Unsupported, "REPLACE INTO is not supported: INSERT into a Unique Key table replaces rows")
+        }
+    };
+    let planner = session::planner(engine, None, Variables::new("root", engine.settings().time_zone), None);
+    let insertion = Insertion::begin(planner, table.database, None)?;
+    let types = input.schema().fields().iter().map(|field| ColumnType::of_arrow(field.data_type())).collect();
+    let (target, job) = (Target::new(table, &PartitionChoice::All, effect, true, false)?, insertion.job());
+    insertion.plan(
+        &target,
+        &table.def.visible_columns().collect::<Vec<_>>(),
+        &Input { logical: None, physical: input, types },
+        |load| load.job = Some(job),
+    )
+}

@@ -1,0 +1,412 @@
+//! Turns fields into routed rows of a table, and says what became of every other row.
+//!
+//! This is one step that the optimizer cannot see into, because the order of its parts decides the
+//! counts. A bad row is a value here, never an error.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int8Array, Int64Array, RecordBatch, UInt32Array,
+    new_empty_array, new_null_array,
+};
+use datafusion::arrow::compute::kernels::numeric::neg;
+use datafusion::arrow::compute::{FilterBuilder, concat, take};
+use datafusion::arrow::datatypes::{Int8Type, Int64Type, SchemaRef};
+use datafusion::physical_plan::PhysicalExpr;
+use quayside_catalog::{Column, DELETE_SIGN};
+use quayside_tvf::{Decoded, ReadOptions};
+use quayside_types::convert::{canonical, convert};
+use quayside_types::format::Formatter;
+use quayside_types::parse::{self, Problem};
+use quayside_types::{ColumnType, ErrorKind, Result, error, excerpt};
+
+use super::{Reject, Tally, Target};
+use crate::error::Lift;
+use crate::output::with_schema;
+use crate::table::RowSink;
+
+pub(super) struct Compiled {
+    /// What messages call it.
+    pub(super) name: String,
+    pub(super) expr: Arc<dyn PhysicalExpr>,
+    pub(super) schema: SchemaRef,
+    pub(super) of: ColumnType,
+}
+
+pub(super) enum Source {
+    /// A field, or a derived value: they are numbered in that order.
+    Slot(usize),
+    /// An array of one value.
+    Default(ArrayRef),
+}
+
+pub(crate) struct Mapper {
+    pub(super) target: Arc<Target>,
+    /// How the records were read, for hints. `None` for the rows of a query.
+    pub(super) read: Option<ReadOptions>,
+    pub(super) slot_types: Vec<ColumnType>,
+    /// One for each column of the table.
+    pub(super) sources: Vec<Source>,
+    pub(super) strict: bool,
+    pub(super) conversion: parse::Options,
+    pub(super) preceding_filter: Option<Compiled>,
+    pub(super) derived: Vec<Compiled>,
+    /// These two see the slots and then the table's columns.
+    pub(super) delete_on: Option<Compiled>,
+    pub(super) condition: Option<Compiled>,
+    pub(super) flexible: bool,
+    pub(super) negative: bool,
+}
+
+/// What has become of each row so far. The first thing to happen to a row stands.
+struct Fates {
+    kept: Vec<bool>,
+    unselected: usize,
+    rejects: Vec<(usize, Reject)>,
+}
+
+impl Fates {
+    fn reject(&mut self, row: usize, reject: impl FnOnce() -> Reject) {
+        if std::mem::take(&mut self.kept[row]) {
+            self.rejects.push((row, reject()));
+        }
+    }
+
+    fn select(&mut self, truths: &ArrayRef) {
+        for (kept, truth) in self.kept.iter_mut().zip(truths.as_boolean()) {
+            self.unselected += usize::from(truth != Some(true) && std::mem::take(kept));
+        }
+    }
+
+    fn keeps_all(&self) -> bool {
+        self.unselected == 0 && self.rejects.is_empty()
+    }
+}
+
+/// A value that did not fit its column.
+struct Misfit {
+    row: usize,
+    column: usize,
+    problem: Problem,
+    value: String,
+}
+
+impl Mapper {
+    pub(super) fn new(
+        target: &Arc<Target>,
+        slot_types: Vec<ColumnType>,
+        sources: Vec<Source>,
+        strict: bool,
+        conversion: parse::Options,
+    ) -> Result<Self> {
+        // Types that can never meet are refused now, not at the first row.
+        for (column, source) in target.table.def.columns.iter().zip(&sources) {
+            if let Source::Slot(slot) = source {
+                let of = &slot_types[*slot];
+                convert(&new_empty_array(&of.arrow()), of, &column.column_type, conversion)
+                    .map_err(|error| error.about(format_args!("column {}", column.name)))?;
+            }
+        }
+        Ok(Self {
+            target: Arc::clone(target),
+            read: None,
+            slot_types,
+            sources,
+            strict,
+            conversion,
+            preceding_filter: None,
+            derived: Vec::new(),
+            delete_on: None,
+            condition: None,
+            flexible: false,
+            negative: false,
+        })
+    }
+
+    /// Maps rows of a query. `first_row` is how many came before.
+    pub(super) fn accept_batch(&self, batch: &RecordBatch, first_row: u64) -> Result<(RecordBatch, Tally)> {
+        let (routed, fates) = self.map(batch.columns().to_vec(), batch.num_rows(), None)?;
+        let locate = |(row, reject): (usize, Reject)| {
+            let values: Vec<String> = (batch.columns().iter().zip(&self.slot_types))
+                .map(|(values, of)| self.value(values, of, row))
+                .collect();
+            let line = first_row + row as u64 + 1;
+            Reject { line, place: format!("row {line}"), text: values.join(" "), ..reject }
+        };
+        Ok((
+            routed.clone(),
+            Tally::new(routed.num_rows(), fates.unselected, fates.rejects.into_iter().map(locate).collect()),
+        ))
+    }
+
+    fn value(&self, values: &ArrayRef, of: &ColumnType, row: usize) -> String {
+        let text = canonical(&values.slice(row, 1), of, self.conversion)
+            .and_then(|value| Ok(Formatter::new(&value, of)?.text(0)));
+        excerpt(text.ok().flatten().as_deref().unwrap_or("\\N").as_bytes(), 256)
+    }
+
+    fn map(
+        &self,
+        mut slots: Vec<ArrayRef>,
+        rows: usize,
+        decoded: Option<&Decoded>,
+    ) -> Result<(RecordBatch, Fates)> {
+        let def = &self.target.table.def;
+        let mut fates = Fates { kept: vec![true; rows], unselected: 0, rejects: Vec::new() };
+        if let Some(filter) = &self.preceding_filter {
+            let truths = self.evaluate(filter, &slots, &mut fates)?;
+            fates.select(&truths);
+        }
+        for derived in &self.derived {
+            slots.push(self.evaluate(derived, &slots, &mut fates)?);
+        }
+        let (mut columns, mut misfits) = self.convert(&slots, rows, decoded)?;
+        let sign = def.find(DELETE_SIGN);
+        if let Some(sign) = sign {
+            let deletes = self
+                .delete_on
+                .as_ref()
+                .map(|condition| self.evaluate(condition, &[&slots[..], &columns].concat(), &mut fates))
+                .transpose()?;
+            let is_chosen = |row| {
+                deletes
+                    .as_ref()
+                    .is_some_and(|deletes| deletes.is_valid(row) && deletes.as_boolean().value(row))
+            };
+            let signs = columns[sign].as_primitive::<Int8Type>().iter().enumerate();
+            columns[sign] = Arc::new(Int8Array::from_iter_values(
+                signs.map(|(row, sign)| i8::from(sign.unwrap_or(0) != 0 || is_chosen(row))),
+            ));
+        }
+        let signs = sign.map(|sign| columns[sign].as_primitive::<Int8Type>().clone());
+        // A row that deletes its key needs only that key, and its sequence.
+        let matters = |row: usize, column: &Column| {
+            column.key
+                || column.hidden
+                || Some(column.id) == def.sequence
+                || signs.as_ref().is_none_or(|signs| signs.value(row) == 0)
+        };
+        let states = |row: usize, column: usize| match self.sources[column] {
+            Source::Slot(slot) => !self.flexible || decoded.is_none_or(|decoded| decoded.states(row, slot)),
+            Source::Default(_) => false,
+        };
+        misfits.retain(|misfit| self.strict && matters(misfit.row, &def.columns[misfit.column]));
+        let switch = if decoded.is_some() { "strict_mode" } else { "enable_insert_strict" };
+        let reject_misfits = |fates: &mut Fates, too_long: bool| {
+            for Misfit { row, column, problem, value } in
+                misfits.iter().filter(|misfit| (misfit.problem == Problem::TooLong) == too_long)
+            {
+                let Column { name, column_type, .. } = &def.columns[*column];
+                fates.reject(*row, || Reject::bad_value(name, column_type, value, *problem, switch));
+            }
+        };
+        reject_misfits(&mut fates, false);
+        for (index, (column, values)) in def.columns.iter().zip(&mut columns).enumerate() {
+            if let Some(start) = column.auto_increment {
+                *values = self.generate(values, start)?;
+            }
+            for row in (0..rows)
+                .filter(|_| self.flexible && column.key && column.auto_increment.is_none())
+                .filter(|&row| !states(row, index))
+            {
+                fates.reject(row, || Reject::because(format!("the key column {} is missing", column.name)));
+            }
+            if !column.nullable && values.null_count() > 0 {
+                for row in (0..rows).filter(|&row| {
+                    values.is_null(row)
+                        && matters(row, column)
+                        && (states(row, index) || !self.target.is_patch())
+                }) {
+                    fates.reject(row, || {
+                        Reject::because(format!(
+                            "column({}) values is null while columns is not nullable",
+                            column.name
+                        ))
+                    });
+                }
+            }
+        }
+        if let Some(condition) = &self.condition {
+            let truths = self.evaluate(condition, &[&slots[..], &columns].concat(), &mut fates)?;
+            fates.select(&truths);
+        }
+        reject_misfits(&mut fates, true);
+        if self.target.is_patch() {
+            let bit = |row, column: usize| {
+                u8::from(
+                    column < def.columns.len() && (states(row, column) || def.columns[column].on_update_now),
+                )
+            };
+            let mask = |row| {
+                (0..def.columns.len().div_ceil(8))
+                    .map(|byte| (0..8).map(|at| bit(row, byte * 8 + at) << at).sum())
+                    .collect::<Vec<u8>>()
+            };
+            columns.push(Arc::new(BinaryArray::from_iter_values((0..rows).map(mask))));
+        }
+        Ok((self.route(columns, &mut fates)?, fates))
+    }
+
+    fn convert(
+        &self,
+        slots: &[ArrayRef],
+        rows: usize,
+        decoded: Option<&Decoded>,
+    ) -> Result<(Vec<ArrayRef>, Vec<Misfit>)> {
+        let (mut columns, mut misfits) = (Vec::new(), Vec::new());
+        for (index, (column, source)) in self.target.table.def.columns.iter().zip(&self.sources).enumerate() {
+            let values = match source {
+                Source::Default(value) => take(value, &UInt32Array::from_value(0, rows), None)?,
+                &Source::Slot(slot) => {
+                    let (values, of) = (&slots[slot], &self.slot_types[slot]);
+                    let bad_values = decoded
+                        .iter()
+                        .flat_map(|decoded| &decoded.bad_values)
+                        .filter(|bad| bad.field == slot);
+                    misfits.extend(bad_values.map(|bad| Misfit {
+                        row: bad.row,
+                        column: index,
+                        problem: bad.problem,
+                        value: bad.value.clone(),
+                    }));
+                    if decoded.is_some_and(|decoded| slot < decoded.columns.len())
+                        && *of == column.column_type
+                    {
+                        Arc::clone(values)
+                    } else {
+                        let converted = convert(values, of, &column.column_type, self.conversion)?;
+                        let faults = converted.faults.iter().filter(|_| self.strict);
+                        misfits.extend(faults.map(|f| Misfit {
+                            row: f.row,
+                            column: index,
+                            problem: f.problem,
+                            value: self.value(values, of, f.row),
+                        }));
+                        converted.array
+                    }
+                }
+            };
+            columns.push(if self.negative && !column.key { neg(&values)? } else { values });
+        }
+        Ok((columns, misfits))
+    }
+
+    /// Gives each NULL of an AUTO_INCREMENT column a new value.
+    fn generate(&self, values: &ArrayRef, start: i64) -> Result<ArrayRef> {
+        let count = values.null_count() as i64;
+        let first = self.target.table.generated.fetch_add(count, Ordering::SeqCst);
+        let end = start
+            .checked_add(first + count)
+            .ok_or_else(|| error!(Limit, "the AUTO_INCREMENT column has run out of values"))?;
+        let mut generated = start + first..end;
+        Ok(Arc::new(
+            values
+                .as_primitive::<Int64Type>()
+                .iter()
+                .map(|value| value.or_else(|| generated.next()))
+                .collect::<Int64Array>(),
+        ))
+    }
+
+    /// Drops the rows that are not kept, and adds each remaining row's tablet.
+    fn route(&self, mut columns: Vec<ArrayRef>, fates: &mut Fates) -> Result<RecordBatch> {
+        let retain = |columns: &mut Vec<ArrayRef>, kept: Vec<bool>| {
+            let filter = FilterBuilder::new(&BooleanArray::from(kept)).optimize().build();
+            columns
+                .iter()
+                .map(|column| filter.filter(column))
+                .collect::<Result<_, _>>()
+                .map(|kept| *columns = kept)
+        };
+        if !fates.keeps_all() {
+            retain(&mut columns, fates.kept.clone())?;
+        }
+        let slots = self.target.router.route(&columns, columns[0].len())?;
+        if slots.contains(&None) {
+            let def = &self.target.table.def;
+            let originals: Vec<usize> = (0..fates.kept.len()).filter(|&row| fates.kept[row]).collect();
+            for row in (0..slots.len()).filter(|&row| slots[row].is_none()) {
+                let values = def
+                    .partition_columns()
+                    .into_iter()
+                    .map(|column| self.value(&columns[column], &def.columns[column].column_type, row));
+                fates.reject(originals[row], || {
+                    Reject::because(format!(
+                        "no partition for this tuple. tuple=({})",
+                        values.collect::<Vec<_>>().join(", ")
+                    ))
+                });
+            }
+            retain(&mut columns, slots.iter().map(Option::is_some).collect())?;
+        }
+        let slots = UInt32Array::from_iter_values(slots.into_iter().flatten().map(|slot| slot.0));
+        let rows = slots.len();
+        columns.push(Arc::new(slots));
+        with_schema(&self.target.schema, columns, rows)
+    }
+
+    /// Evaluates an expression. Rows that it fails on are found by halving, rejected, and given NULL.
+    fn evaluate(&self, compiled: &Compiled, slots: &[ArrayRef], fates: &mut Fates) -> Result<ArrayRef> {
+        let batch = with_schema(&compiled.schema, slots.to_vec(), fates.kept.len())?;
+        let (mut parts, mut spans) =
+            (vec![new_empty_array(&compiled.of.arrow())], vec![(0, batch.num_rows())]);
+        while let Some((start, rows)) = spans.pop() {
+            if !fates.kept[start..start + rows].contains(&true) {
+                parts.push(new_null_array(&compiled.of.arrow(), rows));
+                continue;
+            }
+            match compiled
+                .expr
+                .evaluate(&batch.slice(start, rows))
+                .and_then(|values| values.into_array(rows))
+                .lift()
+            {
+                Ok(values) => parts.push(canonical(&values, &compiled.of, self.conversion)?),
+                Err(error) if !matches!(error.kind(), ErrorKind::Invalid | ErrorKind::DataQuality) => {
+                    return Err(error);
+                }
+                Err(error) if rows == 1 => {
+                    let switch = if error.kind() == ErrorKind::DataQuality && self.strict {
+                        " while strict_mode is true"
+                    } else {
+                        ""
+                    };
+                    fates.reject(start, || {
+                        Reject::because(format!("{} cannot be computed{switch}: {error}", compiled.name))
+                    });
+                    spans.push((start, 1));
+                }
+                Err(_) => spans.extend([(start + rows / 2, rows - rows / 2), (start, rows / 2)]),
+            }
+        }
+        Ok(if parts.len() == 2 {
+            parts.remove(1)
+        } else {
+            concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
+        })
+    }
+}
+
+impl RowSink for Mapper {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.target.schema)
+    }
+
+    fn describe(&self) -> String {
+        let steps =
+            self.preceding_filter.iter().chain(&self.derived).chain(&self.delete_on).chain(&self.condition);
+        let steps: String = steps.map(|step| format!(", {}: {}", step.name, step.expr)).collect();
+        format!("strict={}{steps}", self.strict)
+    }
+
+    fn accept(&self, mut decoded: Decoded) -> Result<(RecordBatch, Tally)> {
+        let unneeded = || new_null_array(&ColumnType::Null.arrow(), decoded.rows);
+        let slots = decoded.columns.iter().map(|field| field.clone().unwrap_or_else(unneeded)).collect();
+        let (routed, fates) = self.map(slots, decoded.rows, Some(&decoded))?;
+        let mut rejects =
+            self.read.as_ref().map_or_else(Vec::new, |options| Reject::malformed(&mut decoded, options));
+        rejects.extend(fates.rejects.into_iter().map(|(row, reject)| reject.at(&decoded, row)));
+        Ok((routed.clone(), Tally::new(routed.num_rows(), fates.unselected, rejects)))
+    }
+}

@@ -1,0 +1,174 @@
+//! A load's options, checked for their own sense but not yet against the table.
+
+use datafusion::sql::sqlparser::ast::Expr;
+use quayside_sql::ast::{Mapping, PartitionChoice};
+use quayside_storage::NewKeys;
+use quayside_types::{Properties, Result, Zone, bail, error};
+
+use crate::Settings;
+
+const MAX_TIMEOUT: u64 = 259_200;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum UpdateMode {
+    #[default]
+    Upsert,
+    /// Only the listed columns change.
+    FixedColumns,
+    /// Only the keys that each JSON object has change.
+    FlexibleColumns,
+}
+
+/// What applies to a whole load.
+#[derive(Clone, Debug)]
+pub(crate) struct LoadOptions {
+    pub(crate) strict: bool,
+    pub(crate) max_filter_ratio: f64,
+    pub(crate) timeout_seconds: u64,
+    pub(crate) zone: Zone,
+    pub(crate) update_mode: UpdateMode,
+    pub(crate) new_keys: NewKeys,
+    pub(crate) single_tablet: bool,
+}
+
+pub(crate) fn parse_ratio(name: &str, text: &str) -> Result<f64> {
+    (text.trim().parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)))
+        .ok_or_else(|| error!(Invalid, "{name} must be from 0 to 1, not '{text}'"))
+}
+
+pub(crate) fn parse_new_keys(text: &str) -> Result<NewKeys> {
+    match text.to_uppercase().as_str() {
+        "APPEND" => Ok(NewKeys::Append),
+        "ERROR" => Ok(NewKeys::Error),
+        _ => bail!(Invalid, "partial_update_new_key_behavior must be APPEND or ERROR, not '{text}'"),
+    }
+}
+
+impl LoadOptions {
+    pub(crate) fn take(
+        properties: &mut Properties,
+        settings: &Settings,
+        zone: Zone,
+        default_timeout: u64,
+    ) -> Result<Self> {
+        let timeout = properties.take_number("timeout")?;
+        if timeout.is_some_and(|seconds| !(1..=MAX_TIMEOUT).contains(&seconds)) {
+            bail!(Invalid, "timeout must be from 1 to {MAX_TIMEOUT} seconds");
+        }
+        let partial_columns = properties.take_flag("partial_columns")? == Some(true);
+        let update_mode = match properties
+            .take("unique_key_update_mode")
+            .map(|mode| mode.to_uppercase())
+            .as_deref()
+        {
+            None if partial_columns => UpdateMode::FixedColumns,
+            None | Some("UPSERT") => UpdateMode::Upsert,
+            Some("UPDATE_FIXED_COLUMNS") => UpdateMode::FixedColumns,
+            Some("UPDATE_FLEXIBLE_COLUMNS") => UpdateMode::FlexibleColumns,
+            Some(other) => bail!(
+                Invalid,
+                "unique_key_update_mode must be UPSERT, UPDATE_FIXED_COLUMNS or UPDATE_FLEXIBLE_COLUMNS, not '{other}'"
+            ),
+        };
+        // These only tune Doris's own execution.
+        properties.take_any(&[
+            "exec_mem_limit",
+            "send_batch_parallelism",
+            "memtable_on_sink_node",
+            "enable_profile",
+        ]);
+        Ok(Self {
+            strict: properties.take_flag("strict_mode")?.unwrap_or(settings.strict_mode),
+            max_filter_ratio: properties
+                .take("max_filter_ratio")
+                .map_or(Ok(0.0), |ratio| parse_ratio("max_filter_ratio", &ratio))?,
+            timeout_seconds: timeout.unwrap_or(default_timeout),
+            zone: properties
+                .take_any(&["timezone", "time_zone"])
+                .map_or(Ok(zone), |name| Zone::parse(&name))?,
+            update_mode,
+            new_keys: properties
+                .take("partial_update_new_key_behavior")
+                .map_or(Ok(NewKeys::Append), |text| parse_new_keys(&text))?,
+            single_tablet: properties.take_flag("load_to_single_tablet")?.unwrap_or(false),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Deletion {
+    #[default]
+    None,
+    All,
+    Where(Box<Expr>),
+}
+
+/// How one stream of records becomes rows of one table.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RowOptions {
+    pub(crate) mappings: Vec<Mapping>,
+    pub(crate) path_columns: Vec<String>,
+    pub(crate) hidden_columns: Vec<String>,
+    pub(crate) preceding_filter: Option<Expr>,
+    pub(crate) condition: Option<Expr>,
+    pub(crate) partitions: PartitionChoice,
+    pub(crate) deletion: Deletion,
+    /// The field or column that feeds the sequence column.
+    pub(crate) sequence: Option<String>,
+    pub(crate) negative: bool,
+}
+
+impl RowOptions {
+    /// Takes the options that headers and data descriptions both spell as properties.
+    pub(crate) fn take(properties: &mut Properties, delete_on: Option<Expr>) -> Result<Self> {
+        let deletion =
+            match (properties.take("merge_type").map(|kind| kind.to_uppercase()).as_deref(), delete_on) {
+                (None | Some("APPEND"), None) => Deletion::None,
+                (Some("DELETE"), None) => Deletion::All,
+                (Some("MERGE"), Some(condition)) => Deletion::Where(Box::new(condition)),
+                (Some("MERGE"), None) => bail!(Invalid, "merge_type MERGE needs a delete condition"),
+                (None | Some("APPEND" | "DELETE"), Some(_)) => {
+                    bail!(Invalid, "a delete condition needs merge_type MERGE")
+                }
+                (Some(other), _) => {
+                    bail!(Invalid, "merge_type must be APPEND, DELETE or MERGE, not '{other}'")
+                }
+            };
+        let sequence = properties
+            .take("function_column.sequence_col")
+            .map(|name| name.trim().trim_matches('`').to_owned());
+        Ok(Self {
+            deletion,
+            sequence,
+            negative: properties.take_flag("negative")?.unwrap_or(false),
+            ..Self::default()
+        })
+    }
+
+    /// Takes Stream Load's headers.
+    pub(crate) fn take_headers(headers: &mut Properties) -> Result<Self> {
+        fn parsed<T>(headers: &mut Properties, key: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+            headers
+                .take(key)
+                .map(|text| parse(&text).map_err(|error| error.about(format_args!("the {key} header"))))
+                .transpose()
+        }
+        let partitions = match (
+            parsed(headers, "partitions", quayside_sql::parse_names)?,
+            parsed(headers, "temporary_partitions", quayside_sql::parse_names)?,
+        ) {
+            (None, None) => PartitionChoice::All,
+            (Some(names), None) => PartitionChoice::Named { names, temporary: false },
+            (None, Some(names)) => PartitionChoice::Named { names, temporary: true },
+            _ => bail!(Invalid, "give partitions or temporary_partitions, not both"),
+        };
+        let delete_on = parsed(headers, "delete", quayside_sql::parse_expression)?;
+        Ok(Self {
+            mappings: parsed(headers, "columns", quayside_sql::parse_mappings)?.unwrap_or_default(),
+            hidden_columns: parsed(headers, "hidden_columns", quayside_sql::parse_names)?.unwrap_or_default(),
+            condition: parsed(headers, "where", quayside_sql::parse_expression)?,
+            partitions,
+            ..Self::take(headers, delete_on)?
+        })
+    }
+}

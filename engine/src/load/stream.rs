@@ -1,0 +1,230 @@
+//! Stream Load: one body, parsed on all cores as it arrives, under one label.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use quayside_catalog::Counts;
+use quayside_tvf::{ByteStream, File, ReadOptions, Reader};
+use quayside_types::{Error, Properties, Result, TxnId, bail, error};
+use tokio::io::AsyncWriteExt;
+
+use super::mapper::Mapper;
+use super::write::Writer;
+use super::{Account, Deadline, Load, LoadOptions, RowOptions, Target, generated_label, plan_mapping};
+use crate::engine::{Engine, Shared};
+use crate::session;
+use crate::table::RowSink;
+use crate::variables::Variables;
+
+#[derive(Clone, Debug)]
+pub struct StreamLoad {
+    pub database: String,
+    pub table: String,
+    pub user: String,
+    /// Stream Load's headers. As in HTTP, unknown ones are ignored.
+    pub options: Properties,
+}
+
+impl StreamLoad {
+    pub fn new(database: &str, table: &str) -> Self {
+        Self {
+            database: database.to_owned(),
+            table: table.to_owned(),
+            user: "root".to_owned(),
+            options: Properties::default(),
+        }
+    }
+
+    #[must_use]
+    pub fn option(mut self, name: &str, value: &str) -> Self {
+        self.options.insert(name, value);
+        self
+    }
+}
+
+/// What became of a load. Unless `error` is set, its rows are durable and visible.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LoadReport {
+    pub error: Option<Error>,
+    pub label: String,
+    /// `None` if it failed before it began.
+    pub txn: Option<TxnId>,
+    /// On failure, `loaded` is how many rows would have been.
+    pub counts: Counts,
+    pub bytes: u64,
+    /// For [`Engine::error_log`], if any row was rejected.
+    pub error_log: Option<String>,
+    pub first_error: Option<String>,
+    pub begin_time: Duration,
+    pub plan_time: Duration,
+    /// From the start of the body to its end.
+    pub receive_time: Duration,
+    /// From the start of the body until every segment is durable.
+    pub write_time: Duration,
+    pub commit_time: Duration,
+}
+
+impl LoadReport {
+    pub fn into_result(self) -> Result<Self> {
+        self.error.clone().map_or(Ok(self), Err)
+    }
+}
+
+#[derive(Default)]
+struct Received {
+    bytes: AtomicU64,
+    last_micros: AtomicU64,
+}
+
+impl Engine {
+    /// Loads `body` in one transaction. A body that ends with an error loads nothing.
+    pub async fn stream_load(
+        &self,
+        request: StreamLoad,
+        body: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ) -> LoadReport {
+        let mut report = LoadReport::default();
+        report.error = stream_load(&self.shared, request, body.boxed(), &mut report).await.err();
+        report
+    }
+}
+
+fn refuse_other_methods(headers: &mut Properties) -> Result<()> {
+    if headers.take_flag("two_phase_commit")? == Some(true) {
+        bail!(Unsupported, "two_phase_commit is not supported");
+    }
+    if headers.take("group_commit").is_some_and(|mode| !mode.eq_ignore_ascii_case("off_mode")) {
+        bail!(
+            Unsupported,
+            "group_commit is not supported: leave it out, and each request commits on its own"
+        );
+    }
+    match headers.take_any(&["compute_group", "cloud_cluster"]) {
+        Some(group) if group != "default" => {
+            bail!(Invalid, "Unknown compute group '{group}': every backend is in 'default'")
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn stream_load(
+    engine: &Arc<Shared>,
+    request: StreamLoad,
+    body: ByteStream,
+    report: &mut LoadReport,
+) -> Result<()> {
+    let mut clock = Instant::now();
+    let mut lap = move || std::mem::replace(&mut clock, Instant::now()).elapsed();
+    let StreamLoad { database, table, user, options: mut headers } = request;
+    let blank: Vec<String> =
+        headers.iter().filter(|(_, value)| value.is_empty()).map(|(name, _)| name.to_owned()).collect();
+    headers.retain(|name| !blank.iter().any(|blank| blank == name));
+    report.label = headers.take("label").unwrap_or_else(|| generated_label(""));
+    let table = Arc::clone(engine.catalog.state().table(&database, &table)?);
+    let txn = Arc::new(engine.catalog.begin(table.database, &report.label)?);
+    (report.txn, report.begin_time) = (Some(txn.id), lap());
+
+    refuse_other_methods(&mut headers)?;
+    // Connectors name one layer of compression in both headers.
+    if let (None, Some(encoding)) = (headers.get("compress_type"), headers.get("content-encoding")) {
+        headers.insert("compress_type", encoding.to_owned());
+    }
+    let settings = engine.settings();
+    let limit = settings.streaming_load_max_mb.saturating_mul(1 << 20);
+    let too_large = move |bytes| {
+        error!(
+            Limit,
+            "body exceed max size: {limit}, data: {bytes}. Split it, or raise streaming_load_max_mb"
+        )
+    };
+    if let Some(bytes) = headers.take_number("content-length")?.filter(|&bytes: &u64| bytes > limit) {
+        return Err(too_large(bytes));
+    }
+    let options = LoadOptions::take(
+        &mut headers,
+        &settings,
+        settings.time_zone,
+        settings.stream_load_default_timeout_second,
+    )?;
+    let rows = RowOptions::take_headers(&mut headers)?;
+    let target = Target::for_load(&table, &rows.partitions, &options)?;
+    let planner = session::planner(engine, None, Variables::new(&user, options.zone), Some(database));
+    let (reader, mapper) =
+        plan_mapping(&planner, &target, &rows, &options, ReadOptions::take(&mut headers)?)?;
+    // The planner holds a snapshot of the catalog, which would keep old segments on disk.
+    drop((planner, table));
+    let account = Account::new(engine, options.max_filter_ratio);
+    let load = Load::new(
+        engine,
+        txn,
+        Arc::clone(&account),
+        vec![Arc::clone(&target)],
+        Deadline::from_now(engine, options.timeout_seconds),
+    );
+    report.plan_time = lap();
+
+    let (received, started) = (Arc::new(Received::default()), Instant::now());
+    let count = {
+        let received = Arc::clone(&received);
+        move |bytes: Result<Bytes>| {
+            let length = bytes.as_ref().map_or(0, Bytes::len) as u64;
+            received.last_micros.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
+            match received.bytes.fetch_add(length, Ordering::Relaxed) + length {
+                total if total > limit => Err(too_large(total)),
+                _ => bytes,
+            }
+        }
+    };
+    let written = load.deadline.limit(write(&load, &reader, Arc::new(mapper), body.map(count).boxed())).await;
+    (report.write_time, report.receive_time) =
+        (lap(), Duration::from_micros(received.last_micros.load(Ordering::Relaxed)));
+    (report.bytes, report.counts) = (received.bytes.load(Ordering::Relaxed), account.counts());
+    (report.error_log, report.first_error) = (account.log_name(), account.first_error());
+    written?;
+    let committed = load.commit().await;
+    report.commit_time = lap();
+    committed
+}
+
+async fn write(load: &Load, reader: &Arc<Reader>, mapper: Arc<Mapper>, mut body: ByteStream) -> Result<()> {
+    let (engine, target) = (&load.engine, &load.targets[0]);
+    let mut _spool = None;
+    let pieces = if reader.options.format("").needs_seeking() {
+        let spool = _spool.insert(tempfile::NamedTempFile::new_in(&engine.access.scratch)?);
+        let mut file =
+            tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(spool.reopen()?));
+        body = reader.options.body_codec().decompress(body);
+        let mut room = engine.settings().streaming_load_max_mb.saturating_mul(1 << 20);
+        while let Some(bytes) = body.try_next().await? {
+            room = room
+                .checked_sub(bytes.len() as u64)
+                .ok_or_else(|| error!(Limit, "the decompressed body is larger than streaming_load_max_mb"))?;
+            file.write_all(&bytes).await?;
+        }
+        file.flush().await?;
+        reader.read_spooled(File::spooled(spool.path()).await?)
+    } else {
+        reader.read_body(body)
+    };
+    let decode = |piece: quayside_tvf::Piece| {
+        let mapper = Arc::clone(&mapper);
+        async move { engine.backends.least_busy().run(move || mapper.accept(piece.decode()?)).await }
+    };
+    let decoded = pieces.map_ok(decode).try_buffered(2 * crate::settings::cores());
+    let batches = decoded
+        .map(|outcome| outcome.and_then(|(batch, tally)| load.account.add(&tally).map(|()| batch)))
+        .boxed();
+    let writer = Writer {
+        engine: Arc::clone(engine),
+        target: Arc::clone(target),
+        account: Arc::clone(&load.account),
+        backend: None,
+    };
+    let runs = writer.write(batches).await?;
+    target.runs.lock().insert(0, runs);
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Where one stream of a load's rows goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parking_lot::Mutex;
+use quayside_catalog::{Table, TableDef};
+use quayside_sql::ast::PartitionChoice;
+use quayside_storage::{NewKeys, Router, Run, staged_def};
+use quayside_types::{KeyModel, PartitionId, Result, bail};
+
+use super::spec::{LoadOptions, UpdateMode};
+
+/// What the commit does besides adding rows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Append,
+    /// The rows are patches for a partial update.
+    Patch(NewKeys),
+    /// Empties these partitions first. `None` is every regular one.
+    Overwrite(Option<Vec<PartitionId>>),
+    OverwriteTouched,
+    /// The table is not in the catalog yet.
+    Create,
+}
+
+pub(crate) struct Target {
+    pub(crate) table: Arc<Table>,
+    pub(super) effect: Effect,
+    pub(super) router: Router,
+    /// The columns that are written, and how their equal keys fold.
+    pub(super) written: Arc<TableDef>,
+    /// The written columns, then each row's [`quayside_storage::Slot`].
+    pub(super) schema: SchemaRef,
+    /// Each writer's flushes, by the writer's position in the input.
+    pub(super) runs: Mutex<BTreeMap<usize, Vec<Run>>>,
+    /// The segments, rows and bytes that each writer wrote, for EXPLAIN ANALYZE.
+    pub(super) progress: Mutex<BTreeMap<usize, (usize, u64, u64)>>,
+}
+
+impl Target {
+    pub(super) fn new(
+        table: &Arc<Table>,
+        partitions: &PartitionChoice,
+        effect: Effect,
+        may_create: bool,
+        single_tablet: bool,
+    ) -> Result<Arc<Self>> {
+        let def = &table.def;
+        if def.property("mutable") == Some("false") {
+            bail!(Invalid, "table {} takes no loads: its property mutable is false", table.name);
+        }
+        if single_tablet && !def.hash_columns.is_empty() {
+            bail!(Invalid, "load_to_single_tablet needs a table with RANDOM distribution");
+        }
+        if matches!(effect, Effect::Patch(_)) && def.model != KeyModel::Unique {
+            bail!(Invalid, "a partial update needs a Unique Key table, and {} is not one", table.name);
+        }
+        let chosen = match partitions {
+            PartitionChoice::Named { names, temporary } => {
+                let chosen = table.choose_partitions(names)?;
+                if let Some(wrong) = chosen.iter().find(|partition| partition.temporary != *temporary) {
+                    bail!(
+                        Invalid,
+                        "partition {} is {}a temporary partition",
+                        wrong.name,
+                        if wrong.temporary { "" } else { "not " }
+                    );
+                }
+                chosen
+            }
+            _ => table.choose_partitions(&[])?,
+        };
+        let is_named = matches!(partitions, PartitionChoice::Named { .. });
+        let effect = match (effect, partitions) {
+            (Effect::Overwrite(_), PartitionChoice::Touched) => Effect::OverwriteTouched,
+            (Effect::Overwrite(_), _) => {
+                Effect::Overwrite(is_named.then(|| chosen.iter().map(|partition| partition.id).collect()))
+            }
+            (other, _) => other,
+        };
+        let written =
+            if matches!(effect, Effect::Patch(_)) { Arc::new(staged_def(def)) } else { Arc::clone(def) };
+        let fields =
+            written.columns.iter().map(|column| Field::new(&column.name, column.column_type.arrow(), true));
+        Ok(Arc::new(Self {
+            table: Arc::clone(table),
+            effect,
+            router: Router::new(Arc::clone(def), &chosen, may_create && !is_named, single_tablet)?,
+            schema: Arc::new(Schema::new(
+                fields.chain([Field::new("__tablet", DataType::UInt32, false)]).collect::<Vec<_>>(),
+            )),
+            written,
+            runs: Mutex::default(),
+            progress: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn for_load(
+        table: &Arc<Table>,
+        partitions: &PartitionChoice,
+        options: &LoadOptions,
+    ) -> Result<Arc<Self>> {
+        let effect = if options.update_mode == UpdateMode::Upsert {
+            Effect::Append
+        } else {
+            Effect::Patch(options.new_keys)
+        };
+        Self::new(table, partitions, effect, true, options.single_tablet)
+    }
+
+    pub(super) fn is_patch(&self) -> bool {
+        matches!(self.effect, Effect::Patch(_))
+    }
+}

@@ -1,0 +1,88 @@
+//! Gathers routed rows in memtables and flushes them, while more rows arrive.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::UInt32Type;
+use futures::{Stream, TryStreamExt};
+use quayside_storage::{Memtable, Run};
+use quayside_types::Result;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::memory::Reservation;
+use super::{Account, Target};
+use crate::backend::Backend;
+use crate::engine::Shared;
+use crate::error::Lift;
+
+pub(super) struct Writer {
+    pub(super) engine: Arc<Shared>,
+    pub(super) target: Arc<Target>,
+    pub(super) account: Arc<Account>,
+    /// `None` flushes on whichever backend is least busy, on all cores at once.
+    pub(super) backend: Option<Arc<Backend>>,
+}
+
+impl Writer {
+    /// Returns the flushes in the order of their rows, which is what makes a key's last row win.
+    pub(super) async fn write(
+        &self,
+        mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
+    ) -> Result<Vec<Run>> {
+        let budget = &self.engine.memory;
+        let full = self.engine.settings().write_buffer_size.min(1 << 30) as usize;
+        let most_flushes = if self.backend.is_some() { 1 } else { crate::settings::cores() };
+        let (mut memtable, mut reservation) = (Memtable::default(), Reservation::new(budget));
+        let (mut flushes, mut runs, mut ended) = (VecDeque::new(), Vec::new(), false);
+        while !ended {
+            tokio::select! {
+                batch = input.try_next() => match batch? {
+                    Some(mut batch) if batch.num_rows() > 0 && !self.account.is_doomed() => {
+                        let slots = batch.remove_column(batch.num_columns() - 1);
+                        memtable.push(batch, slots.as_primitive::<UInt32Type>().values());
+                        reservation.grow_to(memtable.bytes());
+                    }
+                    batch => ended = batch.is_none(),
+                },
+                () = budget.pressure.notified() => {}
+            }
+            if !memtable.is_empty()
+                && (ended || memtable.bytes() >= full || reservation.must_flush())
+                && !self.account.is_doomed()
+            {
+                if flushes.len() >= most_flushes {
+                    runs.extend(finish_oldest(&mut flushes).await?);
+                }
+                flushes.push_back(self.flush(
+                    std::mem::take(&mut memtable),
+                    std::mem::replace(&mut reservation, Reservation::new(budget)),
+                ));
+            }
+            while (ended || budget.is_exceeded())
+                && let Some(run) = finish_oldest(&mut flushes).await?
+            {
+                runs.push(run);
+            }
+        }
+        Ok(runs)
+    }
+
+    fn flush(&self, memtable: Memtable, mut reservation: Reservation) -> AbortOnDropHandle<Result<Run>> {
+        reservation.stop_filling();
+        let backend = Arc::clone(self.backend.as_ref().unwrap_or_else(|| self.engine.backends.least_busy()));
+        let (storage, def) = (Arc::clone(&self.engine.storage), Arc::clone(&self.target.written));
+        let flush = move || {
+            let _reservation = reservation;
+            memtable.flush(&storage, &def)
+        };
+        AbortOnDropHandle::new(tokio::spawn(async move { backend.run(flush).await }))
+    }
+}
+
+async fn finish_oldest(flushes: &mut VecDeque<AbortOnDropHandle<Result<Run>>>) -> Result<Option<Run>> {
+    match flushes.pop_front() {
+        Some(flush) => flush.await.lift()?.map(Some),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,142 @@
+use std::path::PathBuf;
+
+use quayside_types::{Result, Zone, bail, error, parse_flag};
+
+/// A setting's text form.
+trait Value: Sized {
+    fn read(name: &str, text: &str) -> Result<Self>;
+    fn show(&self) -> String;
+}
+
+impl Value for u64 {
+    /// Every count and size is at least 1, and small enough to multiply without overflow.
+    fn read(name: &str, text: &str) -> Result<Self> {
+        (text.trim().parse().ok().filter(|number| (1..1 << 50).contains(number)))
+            .ok_or_else(|| error!(Invalid, "{name} must be a whole number from 1 up, not '{text}'"))
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl Value for bool {
+    fn read(name: &str, text: &str) -> Result<Self> {
+        parse_flag(name, text)
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl Value for Zone {
+    fn read(_: &str, text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl Value for Option<PathBuf> {
+    fn read(_: &str, text: &str) -> Result<Self> {
+        Ok((!text.is_empty()).then(|| text.into()))
+    }
+
+    fn show(&self) -> String {
+        self.as_ref().map_or(String::new(), |path| path.display().to_string())
+    }
+}
+
+pub struct SettingInfo {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub value: String,
+    /// Whether `ADMIN SET FRONTEND CONFIG` may change it.
+    pub mutable: bool,
+}
+
+macro_rules! settings {
+    ($(#[doc = $about:literal] $when:ident $name:ident: $type:ty = $default:expr,)+) => {
+        /// The engine's settings, under Doris's names where Doris has them.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $(#[doc = $about] pub $name: $type,)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $default,)+ }
+            }
+        }
+
+        impl Settings {
+            pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+                match name {
+                    $(stringify!($name) => self.$name = Value::read(name, value)?,)+
+                    _ => bail!(Invalid, "Unknown setting '{name}'"),
+                }
+                Ok(())
+            }
+
+            pub fn describe(&self) -> Vec<SettingInfo> {
+                vec![$(SettingInfo {
+                    name: stringify!($name),
+                    about: $about.trim(),
+                    value: self.$name.show(),
+                    mutable: stringify!($when) == "mutable",
+                },)+]
+            }
+        }
+    };
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+settings! {
+    /// How many backends share the work of loads and file scans
+    fixed backends: u64 = cores().clamp(2, 64) as u64,
+    /// Bytes for the memtables of all loads (a quarter) and for queries (the rest)
+    fixed mem_limit: u64 = 4 << 30,
+    /// The one folder that LOCAL may read; none if empty
+    fixed user_files_secure_path: Option<PathBuf> = None,
+    /// Seconds for which a committed label refuses a second load
+    fixed label_keep_max_second: u64 = 3 * 86_400,
+    /// The time zone of new sessions, and of loads that name none
+    mutable time_zone: Zone = Zone::system(),
+    /// Whether a load that does not say rejects bad values; false is Doris's default
+    mutable strict_mode: bool = true,
+    /// Bytes of rows that a load gathers before it writes a segment
+    mutable write_buffer_size: u64 = 64 << 20,
+    /// Seconds that a Stream Load may take if it does not say
+    mutable stream_load_default_timeout_second: u64 = 259_200,
+    /// The largest Stream Load body, in MiB
+    mutable streaming_load_max_mb: u64 = 10_240,
+    /// Bytes of rejected rows kept for one load
+    mutable load_error_log_limit_bytes: u64 = 200 << 20,
+    /// Hours for which rejected rows are kept
+    mutable load_error_log_reserve_hours: u64 = 48,
+    /// Seconds for which RECOVER can undo a DROP or TRUNCATE
+    mutable catalog_trash_expire_second: u64 = 86_400,
+    /// Whether compaction runs only when ADMIN COMPACT TABLE asks
+    mutable disable_auto_compaction: bool = false,
+    /// Seconds that a LOAD LABEL job may take if it does not say
+    mutable broker_load_default_timeout_second: u64 = 14_400,
+    /// The fewest bytes worth a scanner of their own
+    mutable min_bytes_per_broker_scanner: u64 = 64 << 20,
+    /// The most bytes that one scanner may be given
+    mutable max_bytes_per_broker_scanner: u64 = 500 << 30,
+    /// The most scanners for one data description
+    mutable max_broker_concurrency: u64 = 100,
+    /// The most scanners on each backend, for a job that does not say
+    mutable default_load_parallelism: u64 = 8,
+    /// How many LOAD LABEL jobs run at once
+    mutable async_loading_load_task_pool_size: u64 = 10,
+    /// How many LOAD LABEL jobs may wait
+    mutable desired_max_waiting_jobs: u64 = 100,
+}

@@ -1,0 +1,13 @@
+//! What queries read: tablet tables and table functions, as DataFusion table providers.
+
+mod databases;
+mod file_scan;
+mod function;
+mod prune;
+mod tablet_scan;
+mod tablets;
+
+pub(crate) use databases::{CATALOG, Databases};
+pub(crate) use file_scan::{FileScan, RowSink};
+pub(crate) use function::{function, is_table_function};
+pub(crate) use tablets::TabletTable;

@@ -1,0 +1,199 @@
+//! Reads the row groups that survive pruning, shared evenly among the plan's partitions.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::stats::Precision;
+use datafusion::execution::TaskContext;
+use futures::{StreamExt, TryStreamExt, stream};
+use quayside_catalog::{Column, Rowset};
+use quayside_storage::{Batches, TabletScan};
+use quayside_types::{KeyModel, Result};
+
+use super::TabletTable;
+use super::prune::Pruning;
+use crate::backend::blocking;
+use crate::operator::{BatchStream, Operator, Plan};
+use crate::output::with_schema;
+
+/// Fewer rows than this are not worth a thread of their own.
+const MIN_SHARE_ROWS: u64 = 32 << 10;
+/// Batches decoded for each hand-over to a blocking thread.
+const BATCHES_PER_STEP: usize = 4;
+
+pub(super) struct TabletScanExec {
+    table: TabletTable,
+    columns: Arc<[Column]>,
+    schema: SchemaRef,
+    shares: Vec<Vec<TabletScan>>,
+    rows: Precision<usize>,
+    summary: String,
+}
+
+fn group_rows(rowset: &Rowset) -> u64 {
+    rowset.extent.rows.div_ceil(rowset.extent.row_groups.len() as u64)
+}
+
+fn keep_row_groups(table: &TabletTable, rowset: &Rowset, pruning: Option<&Pruning>) -> Result<Vec<usize>> {
+    let all = 0..rowset.extent.row_groups.len();
+    let Some(pruning) = pruning else { return Ok(all.collect()) };
+    let storage = &table.engine.storage;
+    // A file that cannot give statistics is not pruned, and reports its damage when it is read.
+    let stats = |name: &str| {
+        storage.column_stats(rowset, table.columns.iter().find(|column| column.name == name)?).ok()?
+    };
+    let keep = pruning.keep(all.len(), Some(storage.row_counts(rowset)?.into()), &stats)?;
+    Ok(all.filter(|&group| keep[group]).collect())
+}
+
+impl TabletScanExec {
+    pub(super) fn new(
+        table: TabletTable,
+        projection: &[usize],
+        pruning: Option<&Pruning>,
+        parallelism: usize,
+    ) -> Result<Self> {
+        let def = &table.table.def;
+        let keep = pruning
+            .filter(|_| def.partitioning.is_some())
+            .map(|pruning| pruning.keep_partitions(def, &table.partitions))
+            .transpose()?;
+        let partitions: Vec<_> = (0..)
+            .zip(&table.partitions)
+            .filter(|(at, _)| keep.as_ref().is_none_or(|keep| keep[*at]))
+            .map(|(_, kept)| kept)
+            .collect();
+        let bucket_keys = pruning.and_then(|pruning| pruning.bucket_keys(def));
+        let (mut scans, mut stored_groups) = (Vec::new(), 0);
+        for partition in &partitions {
+            let buckets = bucket_keys
+                .as_ref()
+                .map(|keys| quayside_storage::buckets(keys, partition.buckets))
+                .transpose()?;
+            for (_, rowsets) in (0..)
+                .zip(&partition.tablets)
+                .filter(|(bucket, _)| buckets.as_ref().is_none_or(|buckets| buckets.contains(bucket)))
+            {
+                let row_groups = rowsets
+                    .iter()
+                    .map(|rowset| keep_row_groups(&table, rowset, pruning))
+                    .collect::<Result<_>>()?;
+                stored_groups += rowsets.iter().map(|rowset| rowset.extent.row_groups.len()).sum::<usize>();
+                scans.push(TabletScan { rowsets: rowsets.as_slice().into(), row_groups });
+            }
+        }
+        let kept = || scans.iter().flat_map(|scan| scan.rowsets.iter().zip(&scan.row_groups));
+        let estimate: u64 = kept().map(|(rowset, groups)| groups.len() as u64 * group_rows(rowset)).sum();
+        let rows = match pruning {
+            None if def.model == KeyModel::Duplicate => Precision::Exact(
+                kept().map(|(rowset, _)| (rowset.extent.rows - rowset.deleted_rows()) as usize).sum(),
+            ),
+            _ => Precision::Inexact(estimate as usize),
+        };
+        let names: Vec<&str> = partitions.iter().take(20).map(|partition| partition.name.as_str()).collect();
+        let summary = format!(
+            "table={}, partitions={}/{} ({}{}), tablets={}/{}, row_groups={}/{stored_groups}",
+            table.table.name,
+            partitions.len(),
+            table.partitions.len(),
+            names.join(","),
+            if partitions.len() > names.len() { ",..." } else { "" },
+            scans.len(),
+            partitions.iter().map(|partition| partition.buckets).sum::<u32>(),
+            kept().map(|(_, groups)| groups.len()).sum::<usize>(),
+        );
+        let count = (estimate / MIN_SHARE_ROWS).clamp(1, parallelism.max(1) as u64);
+        let shares = share_out(
+            scans,
+            estimate.div_ceil(count).max(1),
+            count as usize,
+            def.model != KeyModel::Aggregate,
+        );
+        let columns = projection.iter().map(|&column| table.columns[column].clone()).collect();
+        Ok(Self {
+            columns,
+            schema: Arc::new(table.schema().project(projection)?),
+            shares,
+            rows,
+            summary,
+            table,
+        })
+    }
+}
+
+/// A tablet that is merged as it is read has to stay in one share.
+fn share_out(
+    scans: Vec<TabletScan>,
+    share_rows: u64,
+    count: usize,
+    may_split_tablets: bool,
+) -> Vec<Vec<TabletScan>> {
+    let mut shares: Vec<Vec<TabletScan>> = vec![Vec::new(); count];
+    let mut rows = 0;
+    for scan in scans {
+        let mut current = None;
+        for (index, (rowset, groups)) in scan.rowsets.iter().zip(&scan.row_groups).enumerate() {
+            for &group in groups {
+                let due = (((rows + group_rows(rowset) / 2) / share_rows) as usize).min(count - 1);
+                if current.is_none() || may_split_tablets && current != Some(due) {
+                    shares[due].push(TabletScan {
+                        rowsets: Arc::clone(&scan.rowsets),
+                        row_groups: vec![Vec::new(); scan.rowsets.len()],
+                    });
+                    current = Some(due);
+                }
+                if let Some(part) = current.and_then(|share| shares[share].last_mut()) {
+                    part.row_groups[index].push(group);
+                }
+                rows += group_rows(rowset);
+            }
+        }
+    }
+    shares
+}
+
+impl Operator for TabletScanExec {
+    const NAME: &'static str = "TabletScanExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn partitions(&self) -> Option<usize> {
+        Some(self.shares.len())
+    }
+
+    fn describe(&self) -> String {
+        format!(
+            "{}, columns=[{}]",
+            self.summary,
+            self.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
+        )
+    }
+
+    fn rows(&self) -> Precision<usize> {
+        self.rows
+    }
+
+    fn execute(self: Arc<Self>, partition: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {
+        let schema = self.schema();
+        let batches: Batches = Box::new((0..self.shares[partition].len()).flat_map(move |index| {
+            let TabletTable { engine, table, mode, .. } = &self.table;
+            let batches =
+                engine.storage.scan(&table.def, &self.shares[partition][index], &self.columns, *mode);
+            batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        }));
+        // No thread is held between steps, so a client that reads slowly costs none.
+        let steps = stream::try_unfold(batches, |mut batches| {
+            blocking(move || {
+                let step = batches.by_ref().take(BATCHES_PER_STEP).collect::<Result<Vec<_>>>()?;
+                Ok((!step.is_empty()).then_some((step, batches)))
+            })
+        });
+        let conform = move |batch: datafusion::arrow::array::RecordBatch| {
+            with_schema(&schema, batch.columns().to_vec(), batch.num_rows())
+        };
+        Ok(steps.map_ok(move |step| stream::iter(step).map(conform.clone())).try_flatten().boxed())
+    }
+}

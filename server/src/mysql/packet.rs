@@ -1,0 +1,78 @@
+//! Packet framing: a 3-byte length and a sequence number. A full-length packet continues in the next.
+
+use std::io;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
+use tokio::net::TcpStream;
+
+const FULL: usize = 0xFF_FFFF;
+/// What `@@max_allowed_packet` says.
+const MAX_COMMAND_BYTES: usize = 64 << 20;
+const MAX_LOGIN_BYTES: usize = 64 << 10;
+
+pub(super) struct Packets {
+    socket: BufStream<TcpStream>,
+    sequence: u8,
+}
+
+impl Packets {
+    pub(super) fn new(socket: TcpStream) -> Self {
+        Self { socket: BufStream::with_capacity(16 << 10, 64 << 10, socket), sequence: 0 }
+    }
+
+    pub(super) async fn read_command(&mut self) -> io::Result<Vec<u8>> {
+        self.read(MAX_COMMAND_BYTES).await
+    }
+
+    pub(super) async fn read_login(&mut self) -> io::Result<Vec<u8>> {
+        self.flush().await?;
+        self.read(MAX_LOGIN_BYTES).await
+    }
+
+    async fn read(&mut self, limit: usize) -> io::Result<Vec<u8>> {
+        let (mut payload, mut total) = (Vec::new(), 0);
+        loop {
+            let [low, middle, high, sequence] = self.socket.read_u32_le().await?.to_le_bytes();
+            let length = u32::from_le_bytes([low, middle, high, 0]) as usize;
+            (self.sequence, total) = (sequence.wrapping_add(1), total + length);
+            let mut part = (&mut self.socket).take(length as u64);
+            // Past the limit it is read only so that the client gets to see the error.
+            let read = if total <= limit {
+                part.read_to_end(&mut payload).await? as u64
+            } else {
+                tokio::io::copy(&mut part, &mut tokio::io::sink()).await?
+            };
+            if read < length as u64 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            if length < FULL {
+                break;
+            }
+        }
+        if total > limit {
+            let error =
+                quayside_types::error!(Limit, "Got a packet bigger than 'max_allowed_packet', {limit} bytes");
+            self.write(&super::reply::error(&error)).await?;
+            self.flush().await?;
+            return Err(io::Error::other(error));
+        }
+        Ok(payload)
+    }
+
+    pub(super) async fn write(&mut self, mut payload: &[u8]) -> io::Result<()> {
+        loop {
+            let (part, rest) = payload.split_at(payload.len().min(FULL));
+            self.socket.write_u32_le(part.len() as u32 | u32::from(self.sequence) << 24).await?;
+            self.socket.write_all(part).await?;
+            self.sequence = self.sequence.wrapping_add(1);
+            if part.len() < FULL {
+                return Ok(());
+            }
+            payload = rest;
+        }
+    }
+
+    pub(super) async fn flush(&mut self) -> io::Result<()> {
+        self.socket.flush().await
+    }
+}

@@ -1,0 +1,89 @@
+//! Bound parameters, from either of Postgres's forms to text and a type.
+
+use bytes::Bytes;
+use pgwire::api::Type;
+use pgwire::api::portal::Format;
+use pgwire::api::results::FieldFormat;
+use quayside::{ColumnType, Parameter, Result};
+use quayside_types::calendar::{self, DAY};
+use quayside_types::{bail, error, format};
+
+use super::numeric;
+use super::results::{EPOCH_DAYS, format_of};
+
+pub(super) fn column_type(of: &Type) -> ColumnType {
+    match *of {
+        Type::BOOL => ColumnType::Boolean,
+        Type::INT2 => ColumnType::SmallInt,
+        Type::INT4 => ColumnType::Int,
+        Type::INT8 => ColumnType::BigInt,
+        Type::NUMERIC => ColumnType::Decimal(38, 0),
+        Type::FLOAT4 => ColumnType::Float,
+        Type::FLOAT8 => ColumnType::Double,
+        Type::DATE => ColumnType::Date,
+        Type::TIMESTAMP | Type::TIMESTAMPTZ => ColumnType::DateTime(Some(6)),
+        _ => ColumnType::String,
+    }
+}
+
+fn from_binary(bytes: &[u8], of: &Type) -> Option<String> {
+    let time = |micros: i64| {
+        Some(format::datetime(calendar::in_range(micros.checked_add(i64::from(EPOCH_DAYS) * DAY)?)?, 6))
+    };
+    Some(match *of {
+        Type::BOOL => (u8::from_be_bytes(bytes.try_into().ok()?) != 0).to_string(),
+        Type::INT2 => i16::from_be_bytes(bytes.try_into().ok()?).to_string(),
+        Type::INT4 => i32::from_be_bytes(bytes.try_into().ok()?).to_string(),
+        Type::INT8 => i64::from_be_bytes(bytes.try_into().ok()?).to_string(),
+        Type::FLOAT4 => f32::from_be_bytes(bytes.try_into().ok()?).to_string(),
+        Type::FLOAT8 => f64::from_be_bytes(bytes.try_into().ok()?).to_string(),
+        Type::NUMERIC => numeric::decode(bytes)?,
+        Type::DATE => time(i64::from(i32::from_be_bytes(bytes.try_into().ok()?)).checked_mul(DAY)?)?,
+        Type::TIMESTAMP => time(i64::from_be_bytes(bytes.try_into().ok()?))?,
+        Type::TIMESTAMPTZ => time(i64::from_be_bytes(bytes.try_into().ok()?))? + "Z",
+        Type::JSONB => String::from_utf8(bytes.strip_prefix(&[1])?.to_vec()).ok()?,
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON => {
+            String::from_utf8(bytes.to_vec()).ok()?
+        }
+        _ => return None,
+    })
+}
+
+/// A decimal type with just the scale that the value needs, so that nothing is rounded.
+fn decimal_for(text: &str) -> ColumnType {
+    let (mantissa, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let exponent = exponent.parse::<i16>().map_or(0, i64::from);
+    let scale = (fraction.len() as i64 - exponent).clamp(0, 38);
+    match (whole.trim_start_matches(['-', '+', '0']).len() as i64 + exponent).max(0) + scale {
+        39.. if scale == 0 => ColumnType::LargeInt,
+        digits => ColumnType::Decimal(digits.clamp(1, 38) as u8, scale as u8),
+    }
+}
+
+pub(super) fn decode(values: &[Option<Bytes>], types: &[Type], formats: &Format) -> Result<Vec<Parameter>> {
+    if values.len() != types.len() {
+        bail!(
+            Invalid,
+            "the bind message supplies {} parameters, but the statement takes {}",
+            values.len(),
+            types.len()
+        );
+    }
+    let decode = |(index, (value, of)): (usize, (&Option<Bytes>, &Type))| {
+        let read = |bytes: &Bytes| {
+            let text = match format_of(formats, index, values.len())? {
+                FieldFormat::Text => String::from_utf8(bytes.to_vec()).ok(),
+                FieldFormat::Binary => from_binary(bytes, of),
+            };
+            text.ok_or_else(|| {
+                error!(Invalid, "parameter ${} is not a {of} that Quayside can read", index + 1)
+            })
+        };
+        let text = value.as_ref().map(read).transpose()?;
+        let column_type =
+            text.as_deref().filter(|_| *of == Type::NUMERIC).map_or_else(|| column_type(of), decimal_for);
+        Ok(Parameter { text, column_type })
+    };
+    values.iter().zip(types).enumerate().map(decode).collect()
+}

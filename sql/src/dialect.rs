@@ -1,0 +1,111 @@
+use std::any::TypeId;
+
+use sqlparser::ast::{BinaryOperator, CastKind, Expr};
+use sqlparser::dialect::{Dialect, MySqlDialect};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+/// The parts of MySQL's `sql_mode` that change how text is read. All are off in Doris.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SqlMode {
+    /// Double quotes make names, not strings.
+    pub ansi_quotes: bool,
+    pub no_backslash_escapes: bool,
+    /// `||` joins strings, rather than meaning OR.
+    pub pipes_as_concat: bool,
+}
+
+impl SqlMode {
+    /// The `sql_mode` under which Postgres clients' quoting works.
+    pub const POSTGRES: &str = "ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT";
+    pub(crate) const STORED: Self =
+        Self { ansi_quotes: false, no_backslash_escapes: false, pipes_as_concat: true };
+
+    pub fn parse(names: &str) -> Self {
+        let has = |wanted: &str| names.split(',').any(|name| name.trim().eq_ignore_ascii_case(wanted));
+        Self {
+            ansi_quotes: has("ANSI_QUOTES") || has("ANSI"),
+            no_backslash_escapes: has("NO_BACKSLASH_ESCAPES"),
+            pipes_as_concat: has("PIPES_AS_CONCAT") || has("ANSI"),
+        }
+    }
+}
+
+macro_rules! supports {
+    ($($feature:ident),+) => { $(fn $feature(&self) -> bool { true })+ };
+}
+
+impl Dialect for SqlMode {
+    // sqlparser asks for MySQL by type before it reads `#` comments and PARTITION clauses.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<MySqlDialect>()
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        character != '$' && MySqlDialect {}.is_identifier_start(character)
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        MySqlDialect {}.is_identifier_part(character)
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        character == '`' || character == '"' && self.ansi_quotes
+    }
+
+    fn supports_string_literal_backslash_escape(&self) -> bool {
+        !self.no_backslash_escapes
+    }
+
+    fn supports_string_escape_constant(&self) -> bool {
+        self.no_backslash_escapes
+    }
+
+    supports!(
+        ignores_wildcard_escapes,
+        supports_bang_not_operator,
+        supports_bitwise_shift_operators,
+        supports_comma_separated_trim,
+        supports_filter_during_aggregation,
+        supports_group_by_expr,
+        supports_limit_comma,
+        supports_select_wildcard_except,
+        supports_window_function_null_treatment_arg
+    );
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let called = parser.peek_nth_token_ref(1).token == Token::LParen;
+        let parse = match &parser.peek_token_ref().token {
+            Token::Word(word) if called && word.keyword == Keyword::CAST => crate::parser::Parser::cast,
+            Token::Word(word) if called && word.keyword == Keyword::TRY_CAST => crate::parser::Parser::cast,
+            Token::Word(word) if called && word.keyword == Keyword::CONVERT => crate::parser::Parser::cast,
+            // sqlparser would take it for a typed literal, and fail on anything but a string.
+            Token::Word(word) if called && word.keyword == Keyword::STRUCT => {
+                crate::parser::Parser::struct_call
+            }
+            Token::LBrace => crate::parser::Parser::braces,
+            _ => return None,
+        };
+        Some(
+            parse(&mut crate::parser::Parser::new(parser))
+                .map_err(|e| ParserError::ParserError(e.to_string())),
+        )
+    }
+
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        if parser.consume_token(&Token::DoubleColon) {
+            let cast = crate::parser::Parser::new(parser).cast_of(CastKind::Cast, left.clone());
+            return Some(cast.map_err(|error| ParserError::ParserError(error.to_string())));
+        }
+        parser.parse_keyword(Keyword::DIV).then(|| {
+            let right = Box::new(parser.parse_subexpr(precedence)?);
+            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })
+        })
+    }
+}

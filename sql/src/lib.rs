@@ -1,0 +1,49 @@
+//! Doris's SQL, parsed into a typed syntax tree.
+//!
+//! [`split`] cuts a script into statements that are still tokens, so that parameters are bound as
+//! tokens and never as text. [`Unparsed::parse`] then gives a [`Statement`]. Queries and expressions
+//! stay in `sqlparser`'s own tree, which DataFusion plans.
+
+pub mod ast;
+pub mod build;
+mod dialect;
+mod parser;
+mod script;
+
+pub use ast::Statement;
+pub use dialect::SqlMode;
+pub use script::{Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
+
+use quayside_types::{ColumnType, Result};
+use sqlparser::ast::{Expr, Query};
+
+use crate::ast::Mapping;
+use crate::parser::Parser;
+
+/// Parses a condition such as Stream Load's `where` header.
+pub fn parse_expression(text: &str) -> Result<Expr> {
+    Unparsed::new(text, SqlMode::default())?.parse_with(|parser| parser.expr())
+}
+
+/// Parses a list such as Stream Load's `columns` header: `a, b, c = a + b`.
+pub fn parse_mappings(text: &str) -> Result<Vec<Mapping>> {
+    Unparsed::new(text, SqlMode::default())?.parse_with(|parser| parser.list(Parser::mapping))
+}
+
+pub fn parse_names(text: &str) -> Result<Vec<String>> {
+    Unparsed::new(text, SqlMode::default())?.parse_with(|parser| parser.list(Parser::name))
+}
+
+pub fn parse_type(text: &str) -> Result<ColumnType> {
+    Unparsed::new(text, SqlMode::default())?.parse_with(|parser| parser.column_type())
+}
+
+/// Parses the text of a job, as [`ast::Load::text`] gave it.
+pub fn parse_stored_load(text: &str) -> Result<ast::Load> {
+    Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.load())
+}
+
+/// Parses the text of a view, as [`ast::CreateView::text`] gave it.
+pub fn parse_stored_query(text: &str) -> Result<Box<Query>> {
+    Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.query())
+}

@@ -1,0 +1,284 @@
+//! CREATE DATABASE, TABLE and VIEW.
+
+use quayside_types::{Aggregation, DefaultValue, KeyModel, Properties, Result, TimeUnit, bail};
+use sqlparser::tokenizer::Token;
+
+use super::Parser;
+use crate::ast::{
+    Bound, ColumnDef, CreateTable, CreateView, Ddl, Distribution, PartitionDef, PartitionValues, Partitioning,
+};
+use crate::script::render;
+
+impl Parser<'_, '_> {
+    pub(super) fn create(&mut self) -> Result<Ddl> {
+        if self.eat("DATABASE") || self.eat("SCHEMA") {
+            let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.database_name()?);
+            let mut properties = self.optional_properties()?;
+            properties.take_any(&["replication_num", "replication_allocation"]);
+            properties.refuse_rest("a database")?;
+            Ok(Ddl::CreateDatabase { name, if_not_exists })
+        } else if self.eat("TABLE") {
+            self.create_table()
+        } else if let Some(words) = self.eat_any(&["VIEW", "OR REPLACE VIEW"]) {
+            self.view(words != "VIEW")
+        } else if self.at("EXTERNAL") {
+            bail!(Unsupported, "CREATE EXTERNAL TABLE is not supported: read files with S3() or LOCAL()")
+        } else {
+            self.expected("DATABASE, TABLE or VIEW")
+        }
+    }
+
+    pub(super) fn view(&mut self, replace: bool) -> Result<Ddl> {
+        let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
+        let mut columns = Vec::new();
+        if self.peek() == &Token::LParen {
+            columns = self.bracketed_list(|parser| {
+                parser.name().and_then(|name| parser.optional_comment().map(|_| name))
+            })?;
+        }
+        let comment = self.optional_comment()?;
+        self.expect("AS")?;
+        let start = self.inner.index();
+        self.query()?;
+        let text = render(self.tokens_since(start));
+        Ok(Ddl::CreateView(CreateView { name, if_not_exists, replace, columns, comment, text }))
+    }
+
+    fn create_table(&mut self) -> Result<Ddl> {
+        let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
+        if self.eat("LIKE") {
+            return Ok(Ddl::CreateTableLike { name, if_not_exists, source: self.table_name()? });
+        }
+        let (mut columns, mut names) = (Vec::new(), Vec::new());
+        if self.peek() == &Token::LParen {
+            if matches!(self.inner.peek_nth_token_ref(2).token, Token::Comma | Token::RParen) {
+                names = self.names()?;
+            } else {
+                let entries =
+                    self.bracketed_list(
+                        |parser| if parser.index()? { Ok(None) } else { parser.column().map(Some) },
+                    )?;
+                columns = entries.into_iter().flatten().collect();
+            }
+        }
+        let mut table = CreateTable {
+            name,
+            if_not_exists,
+            columns,
+            keys: None,
+            comment: String::new(),
+            partitioning: None,
+            distribution: None,
+            properties: Properties::default(),
+            query: None,
+        };
+        self.table_clauses(&mut table)?;
+        if table.columns.is_empty() {
+            self.eat("AS");
+            table.query = Some((names, self.query()?));
+        }
+        Ok(Ddl::CreateTable(Box::new(table)))
+    }
+
+    fn table_clauses(&mut self, table: &mut CreateTable) -> Result<()> {
+        if self.eat("ENGINE") {
+            self.eat_token(&Token::Eq);
+            let engine = self.name_or_string()?;
+            if !engine.eq_ignore_ascii_case("olap") {
+                bail!(Unsupported, "ENGINE = {engine} is not supported, only OLAP");
+            }
+        }
+        if let Some(model) = self.eat_keyword(KeyModel::from_keyword) {
+            self.expect("KEY")?;
+            table.keys = Some((model, self.names()?));
+            // A sort order apart from the key only changes how Doris lays rows out.
+            if self.eat("ORDER BY") || self.eat("CLUSTER BY") {
+                self.names()?;
+            }
+        }
+        table.comment = self.optional_comment()?;
+        if let Some(words) = self.eat_any(&["PARTITION BY", "AUTO PARTITION BY"]) {
+            table.partitioning = Some(self.partitioning(words != "PARTITION BY")?);
+        }
+        table.distribution = self.distribution()?;
+        if self.at("ROLLUP") {
+            bail!(
+                Unsupported,
+                "ROLLUP is not supported: leave it out, or load an Aggregate table of its own"
+            );
+        }
+        table.properties = self.optional_properties()?;
+        Ok(())
+    }
+
+    /// Steps over an index definition, if one comes next. Indexes never change results.
+    pub(super) fn index(&mut self) -> Result<bool> {
+        let named = self.inner.peek_nth_token_ref(2).token == Token::LParen
+            && !matches!(self.inner.peek_nth_token_ref(3).token, Token::Number(..));
+        if !(self.eat("INDEX IF NOT EXISTS") || named && self.eat("INDEX")) {
+            return Ok(false);
+        }
+        self.name()?;
+        self.names()?;
+        if self.eat("USING") {
+            self.name()?;
+        }
+        self.optional_properties()?;
+        self.optional_comment()?;
+        Ok(true)
+    }
+
+    pub(super) fn column(&mut self) -> Result<ColumnDef> {
+        let name = self.name()?;
+        let column_type = self.column_type().map_err(|error| error.about(format_args!("column {name}")))?;
+        let mut column = ColumnDef {
+            name,
+            column_type,
+            key: false,
+            aggregation: None,
+            nullable: None,
+            auto_increment: None,
+            default: None,
+            on_update_now: false,
+            comment: String::new(),
+        };
+        loop {
+            if self.eat("KEY") {
+                column.key = true;
+            } else if let Some(aggregation) = self.eat_keyword(Aggregation::from_keyword) {
+                column.aggregation = Some(aggregation);
+            } else if let Some(words) = self.eat_any(&["NULL", "NOT NULL"]) {
+                column.nullable = Some(words == "NULL");
+            } else if self.eat("AUTO_INCREMENT") {
+                column.auto_increment =
+                    Some(if self.peek() == &Token::LParen { self.bracketed(Self::number)? } else { 1 });
+            } else if self.eat("DEFAULT") {
+                column.default = self.default_value()?;
+            } else if self.eat("ON UPDATE CURRENT_TIMESTAMP") {
+                self.fraction_digits()?;
+                column.on_update_now = true;
+            } else if self.at("COMMENT") {
+                column.comment = self.optional_comment()?;
+            } else if self.at("AS") || self.at("GENERATED") {
+                bail!(
+                    Unsupported,
+                    "column {}: generated columns are not supported; derive it in the load",
+                    column.name
+                );
+            } else {
+                return Ok(column);
+            }
+        }
+    }
+
+    fn default_value(&mut self) -> Result<Option<DefaultValue>> {
+        let words = ["NULL", "CURRENT_DATE", "CURRENT_TIMESTAMP", "NOW", "PI", "E", "BITMAP_EMPTY"];
+        Ok(Some(match self.eat_any(&words) {
+            Some("NULL") => return Ok(None),
+            Some("CURRENT_DATE") => self.fraction_digits().map(|_| DefaultValue::CurrentDate)?,
+            Some("CURRENT_TIMESTAMP" | "NOW") => DefaultValue::CurrentTimestamp(self.fraction_digits()?),
+            Some("PI") => DefaultValue::Literal(std::f64::consts::PI.to_string()),
+            Some("E") => DefaultValue::Literal(std::f64::consts::E.to_string()),
+            Some(_) => DefaultValue::Literal(String::new()),
+            None => DefaultValue::Literal(self.literal()?),
+        }))
+    }
+
+    fn fraction_digits(&mut self) -> Result<u8> {
+        let digits =
+            if self.peek() == &Token::LParen { self.bracketed_list(Self::number)? } else { Vec::new() };
+        match digits[..] {
+            [] => Ok(0),
+            [digits @ 0..=6] => Ok(digits),
+            _ => bail!(Invalid, "CURRENT_TIMESTAMP takes a precision from 0 to 6"),
+        }
+    }
+
+    fn partitioning(&mut self, auto: bool) -> Result<Partitioning> {
+        let list = self.eat_any(&["RANGE", "LIST"]) == Some("LIST");
+        let mut unit = None;
+        let columns = self.bracketed(|parser| {
+            if !parser.eat("DATE_TRUNC") {
+                return parser.list(Self::name);
+            }
+            parser.bracketed(|parser| {
+                let column = parser.name()?;
+                parser.expect_token(&Token::Comma)?;
+                let word = parser.string()?;
+                unit = TimeUnit::from_keyword(&word);
+                if unit.is_none() {
+                    bail!(Invalid, "'{word}' is not a unit of time");
+                }
+                Ok(vec![column])
+            })
+        })?;
+        let partitions =
+            if self.peek() == &Token::LParen { self.bracketed_list(Self::partition)? } else { Vec::new() };
+        Ok(Partitioning { list, auto: auto || unit.is_some(), columns, unit, partitions })
+    }
+
+    pub(super) fn partition(&mut self) -> Result<PartitionDef> {
+        if self.eat("FROM") || self.eat("PARTITIONS FROM") {
+            let from = self.bracketed(Self::literal)?;
+            self.expect("TO")?;
+            let to = self.bracketed(Self::literal)?;
+            self.expect("INTERVAL")?;
+            return Ok(PartitionDef::Series {
+                from,
+                to,
+                step: self.number()?,
+                unit: self.eat_keyword(TimeUnit::from_keyword),
+            });
+        }
+        self.expect("PARTITION")?;
+        let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.name()?);
+        self.expect("VALUES")?;
+        let values = if self.eat("LESS THAN") {
+            PartitionValues::LessThan(self.tuple()?)
+        } else if self.eat("IN") {
+            PartitionValues::In(self.bracketed(|parser| parser.list(Self::tuple))?)
+        } else {
+            self.expect_token(&Token::LBracket)?;
+            let lower = self.tuple()?;
+            self.expect_token(&Token::Comma)?;
+            let upper = self.tuple()?;
+            self.expect_token(&Token::RParen)?;
+            PartitionValues::Range(lower, upper)
+        };
+        if self.peek() == &Token::LParen {
+            let mut properties = self.properties()?;
+            properties.take_any(&[
+                "replication_num",
+                "replication_allocation",
+                "storage_medium",
+                "storage_policy",
+            ]);
+            properties.take_any(&["storage_cooldown_time", "in_memory"]);
+            properties.refuse_rest("a partition")?;
+        }
+        Ok(PartitionDef::Named { name, if_not_exists, values })
+    }
+
+    fn tuple(&mut self) -> Result<Vec<Bound>> {
+        let bound = |parser: &mut Self| match parser.eat_any(&["MAXVALUE", "NULL"]) {
+            Some("NULL") => Ok(Bound::Null),
+            Some(_) => Ok(Bound::Max),
+            None => parser.literal().map(Bound::Value),
+        };
+        if self.peek() == &Token::LParen {
+            self.bracketed(|parser| parser.list(bound))
+        } else {
+            Ok(vec![bound(self)?])
+        }
+    }
+
+    pub(super) fn distribution(&mut self) -> Result<Option<Distribution>> {
+        if !self.eat("DISTRIBUTED BY") {
+            return Ok(None);
+        }
+        let hash_columns =
+            if self.eat("RANDOM") { Vec::new() } else { self.expect("HASH").and_then(|()| self.names())? };
+        let buckets = (self.eat("BUCKETS") && !self.eat("AUTO")).then(|| self.number()).transpose()?;
+        Ok(Some(Distribution { hash_columns, buckets }))
+    }
+}

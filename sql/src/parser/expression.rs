@@ -1,0 +1,166 @@
+//! Types, and the expressions that sqlparser does not read as Doris does.
+
+use quayside_types::{ColumnType, MAX_VARCHAR, Result, bail};
+use sqlparser::ast::{CastKind, DataType, Expr, Ident, ObjectName};
+use sqlparser::tokenizer::Token;
+
+use super::Parser;
+use crate::build;
+
+const MAX_TYPE_NESTING: usize = 9;
+
+impl Parser<'_, '_> {
+    /// `CAST(x AS type)`, `TRY_CAST(x AS type)` or `CONVERT(x, type)`.
+    pub(crate) fn cast(&mut self) -> Result<Expr> {
+        let kind =
+            if self.name()?.eq_ignore_ascii_case("try_cast") { CastKind::TryCast } else { CastKind::Cast };
+        self.bracketed(|parser| {
+            let value = parser.expr()?;
+            if !parser.eat_token(&Token::Comma) {
+                parser.expect("AS")?;
+            }
+            parser.cast_of(kind, value)
+        })
+    }
+
+    /// The type is carried as a custom type whose name [`crate::parse_type`] reads.
+    pub(crate) fn cast_of(&mut self, kind: CastKind, value: Expr) -> Result<Expr> {
+        // In a cast, CHAR and VARCHAR without a length never cut.
+        let unbounded = self.inner.peek_nth_token_ref(1).token != Token::LParen
+            && (self.eat("CHAR") || self.eat("VARCHAR"));
+        let target = if unbounded { ColumnType::String } else { self.column_type()? };
+        let data_type = DataType::Custom(ObjectName::from(vec![Ident::new(target.to_string())]), Vec::new());
+        Ok(Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format: None })
+    }
+
+    pub(crate) fn struct_call(&mut self) -> Result<Expr> {
+        self.name()?;
+        Ok(build::call("struct", self.bracketed_list(Self::expr)?))
+    }
+
+    /// `{key: value, ...}` is a map and `{value, ...}` a struct.
+    pub(crate) fn braces(&mut self) -> Result<Expr> {
+        self.expect_token(&Token::LBrace)?;
+        let mut items = Vec::new();
+        let mut is_map = true;
+        while !self.eat_token(&Token::RBrace) {
+            if !items.is_empty() {
+                self.expect_token(&Token::Comma)?;
+            }
+            // A whole expression would swallow the colon as a JSON access.
+            items.push(self.inner.parse_subexpr(u8::MAX).map_err(super::syntax)?);
+            if items.len() == 1 {
+                is_map = self.peek() == &Token::Colon;
+            }
+            if is_map {
+                self.expect_token(&Token::Colon)?;
+                items.push(self.expr()?);
+            }
+        }
+        Ok(build::call(if is_map { "map" } else { "struct" }, items))
+    }
+
+    pub(crate) fn column_type(&mut self) -> Result<ColumnType> {
+        let mut half_closed = false;
+        let parsed = self.nested_type(0, &mut half_closed)?;
+        if half_closed { self.expected("one '>' fewer") } else { Ok(parsed) }
+    }
+
+    /// `half_closed` is set while the second half of a `>>` token is still to be used.
+    fn nested_type(&mut self, depth: usize, half_closed: &mut bool) -> Result<ColumnType> {
+        let Some(kind) = self.eat_any(&["ARRAY", "MAP", "STRUCT"]) else { return self.scalar_type() };
+        if depth >= MAX_TYPE_NESTING {
+            bail!(Limit, "types nest at most {MAX_TYPE_NESTING} deep");
+        }
+        self.expect_token(&Token::Lt)?;
+        let mut members: Vec<(String, ColumnType)> = Vec::new();
+        loop {
+            let mut name = String::new();
+            if kind == "STRUCT" {
+                name = self.name_or_string()?.to_lowercase();
+                self.eat_token(&Token::Colon);
+                if members.iter().any(|(known, _)| *known == name) {
+                    bail!(Invalid, "the STRUCT has two members named '{name}'");
+                }
+            }
+            let member = self.nested_type(depth + 1, half_closed)?;
+            if member.is_sketch() {
+                bail!(Invalid, "{member} cannot be part of an {kind} type");
+            }
+            members.push((name, member));
+            if std::mem::take(half_closed) {
+                break;
+            }
+            self.optional_comment()?;
+            if !self.eat_token(&Token::Comma) {
+                *half_closed = self.eat_token(&Token::ShiftRight);
+                if !*half_closed {
+                    self.expect_token(&Token::Gt)?;
+                }
+                break;
+            }
+        }
+        Ok(match (kind, members.as_slice()) {
+            ("ARRAY", [(_, element)]) => ColumnType::Array(Box::new(element.clone())),
+            ("MAP", [(_, key), (_, value)]) if !key.is_nested() && *key != ColumnType::Json => {
+                ColumnType::Map(Box::new(key.clone()), Box::new(value.clone()))
+            }
+            ("STRUCT", _) => ColumnType::Struct(members),
+            _ => bail!(Invalid, "write ARRAY<element> or MAP<key, value>, with a key that is not nested"),
+        })
+    }
+
+    fn scalar_type(&mut self) -> Result<ColumnType> {
+        let name = self.name()?.to_uppercase();
+        match name.as_str() {
+            "SIGNED" | "UNSIGNED" => self.eat_any(&["INTEGER", "INT"]),
+            "DOUBLE" => self.eat_any(&["PRECISION"]),
+            _ => None,
+        };
+        let sizes: Vec<u32> = match self.peek() {
+            Token::LParen => self.bracketed_list(|parser| {
+                if parser.eat_token(&Token::Mul) { Ok(MAX_VARCHAR) } else { parser.number() }
+            })?,
+            _ => Vec::new(),
+        };
+        Ok(match (name.as_str(), sizes.as_slice()) {
+            ("BOOLEAN" | "BOOL", []) => ColumnType::Boolean,
+            ("TINYINT", [] | [_]) => ColumnType::TinyInt,
+            ("SMALLINT" | "INT2", [] | [_]) => ColumnType::SmallInt,
+            ("INT" | "INTEGER" | "INT4", [] | [_]) => ColumnType::Int,
+            ("BIGINT" | "SIGNED" | "INT8", [] | [_]) => ColumnType::BigInt,
+            ("LARGEINT" | "UNSIGNED", [] | [_]) => ColumnType::LargeInt,
+            ("FLOAT" | "FLOAT4", []) => ColumnType::Float,
+            ("DOUBLE" | "REAL" | "FLOAT8", []) => ColumnType::Double,
+            ("DECIMAL" | "DECIMALV3" | "NUMERIC", sizes) => match *sizes {
+                [] => ColumnType::Decimal(38, 9),
+                [precision @ 1..=38] => ColumnType::Decimal(precision as u8, 0),
+                [precision @ 1..=38, scale] if scale <= precision => {
+                    ColumnType::Decimal(precision as u8, scale as u8)
+                }
+                _ => bail!(Invalid, "DECIMAL takes a precision from 1 to 38 and a scale no larger than that"),
+            },
+            ("DATE" | "DATEV2", []) => ColumnType::Date,
+            ("DATETIME" | "DATETIMEV2", []) => ColumnType::DateTime(Some(0)),
+            ("TIMESTAMP", []) => ColumnType::DateTime(Some(6)),
+            ("DATETIME" | "DATETIMEV2" | "TIMESTAMP", sizes) => match *sizes {
+                [digits @ 0..=6] => ColumnType::DateTime(Some(digits as u8)),
+                _ => bail!(Invalid, "DATETIME takes a precision from 0 to 6"),
+            },
+            ("CHAR", []) => ColumnType::Char(1),
+            ("CHAR", &[length @ 1..=255]) => ColumnType::Char(length),
+            ("CHAR", _) => bail!(Invalid, "CHAR takes a length from 1 to 255"),
+            ("VARCHAR", []) => ColumnType::Varchar(MAX_VARCHAR),
+            ("VARCHAR", &[length @ 1..=MAX_VARCHAR]) => ColumnType::Varchar(length),
+            ("VARCHAR", _) => {
+                bail!(Invalid, "VARCHAR takes a length from 1 to {MAX_VARCHAR}; STRING holds more")
+            }
+            ("STRING" | "TEXT", []) => ColumnType::String,
+            ("JSON" | "JSONB" | "VARIANT", []) => ColumnType::Json,
+            ("BITMAP", []) => ColumnType::Bitmap,
+            ("HLL", []) => ColumnType::Hll,
+            (_, []) => bail!(Unsupported, "the type {name} is not supported"),
+            _ => bail!(Unsupported, "the type {name}{sizes:?} is not supported"),
+        })
+    }
+}

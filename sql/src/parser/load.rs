@@ -1,0 +1,131 @@
+//! LOAD LABEL, and the statements that manage its labels and brokers.
+
+use quayside_types::{Properties, Result, bail};
+use sqlparser::tokenizer::Token;
+
+use super::Parser;
+use crate::ast::{DataDescription, Ddl, Load, PartitionChoice, Statement, TableName};
+use crate::script::render;
+
+impl Parser<'_, '_> {
+    pub(crate) fn load(&mut self) -> Result<Load> {
+        let start = self.inner.index();
+        self.expect("LOAD LABEL")?;
+        let label = self.qualified_label()?;
+        let descriptions = self.bracketed(|parser| {
+            let mut descriptions = Vec::new();
+            while descriptions.is_empty() || parser.peek() != &Token::RParen {
+                descriptions.push(parser.data_description()?);
+                // Doris's own examples leave the comma out.
+                parser.eat_token(&Token::Comma);
+            }
+            Ok(descriptions)
+        })?;
+        self.expect("WITH")?;
+        let Some(storage) = self.eat_any(&["S3", "HDFS", "LOCAL", "BROKER"]) else {
+            return self.expected("S3, HDFS, LOCAL or BROKER");
+        };
+        if storage == "BROKER" && self.peek() != &Token::LParen {
+            self.name_or_string()?;
+        }
+        let storage_properties =
+            if self.peek() == &Token::LParen { self.properties()? } else { Properties::default() };
+        let (properties, comment) = (self.optional_properties()?, self.optional_comment()?);
+        Ok(Load {
+            label,
+            descriptions,
+            storage,
+            storage_properties,
+            properties,
+            comment,
+            text: render(self.tokens_since(start)),
+        })
+    }
+
+    pub(super) fn qualified_label(&mut self) -> Result<TableName> {
+        let first = self.label()?;
+        if self.eat_token(&Token::Period) {
+            return Ok(TableName { database: Some(first), name: self.label()? });
+        }
+        Ok(TableName { database: None, name: first })
+    }
+
+    fn data_description(&mut self) -> Result<DataDescription> {
+        let mut clauses = Vec::new();
+        self.eat("WITH");
+        clauses
+            .extend(self.eat_any(&["APPEND", "MERGE", "DELETE"]).map(|kind| ("merge_type", kind.to_owned())));
+        self.expect("DATA INFILE")?;
+        let paths = self.bracketed(|parser| parser.list(Self::string))?;
+        clauses.extend(self.eat("NEGATIVE").then(|| ("negative", "true".to_owned())));
+        self.expect("INTO TABLE")?;
+        let table = self.name()?;
+        let temporary = self.eat("TEMPORARY");
+        let partitions = match self.partition_names()? {
+            names if names.is_empty() => PartitionChoice::All,
+            names => PartitionChoice::Named { names, temporary },
+        };
+        let named = [
+            ("COLUMNS TERMINATED BY", "column_separator"),
+            ("LINES TERMINATED BY", "line_delimiter"),
+            ("FORMAT AS", "format"),
+            ("COMPRESS_TYPE AS", "compress_type"),
+        ];
+        while let Some((_, key)) = named.iter().find(|(words, _)| self.eat(words)) {
+            clauses.push((key, self.name_or_string()?));
+        }
+        let mut mappings =
+            if self.peek() == &Token::LParen { self.bracketed_list(Self::mapping)? } else { Vec::new() };
+        let path_columns = if self.eat("COLUMNS FROM PATH AS") { self.names()? } else { Vec::new() };
+        if self.eat("SET") {
+            mappings.extend(self.bracketed_list(|parser| match parser.mapping()? {
+                mapping if mapping.value.is_some() => Ok(mapping),
+                _ => parser.expected("="),
+            })?);
+        }
+        let mut condition_after = |words| self.eat(words).then(|| self.expr()).transpose();
+        let (preceding_filter, condition, delete_on) =
+            (condition_after("PRECEDING FILTER")?, condition_after("WHERE")?, condition_after("DELETE ON")?);
+        if self.eat("ORDER BY") {
+            clauses.push(("function_column.sequence_col", self.name()?));
+        }
+        let mut properties = self.optional_properties()?;
+        for (key, value) in clauses {
+            if properties.insert(key, value).is_some() {
+                bail!(Invalid, "{key} is given twice for table {table}");
+            }
+        }
+        Ok(DataDescription {
+            paths,
+            table,
+            partitions,
+            mappings,
+            path_columns,
+            preceding_filter,
+            condition,
+            delete_on,
+            properties,
+        })
+    }
+
+    pub(super) fn clean_label(&mut self) -> Result<Statement> {
+        let label = (!self.at("FROM") && !self.at("IN")).then(|| self.label()).transpose()?;
+        match self.database_clause()? {
+            Some(database) => Ok(Statement::CleanLabel { database, label }),
+            None => self.expected("FROM"),
+        }
+    }
+
+    pub(super) fn brokers(&mut self) -> Result<Ddl> {
+        let Some(words) = self.eat_any(&["ADD BROKER", "DROP BROKER", "DROP ALL BROKER"]) else {
+            return self.expected("ADD BROKER, DROP BROKER or DROP ALL BROKER");
+        };
+        let name = self.name_or_string()?;
+        let addresses = if words == "DROP ALL BROKER" { Vec::new() } else { self.list(Self::string)? };
+        Ok(if words == "ADD BROKER" {
+            Ddl::AddBrokers { name, addresses }
+        } else {
+            Ddl::DropBrokers { name, addresses }
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! INSERT, UPDATE and DELETE.
+
+use quayside_types::Result;
+use sqlparser::ast::With;
+use sqlparser::ast::helpers::attached_token::AttachedToken;
+use sqlparser::tokenizer::Token;
+
+use super::{Parser, syntax};
+use crate::ast::{Insert, PartitionChoice, RowTarget, Statement};
+
+impl Parser<'_, '_> {
+    /// A statement that starts with WITH: a query, or an INSERT whose query the clause belongs to.
+    pub(super) fn with_query(&mut self) -> Result<Statement> {
+        let start = self.inner.index();
+        self.expect("WITH")?;
+        let recursive = self.eat("RECURSIVE");
+        let cte_tables = self.list(|parser| parser.inner.parse_cte().map_err(syntax))?;
+        if !self.eat("INSERT") {
+            while self.inner.index() > start {
+                self.inner.prev_token();
+            }
+            return self.query().map(Statement::Query);
+        }
+        let mut statement = self.insert()?;
+        if let Statement::Insert(insert) = &mut statement {
+            let with = With { with_token: AttachedToken::empty(), recursive, cte_tables: Vec::new() };
+            insert.source.with.get_or_insert(with).cte_tables.splice(0..0, cte_tables);
+        }
+        Ok(statement)
+    }
+
+    pub(super) fn insert(&mut self) -> Result<Statement> {
+        let overwrite = self.eat("OVERWRITE TABLE");
+        if !overwrite {
+            self.expect("INTO")?;
+        }
+        let table = self.table_name()?;
+        let temporary = self.eat("TEMPORARY");
+        let partitions =
+            if overwrite && self.inner.peek_nth_token_ref(2).token == Token::Mul && self.eat("PARTITION") {
+                self.bracketed(|parser| parser.expect_token(&Token::Mul))?;
+                PartitionChoice::Touched
+            } else {
+                match self.partition_names()? {
+                    names if names.is_empty() && temporary => return self.expected("PARTITION"),
+                    names if names.is_empty() => PartitionChoice::All,
+                    names => PartitionChoice::Named { names, temporary },
+                }
+            };
+        let label = self.eat("WITH LABEL").then(|| self.label()).transpose()?;
+        let has_columns = self.peek() == &Token::LParen
+            && matches!(self.inner.peek_nth_token_ref(2).token, Token::Comma | Token::RParen);
+        let columns = has_columns.then(|| self.names()).transpose()?;
+        if self.eat_token(&Token::LBracket) {
+            // Hints such as [SHUFFLE] only steer Doris's own planner.
+            self.list(Self::name)?;
+            self.expect_token(&Token::RBracket)?;
+        }
+        Ok(Statement::Insert(Box::new(Insert {
+            table,
+            overwrite,
+            partitions,
+            label,
+            columns,
+            source: self.query()?,
+        })))
+    }
+
+    /// A label, which unlike other names may start with a digit.
+    pub(super) fn label(&mut self) -> Result<String> {
+        let Token::Number(digits, long) = self.peek().clone() else { return self.name_or_string() };
+        self.inner.advance_token();
+        let rest = if matches!(self.inner.peek_token_no_skip().token, Token::Word(_)) {
+            self.name()?
+        } else {
+            String::new()
+        };
+        Ok(format!("{digits}{}{rest}", if long { "L" } else { "" }))
+    }
+
+    pub(super) fn update(&mut self) -> Result<Statement> {
+        let mut target = self.row_target()?;
+        self.expect("SET")?;
+        let assignments = self.list(|parser| {
+            let column = parser.table_name()?.name;
+            parser.expect_token(&Token::Eq)?;
+            Ok((column, parser.expr()?))
+        })?;
+        self.row_condition("FROM", &mut target)?;
+        Ok(Statement::Update { target, assignments })
+    }
+
+    pub(super) fn delete(&mut self) -> Result<Statement> {
+        let mut target = self.row_target()?;
+        self.row_condition("USING", &mut target)?;
+        if target.condition.is_none() {
+            return self.expected("WHERE (TRUNCATE removes every row)");
+        }
+        Ok(Statement::Delete(target))
+    }
+
+    fn row_target(&mut self) -> Result<Box<RowTarget>> {
+        let (table, partitions) = (self.table_name()?, self.partition_names()?);
+        let aliased = self.eat("AS")
+            || matches!(self.peek(), Token::Word(_))
+                && !["SET", "USING", "WHERE"].iter().any(|word| self.at(word));
+        let alias = aliased.then(|| self.name()).transpose()?;
+        Ok(Box::new(RowTarget { table, partitions, alias, others: Vec::new(), condition: None }))
+    }
+
+    fn row_condition(&mut self, before_tables: &str, target: &mut RowTarget) -> Result<()> {
+        if self.eat(before_tables) {
+            target.others = self.list(|parser| parser.inner.parse_table_and_joins().map_err(syntax))?;
+        }
+        target.condition = self.eat("WHERE").then(|| self.expr()).transpose()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,269 @@
+//! Statements as tokens: splitting, limits, parameters, and hiding secrets.
+
+use quayside_types::{ColumnType, Error, Result, bail, error};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+
+use crate::parser::Parser;
+use crate::{SqlMode, Statement};
+
+/// Brackets within brackets.
+const MAX_NESTING: usize = 64;
+/// Operators chained in one expression. The tree is that deep, and every pass over it recurses.
+const MAX_CHAIN: usize = 2000;
+const HIDDEN: &str = "*XXX";
+
+/// One statement, cut into tokens.
+#[derive(Clone)]
+pub struct Unparsed {
+    tokens: Vec<TokenWithSpan>,
+    mode: SqlMode,
+}
+
+/// The value of `$n`.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// `None` is NULL.
+    pub text: Option<String>,
+    pub column_type: ColumnType,
+}
+
+/// Splits a script at its semicolons, leaving out empty statements.
+pub fn split(script: &str, mode: SqlMode) -> Result<Vec<Unparsed>> {
+    let mut statements = vec![Vec::new()];
+    for token in Unparsed::new(script, mode)?.tokens {
+        match statements.last_mut() {
+            Some(tokens) if token.token != Token::SemiColon => tokens.push(token),
+            _ => statements.push(Vec::new()),
+        }
+    }
+    statements.retain(|tokens| tokens.iter().any(|token| !is_space(token)));
+    Ok(statements.into_iter().map(|tokens| Unparsed { tokens, mode }).collect())
+}
+
+impl Unparsed {
+    pub(crate) fn new(text: &str, mode: SqlMode) -> Result<Self> {
+        let mut tokens = Tokenizer::new(&mode, text)
+            .tokenize_with_location()
+            .map_err(|e| error!(Syntax, "Syntax error: {e}"))?;
+        for token in &mut tokens {
+            match token.token {
+                Token::StringConcat if !mode.pipes_as_concat => token.token = Token::make_keyword("OR"),
+                Token::Overlap => token.token = Token::make_keyword("AND"),
+                Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)) => {
+                    token.token = Token::Whitespace(Whitespace::Space);
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { tokens, mode })
+    }
+
+    /// Whether `text` ends with a semicolon outside any string or comment.
+    pub fn is_complete(text: &str, mode: SqlMode) -> bool {
+        let ends = |script: Self| {
+            script.tokens.iter().rfind(|t| !is_space(t)).is_some_and(|t| t.token == Token::SemiColon)
+        };
+        Self::new(text, mode).is_ok_and(ends)
+    }
+
+    pub fn parse(self) -> Result<Statement> {
+        self.parse_with(|parser| parser.statement())
+    }
+
+    pub(crate) fn parse_with<T>(mut self, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+        self.check_depth()?;
+        self.simplify_partition_clauses();
+        let secrets: Vec<String> =
+            secrets(&self.tokens).filter_map(|at| string_of(&self.tokens[at].token)).cloned().collect();
+        let mut inner = sqlparser::parser::Parser::new(&self.mode)
+            .with_recursion_limit(MAX_NESTING * 4)
+            .with_tokens_with_locations(self.tokens);
+        let mut parser = Parser::new(&mut inner);
+        parse(&mut parser).and_then(|parsed| parser.end().map(|()| parsed)).map_err(|error| {
+            let hide = |message: String, secret: &String| message.replace(secret.as_str(), HIDDEN);
+            Error::new(error.kind(), secrets.iter().filter(|s| !s.is_empty()).fold(error.to_string(), hide))
+        })
+    }
+
+    /// The highest `n` among the statement's `$n`.
+    pub fn parameter_count(&self) -> usize {
+        self.tokens.iter().filter_map(|token| parameter_number(&token.token)).max().unwrap_or(0)
+    }
+
+    /// Replaces each `$n` with a literal. One that is not a value of its type is an error.
+    pub fn bind(&self, parameters: &[Parameter]) -> Result<Self> {
+        let mut tokens = Vec::with_capacity(self.tokens.len());
+        for token in &self.tokens {
+            let Some(number) = parameter_number(&token.token) else {
+                tokens.push(token.clone());
+                continue;
+            };
+            let Some(Parameter { text, column_type }) = parameters.get(number - 1) else {
+                bail!(Invalid, "no value was given for parameter ${number}");
+            };
+            quayside_types::parse::literal(text.as_deref(), column_type)
+                .map_err(|e| e.about(format_args!("${number}")))?;
+            let value = text.clone().map_or_else(|| Token::make_keyword("NULL"), Token::SingleQuotedString);
+            let mut literal =
+                vec![Token::make_keyword("CAST"), Token::LParen, value, Token::make_keyword("AS")];
+            literal.extend(
+                Self::new(&format!("{column_type})"), SqlMode::STORED)?.tokens.into_iter().map(|t| t.token),
+            );
+            // Bare text also fits where the grammar wants a string, such as a label or a property.
+            let literal = if column_type.is_text() && text.is_some() { &literal[2..3] } else { &literal };
+            tokens.extend(literal.iter().map(|part| TokenWithSpan::new(part.clone(), token.span)));
+        }
+        Ok(Self { tokens, mode: self.mode })
+    }
+
+    /// Bounds the depth of the tree before there is one: dropping a deep tree would overflow the stack.
+    fn check_depth(&self) -> Result<()> {
+        #[derive(Default)]
+        struct Level {
+            /// Operators since the last comma, and the depth of the deepest bracket among them.
+            chain: usize,
+            inner: usize,
+            /// Joins and set operations, which chain across commas.
+            relations: usize,
+            deepest: usize,
+        }
+        let (mut level, mut outer) = (Level::default(), Vec::new());
+        for token in &self.tokens {
+            let keyword =
+                if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+            match (&token.token, keyword) {
+                (Token::LParen | Token::LBracket | Token::LBrace, _) => {
+                    outer.push(std::mem::take(&mut level))
+                }
+                (Token::RParen | Token::RBracket | Token::RBrace, _) => {
+                    let closed = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                    level.inner = level.inner.max(closed.deepest + 1);
+                }
+                (Token::Comma, _) | (_, Keyword::WHEN) => (level.chain, level.inner) = (0, 0),
+                (
+                    _,
+                    Keyword::UNION | Keyword::EXCEPT | Keyword::MINUS | Keyword::INTERSECT | Keyword::JOIN,
+                ) => {
+                    (level.chain, level.relations) = (0, level.relations + 1);
+                }
+                (Token::Word(_), Keyword::NoKeyword)
+                | (Token::Whitespace(_) | Token::Number(..) | Token::Period, _) => {}
+                (other, Keyword::NoKeyword) if string_of(other).is_some() => {}
+                _ => level.chain += 1,
+            }
+            level.deepest = level.deepest.max(level.chain + level.inner + level.relations);
+            if outer.len() > MAX_NESTING {
+                bail!(Limit, "the statement nests brackets more than {MAX_NESTING} deep");
+            }
+            if level.deepest > MAX_CHAIN {
+                bail!(
+                    Limit,
+                    "the statement chains more than {MAX_CHAIN} operators; use IN for a long list of values"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// In a query, `t TEMPORARY PARTITION (p)` and `t PARTITIONS (p)` become `t PARTITION (p)`, which
+    /// sqlparser knows. Nothing is lost: a temporary partition never shares a name with a regular one.
+    fn simplify_partition_clauses(&mut self) {
+        let words: Vec<usize> = (0..self.tokens.len()).filter(|&at| !is_space(&self.tokens[at])).collect();
+        let is = |token: &Token, wanted| matches!(token, Token::Word(word) if word.keyword == wanted);
+        let mut in_query = false;
+        for window in words.windows(3) {
+            let [first, second, third] = [0, 1, 2].map(|index| &self.tokens[window[index]].token);
+            in_query |= is(first, Keyword::FROM);
+            if in_query
+                && *third == Token::LParen
+                && (is(second, Keyword::PARTITION) || is(second, Keyword::PARTITIONS))
+            {
+                if is(first, Keyword::TEMPORARY) {
+                    self.tokens[window[0]].token = Token::Whitespace(Whitespace::Space);
+                }
+                self.tokens[window[1]].token = Token::make_keyword("PARTITION");
+            }
+        }
+    }
+}
+
+fn is_space(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
+}
+
+fn parameter_number(token: &Token) -> Option<usize> {
+    let Token::Placeholder(name) = token else { return None };
+    name.strip_prefix('$')?.parse::<u16>().ok().filter(|&number| number > 0).map(usize::from)
+}
+
+/// The content of a string, or of a quoted name, which stands for one where only a string can.
+pub(crate) fn string_of(token: &Token) -> Option<&String> {
+    match token {
+        Token::SingleQuotedString(text)
+        | Token::DoubleQuotedString(text)
+        | Token::EscapedStringLiteral(text) => Some(text),
+        Token::Word(word) if word.quote_style.is_some() => Some(&word.value),
+        _ => None,
+    }
+}
+
+/// Whether a property's value must never be shown.
+pub fn is_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    let marks =
+        ["secret", "password", "token", "keytab_content", "account_key", "private_key", "key.pem", "jaas"];
+    marks.iter().any(|mark| key.contains(mark))
+}
+
+/// The positions of the strings that follow a secret key, with or without the `=` between.
+fn secrets(tokens: &[TokenWithSpan]) -> impl Iterator<Item = usize> {
+    let mut after_key = false;
+    (0..tokens.len()).filter(move |&at| match &tokens[at].token {
+        Token::Whitespace(_) | Token::Eq | Token::DoubleEq | Token::Colon | Token::RArrow => false,
+        token => {
+            let is_value = after_key && string_of(token).is_some();
+            let key = if let Token::Word(word) = token { Some(&word.value) } else { string_of(token) };
+            after_key = !is_value && key.is_some_and(|key| key.len() < 100 && is_secret(key));
+            is_value
+        }
+    })
+}
+
+/// Stored SQL with its secrets hidden, for showing.
+pub fn redact(stored: &str) -> Result<String> {
+    let mut tokens = Unparsed::new(stored, SqlMode::STORED)?.tokens;
+    for at in secrets(&tokens).collect::<Vec<_>>() {
+        tokens[at].token = Token::SingleQuotedString(HIDDEN.to_owned());
+    }
+    Ok(render(tokens.iter().map(|token| &token.token)))
+}
+
+/// Writes tokens so that [`SqlMode::STORED`] reads the same ones back.
+pub(crate) fn render<'a>(tokens: impl Iterator<Item = &'a Token>) -> String {
+    let spell = |token: &Token| match (token, string_of(token)) {
+        (Token::Word(_), Some(name)) => quote_name(name),
+        (_, Some(text)) => quote_text(text),
+        // It may stand where `||` or `&&` did, with no space around it.
+        (Token::Word(word), None) if matches!(word.keyword, Keyword::OR | Keyword::AND) => {
+            format!(" {word} ")
+        }
+        _ => token.to_string(),
+    };
+    tokens
+        .map(spell)
+        .fold(String::new(), |mut text, token| {
+            text.push_str(if text.ends_with(' ') { token.trim_start_matches(' ') } else { &token });
+            text
+        })
+        .trim()
+        .to_owned()
+}
+
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn quote_text(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}

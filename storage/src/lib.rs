@@ -1,0 +1,136 @@
+//! The tablet store.
+//!
+//! A load [routes](Router) rows to tablets and gathers them in a [`Memtable`]. A flush sorts them by
+//! tablet and key and writes one immutable Parquet *segment*, in which each tablet's rows are a
+//! *rowset*. Rowsets count only once the catalog names them. Reading a keyed tablet, compacting it and
+//! flushing to it all fold equal keys with the same code, in `merge`.
+//!
+//! Everything here blocks, so callers run it off the async runtime.
+
+mod bucket;
+mod cache;
+pub mod compaction;
+mod memtable;
+mod merge;
+mod partition_key;
+mod patch;
+mod route;
+mod scan;
+mod segment;
+mod sort;
+mod store;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema};
+pub use bucket::buckets;
+pub use memtable::{Memtable, Run};
+pub use partition_key::{PartitionKeys, auto_partition};
+pub use patch::{NewKeys, staged_def};
+use quayside_catalog::{Column, Reclaim, Segment, SegmentFile, State};
+use quayside_types::{ColumnId, ColumnType, Result, RowsetId, bail};
+use roaring::RoaringBitmap;
+pub use route::{Destination, MAX_BUCKETS, Router, Slot};
+pub use scan::{ReadMode, TabletScan};
+pub use segment::{SegmentWriter, position_columns};
+pub use store::{LocalStore, SegmentSink, SegmentStore};
+
+use crate::cache::Cache;
+
+const STAMP: &str = "STORE";
+const CACHE_BYTES: usize = 64 << 20;
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+pub struct Storage {
+    store: Arc<dyn SegmentStore>,
+    reclaim: Reclaim,
+    footers: Cache<String, segment::Footer>,
+    /// For a Unique tablet made of these rowsets, the rows of each that a reader must not see.
+    delete_vectors: Cache<Vec<RowsetId>, Vec<Arc<RoaringBitmap>>>,
+}
+
+impl Storage {
+    pub fn new(store: Arc<dyn SegmentStore>) -> Arc<Self> {
+        let reclaim: Reclaim = Arc::new({
+            let store = Arc::clone(&store);
+            move |name| {
+                if let Err(error) = store.delete(name) {
+                    tracing::warn!("cannot delete segment {name} now; the next start will: {error}");
+                }
+            }
+        });
+        Arc::new(Self {
+            store,
+            reclaim,
+            footers: Cache::new(CACHE_BYTES),
+            delete_vectors: Cache::new(CACHE_BYTES),
+        })
+    }
+
+    pub fn reclaim(&self) -> &Reclaim {
+        &self.reclaim
+    }
+
+    /// Takes charge of a written file: it is deleted with the handle unless a commit has named it.
+    pub fn adopt(&self, file: SegmentFile) -> Arc<Segment> {
+        Segment::new(file, &self.reclaim)
+    }
+
+    /// Checks that the store belongs to this catalog, then deletes the files that a crash left unnamed.
+    /// No load may be running.
+    pub fn recover(&self, store_id: &str, state: &State) -> Result<()> {
+        let names = self.store.list()?;
+        let segments: Vec<&String> = names.iter().filter(|name| name.ends_with(segment::SUFFIX)).collect();
+        let stamp = format!("{STAMP}-{store_id}");
+        if !names.contains(&stamp) {
+            if !segments.is_empty() {
+                bail!(
+                    Corrupt,
+                    "the segments in {:?} belong to another catalog; restore both from one backup",
+                    self.store
+                );
+            }
+            self.store.create(&stamp)?.finish()?;
+        }
+        let named: HashSet<&String> = (state.tables.values().flat_map(|table| &table.partitions))
+            .flat_map(|partition| partition.rowsets())
+            .map(|rowset| &rowset.segment.file.name)
+            .collect();
+        segments.into_iter().filter(|name| !named.contains(name)).try_for_each(|name| self.store.delete(name))
+    }
+}
+
+impl std::fmt::Debug for Storage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.store.fmt(f)
+    }
+}
+
+/// Wraps arrays as a batch of nullable, unnamed columns, which is how rows travel inside the store.
+pub fn batch(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let fields: Vec<Field> =
+        columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+}
+
+/// A column that the store makes up for its own use. A table's ids start at 1.
+fn internal_column(id: i64, name: &str, column_type: ColumnType) -> Column {
+    Column {
+        id: ColumnId(id),
+        name: name.to_owned(),
+        column_type,
+        nullable: false,
+        key: false,
+        hidden: true,
+        aggregation: None,
+        default: None,
+        backfill: None,
+        auto_increment: None,
+        on_update_now: false,
+        comment: String::new(),
+    }
+}

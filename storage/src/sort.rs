@@ -1,0 +1,136 @@
+//! A stable sort by key that also finds the runs of equal keys.
+
+use std::ops::{BitOr, Range, Shl, Shr};
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::compute::{cast, max, min};
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::row::{RowConverter, SortField};
+use quayside_types::Result;
+
+pub(crate) struct Sorted {
+    /// Row numbers in key order, NULL first. Equal keys keep their input order.
+    pub(crate) order: Vec<u32>,
+    /// Where in `order` each key starts, then its length. `None` when every row stands alone.
+    starts: Option<Vec<u32>>,
+}
+
+impl Sorted {
+    pub(crate) fn groups(&self) -> usize {
+        self.starts.as_ref().map_or(self.order.len(), |starts| starts.len() - 1)
+    }
+
+    /// The rows of consecutive groups.
+    pub(crate) fn rows(&self, groups: Range<usize>) -> &[u32] {
+        match &self.starts {
+            Some(starts) => &self.order[starts[groups.start] as usize..starts[groups.end] as usize],
+            None => &self.order[groups],
+        }
+    }
+
+    pub(crate) fn group(&self, group: usize) -> &[u32] {
+        self.rows(group..group + 1)
+    }
+
+    fn new<T>(
+        entries: &[T],
+        grouped: bool,
+        row: impl Fn(&T) -> u32,
+        same_key: impl Fn(&T, &T) -> bool,
+    ) -> Self {
+        let starts_group =
+            |&at: &usize| at == 0 || at == entries.len() || !same_key(&entries[at - 1], &entries[at]);
+        let starts = grouped.then(|| (0..=entries.len()).filter(starts_group).map(|at| at as u32).collect());
+        Self { order: entries.iter().map(row).collect(), starts }
+    }
+}
+
+/// A key column of integers, as distances from its smallest value. Zero is kept for NULL.
+struct Narrowed {
+    values: Int64Array,
+    least: i64,
+    bits: u32,
+}
+
+fn narrow(column: &ArrayRef) -> Option<Narrowed> {
+    let data_type = column.data_type();
+    if !(data_type.is_integer() || data_type.is_temporal() || *data_type == DataType::Boolean) {
+        return None;
+    }
+    let values = cast(column, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone();
+    let (least, most) = (min(&values).unwrap_or(0), max(&values).unwrap_or(0));
+    Some(Narrowed { values, least, bits: u64::BITS - most.abs_diff(least).checked_add(1)?.leading_zeros() })
+}
+
+pub(crate) fn sort(keys: &[ArrayRef], rows: usize, grouped: bool) -> Result<Sorted> {
+    let row_bits = usize::BITS - rows.leading_zeros();
+    if let Some(columns) = keys.iter().map(narrow).collect::<Option<Vec<_>>>() {
+        match row_bits + columns.iter().map(|column| column.bits).sum::<u32>() {
+            0..64 => return Ok(sort_packed::<u64>(&columns, rows, row_bits, grouped, |word| word as u32)),
+            64..128 => return Ok(sort_packed::<u128>(&columns, rows, row_bits, grouped, |word| word as u32)),
+            _ => {}
+        }
+    }
+    sort_encoded(keys, grouped)
+}
+
+/// Packs each key and its row number into one integer, and sorts those.
+fn sort_packed<W>(
+    columns: &[Narrowed],
+    rows: usize,
+    row_bits: u32,
+    grouped: bool,
+    low: impl Fn(W) -> u32,
+) -> Sorted
+where
+    W: Copy + Ord + From<u64> + Shl<u32, Output = W> + Shr<u32, Output = W> + BitOr<Output = W>,
+{
+    let mut words = vec![W::from(0); rows];
+    for Narrowed { values, least, bits } in columns {
+        for (word, value) in words.iter_mut().zip(values) {
+            *word = *word << *bits | W::from(value.map_or(0, |value| value.abs_diff(*least) + 1));
+        }
+    }
+    for (row, word) in (0..).zip(&mut words) {
+        *word = *word << row_bits | W::from(row);
+    }
+    // The standard stable sort merges the sorted stretches that compaction and ordered input bring.
+    words.sort();
+    let mask = ((1_u64 << row_bits) - 1) as u32;
+    Sorted::new(&words, grouped, |word| low(*word) & mask, |a, b| *a >> row_bits == *b >> row_bits)
+}
+
+fn sort_encoded(keys: &[ArrayRef], grouped: bool) -> Result<Sorted> {
+    let fields = keys.iter().map(|key| SortField::new(key.data_type().clone())).collect();
+    let encoded = RowConverter::new(fields)?.convert_columns(keys)?;
+    let mut entries: Vec<(&[u8], u32)> = encoded.iter().map(|row| row.data()).zip(0..).collect();
+    entries.sort_by_key(|entry| entry.0);
+    Ok(Sorted::new(&entries, grouped, |entry| entry.1, |a, b| a.0 == b.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn packed_keys_sort_as_encoded_ones_do() {
+        let mut random = StdRng::seed_from_u64(2);
+        for _ in 0..500 {
+            let rows = random.random_range(0..70);
+            let keys: Vec<ArrayRef> = (0..random.random_range(1..4))
+                .map(|_| {
+                    let step = 1_i64 << random.random_range(0..62);
+                    let mut value = || random.random_bool(0.9).then(|| random.random_range(-3..3) * step);
+                    Arc::new((0..rows).map(|_| value()).collect::<Int64Array>()) as ArrayRef
+                })
+                .collect();
+            let (fast, plain) = (sort(&keys, rows, true).unwrap(), sort_encoded(&keys, true).unwrap());
+            assert_eq!((fast.order, fast.starts), (plain.order, plain.starts));
+        }
+    }
+}

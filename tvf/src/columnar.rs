@@ -1,0 +1,212 @@
+//! Formats that carry their own types: Parquet, ORC and Arrow. Fields are found by name.
+
+mod orc;
+mod parquet;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::ipc::reader::StreamReader;
+use futures::{StreamExt, TryStreamExt};
+use quayside_types::convert::convert;
+use quayside_types::format::Formatter;
+use quayside_types::{ColumnType, Result, bail, error, excerpt, parse};
+
+pub(crate) use self::orc::{read as read_orc, schema as orc_schema};
+pub(crate) use self::parquet::{read as read_parquet, schema as parquet_schema};
+use crate::codec::read_blocking;
+use crate::decoded::{MAX_ROW_TEXT, MAX_VALUE_TEXT, Origin};
+use crate::reader::Pieces;
+use crate::{BadValue, ByteStream, Decoded, Piece, Place, Reader};
+
+const BATCH_ROWS: usize = 8192;
+
+/// The Doris type of a file's column. Bytes are taken for text, as old writers mean them.
+pub(crate) fn column_type(field: &Field) -> ColumnType {
+    ColumnType::of_arrow(field.data_type())
+        .map_leaves(&|leaf| if leaf.is_sketch() { ColumnType::String } else { leaf.clone() })
+}
+
+/// Which of a file's columns are read, and which field each one feeds.
+struct Projection {
+    reader: Arc<Reader>,
+    place: Arc<Place>,
+    /// The file's columns that are read, in its order.
+    columns: Vec<usize>,
+    /// For each field, its position in a batch of those columns.
+    positions: Vec<Option<usize>>,
+}
+
+impl Projection {
+    fn new(reader: &Arc<Reader>, matched: Vec<Option<usize>>, file: String) -> Arc<Self> {
+        let needed = || {
+            matched
+                .iter()
+                .zip(&reader.fields)
+                .map(|(column, field)| column.filter(|_| field.column_type.is_some()))
+        };
+        let mut columns: Vec<usize> = needed().flatten().collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let positions = needed().map(|column| columns.binary_search(&column?).ok()).collect();
+        Arc::new(Self {
+            reader: Arc::clone(reader),
+            place: Arc::new(Place { file, offset: 0, counts_rows: true }),
+            columns,
+            positions,
+        })
+    }
+
+    fn by_name(reader: &Arc<Reader>, schema: &Schema, file: String) -> Result<Arc<Self>> {
+        let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let matched = reader.match_names(&names);
+        let mut missing = reader.fields.iter().zip(&matched).filter(|(_, column)| column.is_none());
+        if (reader.fields_are_listed || reader.needs_a_match && matched.iter().all(Option::is_none))
+            && let Some((field, _)) = missing.next()
+        {
+            let names = excerpt(names.join(", ").as_bytes(), 1000);
+            bail!(
+                Invalid,
+                "Invalid Column Name:{}. Columns are found by name, and the file has: {names}",
+                field.name
+            );
+        }
+        Ok(Self::new(reader, matched, file))
+    }
+
+    fn piece(self: &Arc<Self>, batch: RecordBatch, first_row: u64, bytes: u64) -> Piece {
+        let rows = Rows { projection: Arc::clone(self), batch, first_row };
+        Piece { bytes, decode: Box::new(move || rows.decode()) }
+    }
+}
+
+struct Rows {
+    projection: Arc<Projection>,
+    batch: RecordBatch,
+    first_row: u64,
+}
+
+impl Rows {
+    fn decode(self) -> Result<Decoded> {
+        let (Projection { reader, positions, place, .. }, rows) = (&*self.projection, self.batch.num_rows());
+        let (mut columns, mut bad_values) = (Vec::new(), Vec::new());
+        for (index, (field, position)) in reader.fields.iter().zip(positions).enumerate() {
+            columns.push(match (&field.column_type, *position) {
+                (None, _) => None,
+                (Some(target), None) => {
+                    let default = parse::literal(field.default.as_deref(), target)?;
+                    Some(arrow::compute::take(&default, &UInt32Array::from_value(0, rows), None)?)
+                }
+                (Some(target), Some(position)) => {
+                    let values = self.batch.column(position);
+                    let converted =
+                        convert(values, &ColumnType::of_arrow(values.data_type()), target, reader.conversion)
+                            .map_err(|error| error.about(format_args!("column {}", field.name)))?;
+                    bad_values.extend(converted.faults.iter().map(|fault| BadValue {
+                        row: fault.row,
+                        field: index,
+                        problem: fault.problem,
+                        value: excerpt(self.value(position, fault.row).as_bytes(), MAX_VALUE_TEXT),
+                    }));
+                    Some(converted.array)
+                }
+            });
+        }
+        Ok(Decoded {
+            columns,
+            rows,
+            malformed: Vec::new(),
+            bad_values,
+            place: Arc::clone(place),
+            origin: Box::new(self),
+        })
+    }
+
+    fn value(&self, column: usize, row: usize) -> String {
+        let value = self.batch.column(column).slice(row, 1);
+        let source = ColumnType::of_arrow(value.data_type());
+        let text = convert(&value, &source, &ColumnType::String, self.projection.reader.conversion).ok();
+        match text.and_then(|text| Formatter::new(&text.array, &ColumnType::String).ok()?.text(0)) {
+            Some(text) => text,
+            None if value.is_null(0) => "\\N".to_owned(),
+            // Such as a year past 9999, or bytes that are not UTF-8.
+            None => arrow::util::display::array_value_to_string(&value, 0)
+                .unwrap_or_else(|_| "(unprintable)".to_owned()),
+        }
+    }
+}
+
+impl Origin for Rows {
+    fn line(&self, row: usize) -> u64 {
+        self.first_row + row as u64 + 1
+    }
+
+    fn text(&self, row: usize) -> String {
+        let values: Vec<String> =
+            (0..self.batch.num_columns()).map(|column| self.value(column, row)).collect();
+        excerpt(values.join(" ").as_bytes(), MAX_ROW_TEXT)
+    }
+
+    fn states(&self, _row: usize, field: usize) -> bool {
+        self.projection.positions.get(field).is_none_or(Option::is_some)
+    }
+}
+
+/// Reads Arrow IPC streams, one after another, as connectors send them.
+fn arrow_batches(input: ByteStream) -> impl futures::Stream<Item = Result<RecordBatch>> {
+    read_blocking(input, |input, emit| {
+        let invalid = |cause| match cause {
+            arrow::error::ArrowError::IoError(_, cause)
+                if cause.get_ref().is_some_and(|e| e.is::<quayside_types::Error>()) =>
+            {
+                cause.into()
+            }
+            cause => error!(Invalid, "the data is not a whole Arrow IPC stream: {cause}"),
+        };
+        while !input.fill_buf()?.is_empty() {
+            for batch in StreamReader::try_new(&mut *input, None).map_err(invalid)? {
+                emit(batch.map_err(invalid)?)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(crate) async fn arrow_schema(input: ByteStream) -> Result<SchemaRef> {
+    let first = std::pin::pin!(arrow_batches(input)).try_next().await?;
+    Ok(first.map_or_else(|| Arc::new(Schema::empty()), |batch| batch.schema()))
+}
+
+/// Columns go to fields by name if all their names are fields', and otherwise by position.
+pub(crate) fn read_arrow(reader: &Arc<Reader>, input: ByteStream, name: String) -> Pieces {
+    let (reader, mut next_row) = (Arc::clone(reader), 0);
+    let piece = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        let names: Vec<&str> =
+            batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
+        let matched = match reader.match_all_names(&names) {
+            Some(matched) => matched,
+            None if names.len() == reader.fields.len() => (0..names.len()).map(Some).collect(),
+            None => bail!(
+                Invalid,
+                "Column count mismatch: expected {}, but the Arrow stream has {}",
+                reader.fields.len(),
+                names.len()
+            ),
+        };
+        let projection = Projection::new(&reader, matched, name.clone());
+        next_row += batch.num_rows() as u64;
+        let bytes = batch
+            .columns()
+            .iter()
+            .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+            .sum::<usize>();
+        Ok(projection.piece(
+            batch.project(&projection.columns)?,
+            next_row - batch.num_rows() as u64,
+            bytes as u64,
+        ))
+    };
+    arrow_batches(input).map(piece).boxed()
+}

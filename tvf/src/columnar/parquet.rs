@@ -1,0 +1,160 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::UInt64Array;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use quayside_types::{ColumnStats, Error, Result, error};
+
+use super::{BATCH_ROWS, Projection};
+use crate::reader::Pieces;
+use crate::{File, Reader, Split};
+
+/// Rows are decoded in batches of about this many bytes, if that is fewer than [`BATCH_ROWS`].
+const BATCH_BYTES: i64 = 8 << 20;
+
+fn failure(error: ParquetError) -> Error {
+    match &error {
+        ParquetError::External(cause) if let Some(ours) = cause.downcast_ref::<Error>() => ours.clone(),
+        other => error!(Invalid, "the data is not a whole Parquet file: {other}"),
+    }
+}
+
+struct Fetcher(File);
+
+impl AsyncFileReader for Fetcher {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
+        self.0.read(range).map_err(|error| ParquetError::External(Box::new(error))).boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
+        let file = &self.0;
+        async move {
+            let fetched = object_store::coalesce_ranges(&ranges, |range| file.read(range), 64 << 10).await;
+            fetched.map_err(|error| ParquetError::External(Box::new(error)))
+        }
+        .boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
+        let size = self.0.size();
+        ParquetMetaDataReader::new()
+            .with_prefetch_hint(Some(64 << 10))
+            .load_and_finish(self, size)
+            .map_ok(Arc::new)
+            .boxed()
+    }
+}
+
+async fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
+    let footer = Fetcher(file.clone()).get_metadata(None).await.map_err(failure)?;
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options).map_err(failure)?;
+    let is_int96 = || plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
+    if !is_int96().any(|found| found) {
+        return Ok(plain);
+    }
+    let mut leaves = is_int96();
+    let fields: Vec<FieldRef> =
+        plain.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
+    ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))))
+        .map_err(failure)
+}
+
+/// As nanoseconds, the default, INT96 times outside 1677 to 2262 would wrap. Hive and Spark write UTC.
+fn int96_as_micros(field: &FieldRef, leaves: &mut dyn Iterator<Item = bool>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(element) => DataType::List(int96_as_micros(element, leaves)),
+        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, leaves), *sorted),
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| int96_as_micros(member, leaves)).collect())
+        }
+        _ if leaves.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+pub(crate) async fn schema(file: &File) -> Result<SchemaRef> {
+    Ok(Arc::clone(metadata(file).await?.schema()))
+}
+
+fn stats(reader: &Reader, metadata: &ArrowReaderMetadata, name: &str) -> Option<ColumnStats> {
+    let target = reader.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name))?;
+    let field = metadata.schema().fields().iter().find(|field| *field.name() == target.name)?;
+    // Only where the stored order is the order of the values that the query sees. Floats leave NaN out.
+    let target = target.column_type.as_ref().filter(|target| target.can_be_key() || target.is_text())?;
+    let converter =
+        StatisticsConverter::try_new(field.name(), metadata.schema(), metadata.parquet_schema()).ok()?;
+    let (groups, leaf) = (metadata.metadata().row_groups(), converter.parquet_column_index()?);
+    let is_bytes = matches!(
+        metadata.parquet_schema().column(leaf).physical_type(),
+        Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY
+    );
+    let has_old_order =
+        |group: &RowGroupMetaData| group.column(leaf).statistics().is_some_and(|s| s.is_min_max_deprecated());
+    if *field.data_type() != target.arrow() || is_bytes && groups.iter().any(has_old_order) {
+        return None;
+    }
+    let converter = converter.with_missing_null_counts_as_zero(false);
+    let (least, most) = (converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?);
+    Some(ColumnStats { least, most, nulls: converter.row_group_null_counts(groups).ok()? })
+}
+
+pub(crate) async fn read(reader: &Arc<Reader>, split: Split, name: String) -> Result<Pieces> {
+    let metadata = metadata(&split.file).await?;
+    let projection = Projection::by_name(reader, metadata.schema(), name)?;
+    let mask = ProjectionMask::roots(metadata.parquet_schema(), projection.columns.iter().copied());
+    let groups = metadata.metadata().row_groups();
+    let may_match = match &reader.pruner {
+        Some(prune) => {
+            let counts: UInt64Array = groups.iter().map(|group| group.num_rows() as u64).collect();
+            prune(counts, &|name| stats(reader, &metadata, name))?
+        }
+        None => vec![true; groups.len()],
+    };
+    let (mut first_row, mut left, mut streams) = (0_u64, reader.limit.unwrap_or(usize::MAX), Vec::new());
+    for (index, group) in groups.iter().enumerate() {
+        let start = group.columns().first().map_or(0, |chunk| chunk.byte_range().0);
+        let rows = group.num_rows().max(0) as u64;
+        if may_match[index] && left > 0 && rows > 0 && split.owns(start, group.compressed_size() as u64) {
+            let row_bytes = (group.total_byte_size() / group.num_rows()).max(1);
+            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
+                Fetcher(split.file.clone()),
+                metadata.clone(),
+            )
+            .with_row_groups(vec![index])
+            .with_projection(mask.clone())
+            .with_batch_size(((BATCH_BYTES / row_bytes) as usize).clamp(1, BATCH_ROWS));
+            let builder = if (left as u64) < rows { builder.with_limit(left) } else { builder };
+            let fetched = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
+            streams.push((builder, first_row, fetched.map(|(_, chunk)| chunk.byte_range().1).sum::<u64>()));
+            left = left.saturating_sub(rows as usize);
+        }
+        first_row = first_row.saturating_add(rows);
+    }
+    let pieces = stream::iter(streams).map(move |(builder, mut next_row, mut bytes)| {
+        let projection = Arc::clone(&projection);
+        Ok::<_, Error>(builder.build().map_err(failure)?.map_err(failure).map_ok(move |batch| {
+            let first_row = next_row;
+            next_row += batch.num_rows() as u64;
+            projection.piece(batch, first_row, std::mem::take(&mut bytes))
+        }))
+    });
+    Ok(pieces.try_flatten().boxed())
+}

@@ -1,0 +1,28 @@
+//! Where rows come from: sources, path patterns, codecs and file formats. Nothing here knows the catalog.
+//!
+//! A [`Location`] lists [`File`]s, which [`split`] shares out. A [`Reader`] turns a split or a request
+//! body into [`Piece`]s, in order. Only that framing is sequential: pieces decode on any core.
+
+mod codec;
+mod columnar;
+mod decoded;
+mod infer;
+mod options;
+mod pattern;
+mod reader;
+mod source;
+mod split;
+mod text;
+
+use bytes::Bytes;
+pub use codec::Codec;
+pub use decoded::{BadValue, Decoded, Malformed, Piece, Place};
+use futures::stream::BoxStream;
+pub use infer::infer_fields;
+pub use options::{Format, ReadOptions};
+use quayside_types::Result;
+pub use reader::{Field, Pruner, Reader};
+pub use source::{Access, File, Location, StorageKind};
+pub use split::{Split, split};
+
+pub type ByteStream = BoxStream<'static, Result<Bytes>>;

@@ -1,0 +1,205 @@
+//! The format properties that headers, table functions and LOAD LABEL share.
+
+use quayside_types::json::Path;
+use quayside_types::{Properties, Result, bail, error};
+
+use crate::Codec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// With this many header lines: names, then types.
+    Csv {
+        headers: usize,
+    },
+    Json,
+    Parquet,
+    Orc,
+    Arrow,
+}
+
+impl Format {
+    pub fn parse(name: &str) -> Result<Self> {
+        Ok(match name.trim().to_lowercase().as_str() {
+            "csv" => Self::Csv { headers: 0 },
+            "csv_with_names" => Self::Csv { headers: 1 },
+            "csv_with_names_and_types" => Self::Csv { headers: 2 },
+            "json" => Self::Json,
+            "parquet" => Self::Parquet,
+            "orc" => Self::Orc,
+            "arrow" => Self::Arrow,
+            _ => bail!(
+                Invalid,
+                "unknown data format, format={name}: use csv, csv_with_names, csv_with_names_and_types, json, parquet, orc or arrow"
+            ),
+        })
+    }
+
+    /// Whether reading starts at the end of the file.
+    pub fn needs_seeking(self) -> bool {
+        matches!(self, Self::Parquet | Self::Orc)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// `None` lets each file's name decide.
+    format: Option<Format>,
+    codec: Option<Codec>,
+    pub(crate) csv: CsvOptions,
+    pub(crate) json: JsonOptions,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CsvOptions {
+    pub(crate) separator: Vec<u8>,
+    pub(crate) delimiter: Vec<u8>,
+    pub(crate) enclose: Option<u8>,
+    pub(crate) escape: Option<u8>,
+    pub(crate) trim_double_quotes: bool,
+    pub(crate) empty_is_null: bool,
+    pub(crate) skip_lines: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct JsonOptions {
+    pub(crate) paths: Option<Vec<Path>>,
+    pub(crate) root: Option<Path>,
+    pub(crate) strip_outer_array: bool,
+    pub(crate) by_line: bool,
+}
+
+impl ReadOptions {
+    pub fn take(properties: &mut Properties) -> Result<Self> {
+        let csv = CsvOptions {
+            separator: take_bytes(properties, "column_separator")?.unwrap_or_else(|| b"\t".to_vec()),
+            delimiter: take_bytes(properties, "line_delimiter")?.unwrap_or_else(|| b"\n".to_vec()),
+            enclose: take_byte(properties, "enclose")?,
+            escape: take_byte(properties, "escape")?,
+            trim_double_quotes: properties.take_flag("trim_double_quotes")?.unwrap_or(false),
+            empty_is_null: properties.take_flag("empty_field_as_null")?.unwrap_or(false),
+            skip_lines: properties.take_number("skip_lines")?.unwrap_or(0),
+        };
+        if memchr::memmem::find(&csv.separator, &csv.delimiter).is_some() {
+            bail!(Invalid, "column_separator must not contain line_delimiter");
+        }
+        if csv
+            .enclose
+            .iter()
+            .chain(&csv.escape)
+            .any(|byte| [csv.separator[0], csv.delimiter[0]].contains(byte))
+        {
+            bail!(Invalid, "enclose and escape must differ from column_separator and line_delimiter");
+        }
+        let strip_outer_array = properties.take_flag("strip_outer_array")?.unwrap_or(false);
+        let given = |text: &String| !text.trim().is_empty();
+        let json = JsonOptions {
+            paths: properties
+                .take_any(&["jsonpaths", "json_paths"])
+                .filter(given)
+                .map(|text| json_paths(&text))
+                .transpose()?,
+            root: properties.take("json_root").filter(given).map(|text| Path::parse(&text)).transpose()?,
+            by_line: properties.take_flag("read_json_by_line")?.unwrap_or(!strip_outer_array),
+            strip_outer_array,
+        };
+        // Numbers always keep their digits, and keys are always matched by name.
+        properties.take_flag("num_as_string")?;
+        properties.take_flag("fuzzy_parse")?;
+        let format = properties.take("format").map(|name| Format::parse(&name)).transpose()?;
+        let codec = properties.take("compress_type").filter(|name| !name.eq_ignore_ascii_case("unknown"));
+        Ok(Self { format, codec: codec.map(|name| Codec::parse(&name)).transpose()?, csv, json })
+    }
+
+    /// The format of a file with this name. A request body has the empty name.
+    pub fn format(&self, name: &str) -> Format {
+        let name = name.to_lowercase();
+        self.format.unwrap_or_else(|| {
+            match name.rsplit('.').find(|suffix| Codec::of_suffix(suffix).is_none()) {
+                Some("parquet") => Format::Parquet,
+                Some("orc") => Format::Orc,
+                Some("json" | "jsonl" | "ndjson") => Format::Json,
+                _ => Format::Csv { headers: 0 },
+            }
+        })
+    }
+
+    /// A body may be compressed on the wire whatever its format.
+    pub fn body_codec(&self) -> Codec {
+        self.codec.unwrap_or(Codec::Plain)
+    }
+
+    pub(crate) fn codec(&self, name: &str) -> Codec {
+        if self.format(name).needs_seeking() {
+            return Codec::Plain;
+        }
+        let by_suffix = || Codec::of_suffix(&name.rsplit_once('.')?.1.to_lowercase());
+        self.codec.or_else(by_suffix).unwrap_or(Codec::Plain)
+    }
+
+    /// Whether a reader can start in the middle of the file.
+    pub(crate) fn can_split(&self, name: &str) -> bool {
+        let delimiter = &self.csv.delimiter;
+        // From the middle of `aaa`, nobody can tell which `aa` a reader from the start would match.
+        let overlaps_itself = (1..delimiter.len()).any(|length| delimiter.ends_with(&delimiter[..length]));
+        let has_lines = self.codec(name) == Codec::Plain && !overlaps_itself;
+        match self.format(name) {
+            Format::Parquet | Format::Orc => true,
+            Format::Csv { .. } => has_lines && self.csv.enclose.is_none() && self.csv.escape.is_none(),
+            Format::Json => has_lines && self.json.by_line,
+            Format::Arrow => false,
+        }
+    }
+
+    pub fn has_json_paths(&self) -> bool {
+        self.json.paths.is_some()
+    }
+
+    pub fn column_separator(&self) -> &[u8] {
+        &self.csv.separator
+    }
+
+    pub fn has_enclose(&self) -> bool {
+        self.csv.enclose.is_some()
+    }
+}
+
+fn json_paths(text: &str) -> Result<Vec<Path>> {
+    if text.trim_start().starts_with('$') {
+        return Ok(vec![Path::parse(text)?]);
+    }
+    let paths: Vec<String> = serde_json::from_str(text).map_err(|cause| {
+        error!(Invalid, "jsonpaths must be a JSON array of paths such as [\"$.a\", \"$.b\"]: {cause}")
+    })?;
+    paths.iter().map(|path| Path::parse(path)).collect()
+}
+
+/// A separator, in which `\x0102` is hexadecimal and `\n`, `\r` and `\t` are what they are in C.
+fn take_bytes(properties: &mut Properties, key: &str) -> Result<Option<Vec<u8>>> {
+    let Some(text) = properties.take(key) else { return Ok(None) };
+    let bytes = if text.starts_with("\\x") || text.starts_with("\\X") {
+        let digits = text.replace("\\x", "").replace("\\X", "");
+        (digits.as_bytes().chunks(2))
+            .map(|pair| {
+                u8::from_str_radix(std::str::from_utf8(pair).ok().filter(|pair| pair.len() == 2)?, 16).ok()
+            })
+            .collect::<Option<_>>()
+            .ok_or_else(|| error!(Invalid, "{key} '{text}' is not valid hexadecimal"))?
+    } else {
+        text.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t").into_bytes()
+    };
+    if !(1..=64).contains(&bytes.len()) {
+        bail!(Invalid, "{key} must be 1 to 64 bytes long");
+    }
+    Ok(Some(bytes))
+}
+
+fn take_byte(properties: &mut Properties, key: &str) -> Result<Option<u8>> {
+    if properties.get(key) == Some("") {
+        properties.take(key);
+    }
+    match take_bytes(properties, key)?.as_deref() {
+        None => Ok(None),
+        Some(&[byte]) if byte.is_ascii() => Ok(Some(byte)),
+        Some(_) => bail!(Invalid, "{key} must be one ASCII character"),
+    }
+}

@@ -1,0 +1,139 @@
+//! Path patterns: `*`, `**`, `?`, `[a-z]`, `{x,y}` and `{1..9}`.
+
+use globset::{GlobBuilder, GlobSet};
+use quayside_types::{Result, bail, error};
+
+const MAX_NUMBERS: u64 = 10_000;
+
+#[derive(Debug)]
+pub(crate) struct Pattern {
+    pub(crate) text: String,
+    /// `None` if the text has no wildcard.
+    glob: Option<GlobSet>,
+    /// The leading folders that have no wildcard, with a final slash unless there are none.
+    pub(crate) folder: String,
+    /// The parts of the pattern that name something starting with `_` or `.`.
+    hidden: GlobSet,
+}
+
+impl Pattern {
+    pub(crate) fn new(text: &str) -> Result<Self> {
+        let invalid =
+            |cause: globset::Error| error!(Invalid, "invalid path pattern '{text}': {}", cause.kind());
+        let compile = |patterns: &[&str]| {
+            let globs = patterns.iter().map(|pattern| {
+                GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build()
+            });
+            GlobSet::new(globs.collect::<Result<Vec<_>, _>>()?)
+        };
+        let Some(wildcard) = text.find(['*', '?', '[', '{']) else {
+            return Ok(Self {
+                text: text.to_owned(),
+                glob: None,
+                folder: String::new(),
+                hidden: GlobSet::empty(),
+            });
+        };
+        let (folder, rest) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+        let expanded = expand_ranges(rest)
+            .map_err(|error| error.about(format_args!("invalid path pattern '{text}'")))?;
+        let names_hidden = |part: &&str| {
+            part.starts_with(['_', '.'])
+                || part.starts_with('{') && ["{_", "{.", ",_", ",."].iter().any(|start| part.contains(start))
+        };
+        let hidden: Vec<&str> = expanded.split('/').filter(names_hidden).collect();
+        Ok(Self {
+            text: text.to_owned(),
+            glob: Some(compile(&[&expanded]).map_err(invalid)?),
+            folder: folder.to_owned(),
+            hidden: compile(&hidden).map_err(invalid)?,
+        })
+    }
+
+    pub(crate) fn is_literal(&self) -> bool {
+        self.glob.is_none()
+    }
+
+    /// How many levels below [`Self::folder`] a match can lie.
+    pub(crate) fn depth(&self) -> usize {
+        let rest = &self.text[self.folder.len()..];
+        if rest.contains("**") { usize::MAX } else { rest.matches('/').count() + 1 }
+    }
+
+    /// Like Hadoop's, wildcards pass over `_SUCCESS`, `.crc` files and `_temporary` folders.
+    pub(crate) fn matches(&self, path: &str) -> bool {
+        let (Some(glob), Some(rest)) = (&self.glob, path.strip_prefix(&self.folder)) else { return false };
+        glob.is_match(rest)
+            && rest.split('/').all(|name| !name.starts_with(['_', '.']) || self.hidden.is_match(name))
+    }
+}
+
+/// Rewrites `{08..10}` as `{8,08,9,09,10}`, which globset understands.
+fn expand_ranges(pattern: &str) -> Result<String> {
+    let (mut expanded, mut rest, mut budget) = (String::new(), pattern, MAX_NUMBERS);
+    while let Some((before, after)) = rest.split_once('{') {
+        let Some((inside, after)) = after.split_once('}').filter(|(inside, _)| !inside.contains('{')) else {
+            bail!(Invalid, "braces must be closed, and cannot be nested");
+        };
+        let mut choices = Vec::new();
+        for part in inside.split(',') {
+            let Some((from, to)) = part.split_once("..") else {
+                choices.push(part.to_owned());
+                continue;
+            };
+            let (Ok(first), Ok(last)) = (from.parse::<u64>(), to.parse::<u64>()) else {
+                bail!(Invalid, "'{part}' is not a range of whole numbers");
+            };
+            let Some(left) = budget.checked_sub(first.abs_diff(last).saturating_add(1)) else {
+                bail!(Limit, "ranges may hold {MAX_NUMBERS} numbers in all");
+            };
+            budget = left;
+            let width = [from, to]
+                .iter()
+                .filter(|end| end.starts_with('0'))
+                .map(|end| end.len().min(20))
+                .max()
+                .unwrap_or(0);
+            for number in first.min(last)..=first.max(last) {
+                let (plain, padded) = (number.to_string(), format!("{number:0width$}"));
+                choices.extend((padded != plain).then_some(padded).into_iter().chain([plain]));
+            }
+        }
+        expanded.push_str(&format!("{before}{{{}}}", choices.join(",")));
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_choose_the_right_paths() {
+        for (pattern, path, expected) in [
+            ("a/*.csv", "a/x.csv", true),
+            ("a/*.csv", "a/b/x.csv", false),
+            ("a/**/*.csv", "a/b/c/x.csv", true),
+            ("a/**/*.csv", "a/_temporary/x.csv", false),
+            ("_a/*", "_a/x", true),
+            ("a/*", "a/.x.crc", false),
+            ("a/_*", "a/_SUCCESS", true),
+            ("d={08..10}/x", "d=08/x", true),
+            ("d={08..10}/x", "d=9/x", true),
+            ("d={08..10}/x", "d=11/x", false),
+            ("p-{00000..09999}", "p-00042", true),
+        ] {
+            assert_eq!(Pattern::new(pattern).unwrap().matches(path), expected, "{pattern} against {path}");
+        }
+    }
+
+    #[test]
+    fn bad_braces_are_refused() {
+        for (pattern, cause) in
+            [("{a..c}", "'a..c'"), ("{1,{2}}", "nested"), ("{1", "closed"), ("{0..99999999}", "10000")]
+        {
+            assert!(Pattern::new(pattern).unwrap_err().to_string().contains(cause), "{pattern}");
+        }
+    }
+}

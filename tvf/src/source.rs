@@ -1,0 +1,190 @@
+//! Places that hold files, and the files that a path pattern finds there.
+
+mod hdfs;
+mod local;
+mod object;
+mod object_config;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use quayside_types::{Properties, Result, bail, error};
+
+use crate::ByteStream;
+use crate::pattern::Pattern;
+
+const MAX_FILES: usize = 1_000_000;
+
+#[async_trait]
+trait Source: Send + Sync {
+    /// The text before a path in messages, such as `s3://bucket/`.
+    fn prefix(&self) -> &str;
+    /// `None` if there is no file at `path`.
+    async fn find(&self, path: &str) -> Result<Option<Entry>>;
+    /// The files below the pattern's folder that match it.
+    async fn list(&self, pattern: &Arc<Pattern>) -> Result<Vec<Entry>>;
+    /// Fails rather than read anything but the version that was listed.
+    async fn read(&self, entry: &Entry, range: Range<u64>) -> Result<ByteStream>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Entry {
+    path: String,
+    size: u64,
+    /// Changes when the content does: an ETag, or a modification time.
+    version: Option<String>,
+}
+
+fn collect_entry(found: &mut Vec<Entry>, entry: Entry) -> Result<()> {
+    if found.len() == MAX_FILES {
+        bail!(Limit, "a pattern may match at most {MAX_FILES} files");
+    }
+    found.push(entry);
+    Ok(())
+}
+
+fn changed() -> quayside_types::Error {
+    error!(Conflict, "the file was changed or removed after it was listed")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum StorageKind {
+    S3,
+    Hdfs,
+    Local,
+    /// Whatever the path's scheme says, as under `WITH BROKER`.
+    ByScheme,
+}
+
+/// What statements may reach on the server itself.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// The one folder that `LOCAL` reads. `None` turns it off.
+    pub local_root: Option<PathBuf>,
+    /// A private folder for short-lived files.
+    pub scratch: PathBuf,
+}
+
+/// A path pattern in some storage, with the keys to read it.
+pub struct Location {
+    source: Arc<dyn Source>,
+    pattern: Arc<Pattern>,
+}
+
+impl Location {
+    /// Takes the storage's properties and checks them. Nothing is contacted yet.
+    pub fn new(kind: StorageKind, uri: &str, properties: &mut Properties, access: &Access) -> Result<Self> {
+        let scheme = uri.split_once("://").map_or(String::new(), |(scheme, _)| scheme.to_lowercase());
+        let (source, path): (Arc<dyn Source>, String) = match (kind, scheme.as_str()) {
+            (_, "jfs" | "ofs" | "gfs") => bail!(
+                Unsupported,
+                "{scheme}:// paths (JuiceFS, CHDFS and GFS) need a broker process, which Quayside does not have: \
+                 read them through their S3 gateway with WITH S3, or mount them and use LOCAL"
+            ),
+            (StorageKind::Local, _) | (StorageKind::ByScheme, "file") => local::open(uri, access)?,
+            (StorageKind::Hdfs, _) | (StorageKind::ByScheme, "hdfs" | "viewfs" | "") => {
+                hdfs::open(uri, properties, access)?
+            }
+            (StorageKind::S3 | StorageKind::ByScheme, _) => object_config::open(uri, properties)?,
+        };
+        Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?) })
+    }
+
+    /// The matching files, in the order of their paths.
+    pub async fn list(&self) -> Result<Vec<File>> {
+        let entries = if self.pattern.is_literal() {
+            self.source.find(&self.pattern.text).await.map(Vec::from_iter)
+        } else {
+            self.source.list(&self.pattern).await
+        };
+        let mut entries = entries.map_err(|error| error.about(self))?;
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(entries
+            .into_iter()
+            .map(|entry| File { source: Arc::clone(&self.source), entry: Arc::new(entry) })
+            .collect())
+    }
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.source.prefix(), self.pattern.text)
+    }
+}
+
+/// One version of one file.
+#[derive(Clone)]
+pub struct File {
+    source: Arc<dyn Source>,
+    entry: Arc<Entry>,
+}
+
+impl File {
+    /// A file that the server wrote itself, such as a spooled request body.
+    pub async fn spooled(path: &Path) -> Result<Self> {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
+            bail!(Internal, "{path:?} is not a file")
+        };
+        let source = Arc::new(local::Local::new(folder)?);
+        let entry = source.find(&name.to_string_lossy()).await?.ok_or_else(changed)?;
+        Ok(Self { source, entry: Arc::new(entry) })
+    }
+
+    pub fn path(&self) -> &str {
+        &self.entry.path
+    }
+
+    pub fn size(&self) -> u64 {
+        self.entry.size
+    }
+
+    /// The value in the path's last `key=value` folder, as written. `None` is Hive's spelling of NULL.
+    pub fn path_value(&self, key: &str) -> Result<Option<&str>> {
+        (self.path().rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')))
+            .find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
+            .map(|value| (value != "__HIVE_DEFAULT_PARTITION__").then_some(value))
+            .ok_or_else(|| error!(Invalid, "the path has no folder named {key}=<value>"))
+    }
+
+    /// Exactly the bytes in `range`, or an error.
+    pub(crate) fn stream(&self, range: Range<u64>) -> ByteStream {
+        if range.is_empty() {
+            return stream::empty().boxed();
+        }
+        let (file, length) = (self.clone(), range.end - range.start);
+        let bytes =
+            stream::once(async move { file.source.read(&file.entry, range).await }).try_flatten().boxed();
+        let checked = stream::try_unfold((bytes, 0), move |(mut bytes, seen)| async move {
+            match bytes.try_next().await? {
+                Some(piece) => Ok(Some((piece.clone(), (bytes, seen + piece.len() as u64)))),
+                None if seen == length => Ok(None),
+                None => bail!(Io, "got {seen} of {length} bytes"),
+            }
+        });
+        checked.boxed()
+    }
+
+    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        if range.start > range.end || range.end > self.size() {
+            bail!(Invalid, "the file refers to bytes beyond its end, so it is damaged or cut short");
+        }
+        let mut pieces: Vec<Bytes> = self.stream(range).try_collect().await?;
+        Ok(if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() })
+    }
+}
+
+impl std::fmt::Display for File {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.source.prefix(), self.entry.path)
+    }
+}
+
+impl std::fmt::Debug for File {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,242 @@
+//! CSV and JSON: a sequential framer cuts the bytes into chunks of whole records, and each chunk is
+//! then cut into cells and parsed a column at a time.
+
+mod cells;
+mod csv;
+mod documents;
+mod json;
+mod lines;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+pub(crate) use json::keys as json_keys;
+use quayside_types::{Result, bail};
+
+use self::lines::{LineFramer, Preamble};
+use crate::reader::Pieces;
+use crate::{ByteStream, File, Format, Piece, Place, Reader, Split};
+
+/// Small enough to stay in a core's cache while each of its columns is parsed.
+const CHUNK_BYTES: usize = 512 << 10;
+const MAX_RECORD_BYTES: usize = 100 << 20;
+
+/// Whole records.
+pub(crate) struct Chunk {
+    bytes: Vec<u8>,
+    first_line: u64,
+    /// The names in a CSV file's header.
+    header: Option<Arc<Vec<String>>>,
+    /// For JSON that is not read by line: each value, and whether it is an element of the outer array.
+    values: Option<Vec<(Range<usize>, bool)>>,
+}
+
+trait Framer: Send {
+    /// Takes a chunk off the front of `buffer`, if it holds one. At the `end`, the chunk is all there is.
+    fn frame(&mut self, buffer: &mut Vec<u8>, end: bool) -> Result<Option<Chunk>>;
+}
+
+/// Splits `buffer` at `at` and returns the front, which keeps the allocation.
+fn take_front(buffer: &mut Vec<u8>, at: usize) -> Vec<u8> {
+    let mut rest = Vec::with_capacity(if at < buffer.len() { 2 * CHUNK_BYTES } else { 0 });
+    rest.extend_from_slice(&buffer[at..]);
+    buffer.truncate(at);
+    std::mem::replace(buffer, rest)
+}
+
+/// Removes a UTF-8 byte order mark, and names the cause if the input is plainly not text.
+fn check_start(buffer: &mut Vec<u8>) -> Result<usize> {
+    match buffer[..] {
+        [0xEF, 0xBB, 0xBF, ..] => return Ok(buffer.drain(..3).len()),
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
+            bail!(Invalid, "the data is UTF-16 or UTF-32: save it as UTF-8")
+        }
+        [0x1F, 0x8B, ..] => bail!(Invalid, "the data is compressed: set compress_type to gz"),
+        [0x28, 0xB5, 0x2F, 0xFD, ..] => bail!(Invalid, "the data is compressed: set compress_type to zstd"),
+        [0x04, 0x22, 0x4D, 0x18, ..] => bail!(Invalid, "the data is compressed: set compress_type to lz4"),
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => {
+            bail!(Invalid, "the data is compressed: set compress_type to bz2")
+        }
+        [b'P', b'K', 3, 4, ..] => bail!(Invalid, "the data is a zip archive or a workbook: save it as CSV"),
+        [b'P', b'A', b'R', b'1', 0x15, ..] => bail!(Invalid, "the data is Parquet: set format to parquet"),
+        _ => {}
+    }
+    Ok(0)
+}
+
+struct Framing<F> {
+    input: ByteStream,
+    framer: F,
+    buffer: Vec<u8>,
+    /// Input that has arrived but would overfill the buffer.
+    pending: bytes::Bytes,
+    /// The bytes dropped from the start, once that has been checked.
+    mark: Option<usize>,
+    chunk_bytes: usize,
+    ended: bool,
+}
+
+impl<F: Framer> Framing<F> {
+    fn new(input: ByteStream, framer: F, at_start: bool) -> Self {
+        let mark = (!at_start).then_some(0);
+        Self {
+            input,
+            framer,
+            buffer: Vec::new(),
+            pending: bytes::Bytes::new(),
+            mark,
+            chunk_bytes: CHUNK_BYTES,
+            ended: false,
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Chunk>> {
+        let mut wanted = self.chunk_bytes;
+        while !self.ended {
+            while self.buffer.len() < wanted && !self.ended {
+                if self.pending.is_empty() {
+                    let bytes = self.input.try_next().await?;
+                    self.ended = bytes.is_none();
+                    self.pending = bytes.unwrap_or_default();
+                }
+                let room = self.pending.len().min(wanted - self.buffer.len());
+                self.buffer.extend_from_slice(&self.pending.split_to(room));
+            }
+            if self.mark.is_none() {
+                self.mark = Some(check_start(&mut self.buffer)?);
+            }
+            if let Some(chunk) = self.framer.frame(&mut self.buffer, self.ended)? {
+                return Ok(Some(chunk));
+            }
+            if self.buffer.len() > MAX_RECORD_BYTES {
+                bail!(
+                    Limit,
+                    "one line or JSON document is longer than {} MiB: check line_delimiter, strip_outer_array, and that quotes are closed",
+                    MAX_RECORD_BYTES >> 20
+                );
+            }
+            // Doubling keeps the work on a long record in proportion to its length.
+            wanted = (2 * self.buffer.len()).clamp(self.chunk_bytes, MAX_RECORD_BYTES + 1);
+        }
+        Ok(None)
+    }
+}
+
+fn frames(framing: Framing<impl Framer + 'static>) -> BoxStream<'static, Result<Chunk>> {
+    stream::try_unfold(framing, |mut framing| async move {
+        Ok(framing.next().await?.map(|chunk| (chunk, framing)))
+    })
+    .boxed()
+}
+
+/// `preamble` is given when `input` starts in the middle of a file.
+pub(crate) fn chunks(
+    reader: &Reader,
+    format: Format,
+    input: ByteStream,
+    preamble: Option<Preamble>,
+) -> BoxStream<'static, Result<Chunk>> {
+    let at_start = preamble.is_none();
+    if format == Format::Json && !reader.options.json.by_line {
+        return frames(Framing::new(
+            input,
+            documents::DocumentFramer::new(reader.options.json.strip_outer_array),
+            at_start,
+        ));
+    }
+    frames(Framing::new(input, LineFramer::new(&reader.options.csv, format, preamble), at_start))
+}
+
+fn piece(reader: &Arc<Reader>, format: Format, chunk: Chunk, place: &Arc<Place>) -> Piece {
+    let (reader, place) = (Arc::clone(reader), Arc::clone(place));
+    Piece {
+        bytes: chunk.bytes.len() as u64,
+        decode: Box::new(move || {
+            let cells = if format == Format::Json {
+                json::cells(&reader, chunk)?
+            } else {
+                csv::cells(&reader, chunk)
+            };
+            cells.decode(&reader, format, place)
+        }),
+    }
+}
+
+pub(crate) fn read(
+    reader: &Arc<Reader>,
+    format: Format,
+    input: ByteStream,
+    place: Place,
+    preamble: Option<Preamble>,
+) -> Pieces {
+    let (chunks, reader, place) =
+        (chunks(reader, format, input, preamble), Arc::clone(reader), Arc::new(place));
+    chunks.map_ok(move |chunk| piece(&reader, format, chunk, &place)).boxed()
+}
+
+pub(crate) async fn read_split(
+    reader: &Arc<Reader>,
+    format: Format,
+    split: Split,
+    name: String,
+) -> Result<Pieces> {
+    let (file, delimiter) = (&split.file, &reader.options.csv.delimiter);
+    let place = |offset| Place { file: name, offset, counts_rows: false };
+    if split.bytes() == file.size() {
+        return Ok(read(reader, format, reader.plain_bytes(file), place(0), None));
+    }
+    let end = line_start(file, split.range.end, delimiter).await?;
+    if split.range.start == 0 {
+        return Ok(read(reader, format, file.stream(0..end), place(0), None));
+    }
+    let (preamble, rows_start) = read_preamble(reader, format, file).await?;
+    let start = line_start(file, split.range.start, delimiter).await?.max(rows_start);
+    Ok(read(reader, format, file.stream(start..end), place(start), Some(preamble)))
+}
+
+/// The header, and the offset of the first line that is neither skipped nor header.
+async fn read_preamble(reader: &Reader, format: Format, file: &File) -> Result<(Preamble, u64)> {
+    let mut framing =
+        Framing::new(reader.plain_bytes(file), LineFramer::new(&reader.options.csv, format, None), true);
+    if framing.framer.has_preamble() {
+        framing.next().await?;
+    }
+    let length = framing.framer.preamble_bytes + framing.mark.unwrap_or(0) as u64;
+    Ok((framing.framer.preamble, length))
+}
+
+/// The names in a CSV file's header, or else `c1` and so on for each field of its first row.
+pub(crate) async fn csv_names(reader: &Reader, format: Format, file: &File) -> Result<Vec<String>> {
+    let mut framing =
+        Framing::new(reader.plain_bytes(file), LineFramer::new(&reader.options.csv, format, None), true);
+    let mut width = 0;
+    while width == 0
+        && let Some(chunk) = framing.next().await?
+    {
+        width = csv::first_record(&reader.options.csv, &chunk.bytes).len();
+    }
+    Ok(match framing.framer.preamble.header {
+        Some(names) => names.to_vec(),
+        None => (1..=width).map(|number| format!("c{number}")).collect(),
+    })
+}
+
+/// The first offset from `offset` on at which a line starts.
+async fn line_start(file: &File, offset: u64, delimiter: &[u8]) -> Result<u64> {
+    let (mut from, mut step) = (offset.saturating_sub(delimiter.len() as u64), 16 << 10);
+    while offset < file.size() {
+        let end = file.size().min(from + step);
+        if let Some(at) = memchr::memmem::find(&file.read(from..end).await?, delimiter) {
+            return Ok(from + (at + delimiter.len()) as u64);
+        }
+        if end == file.size() {
+            break;
+        }
+        (from, step) = (end - delimiter.len() as u64, (2 * step).min(8 << 20));
+    }
+    Ok(file.size())
+}

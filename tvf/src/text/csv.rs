@@ -1,0 +1,331 @@
+//! Doris's CSV: any separator and delimiter, quotes only on request, `\N` for NULL.
+
+use std::ops::Range;
+
+use quayside_types::excerpt;
+
+use super::Chunk;
+use super::cells::{Cell, Cells};
+use crate::Reader;
+use crate::options::CsvOptions;
+
+/// Walks records under any options. The framer and the splitter share it, so they cannot disagree.
+pub(super) struct Scanner<'a> {
+    options: &'a CsvOptions,
+    bytes: &'a [u8],
+}
+
+struct RawField {
+    text: Range<usize>,
+    /// Whether there is more to undo than one pair of enclosing quotes.
+    needs_unescaping: bool,
+    ending: Ending,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Separator,
+    Delimiter,
+    Input,
+    InsideQuotes,
+}
+
+impl<'a> Scanner<'a> {
+    pub(super) fn new(options: &'a CsvOptions, bytes: &'a [u8]) -> Self {
+        Self { options, bytes }
+    }
+
+    pub(super) fn has_quoting(&self) -> bool {
+        self.options
+            .enclose
+            .iter()
+            .chain(&self.options.escape)
+            .any(|&byte| memchr::memchr(byte, self.bytes).is_some())
+    }
+
+    /// An escape that equals the quote means no more than doubling does.
+    fn escape(&self) -> Option<u8> {
+        self.options.escape.filter(|&escape| Some(escape) != self.options.enclose)
+    }
+
+    #[inline]
+    fn field(&self, start: usize) -> RawField {
+        let (bytes, CsvOptions { separator, delimiter, .. }) = (self.bytes, self.options);
+        let rest = |at: usize| bytes.get(at..).unwrap_or_default();
+        let (mut at, mut needs_unescaping, mut closed_at) = (start, false, None);
+        if let Some(quote) = self.options.enclose.filter(|quote| bytes.get(start) == Some(quote)) {
+            at += 1;
+            while closed_at.is_none() {
+                let Some(found) = memchr::memchr2(quote, self.escape().unwrap_or(quote), rest(at)) else {
+                    return RawField {
+                        text: start..bytes.len(),
+                        needs_unescaping: true,
+                        ending: Ending::InsideQuotes,
+                    };
+                };
+                at += found + 1;
+                if bytes[at - 1] == quote && bytes.get(at) != Some(&quote) {
+                    closed_at = Some(at);
+                } else {
+                    (at, needs_unescaping) = (at + 1, true);
+                }
+            }
+        }
+        let escape = self.escape().unwrap_or(separator[0]);
+        let ending = loop {
+            let Some(found) =
+                rest(at).iter().position(|&b| b == separator[0] || b == delimiter[0] || b == escape)
+            else {
+                at = bytes.len();
+                break Ending::Input;
+            };
+            at += found;
+            if rest(at).starts_with(delimiter) {
+                break Ending::Delimiter;
+            } else if rest(at).starts_with(separator) {
+                break Ending::Separator;
+            }
+            let escapes = Some(bytes[at]) == self.escape();
+            needs_unescaping |= escapes;
+            at += 1 + usize::from(escapes);
+        };
+        // The carriage return of a CRLF may follow the closing quote.
+        let trails = closed_at.is_some_and(|closed| !matches!(&bytes[closed..at], [] | [b'\r']));
+        RawField { text: start..at, needs_unescaping: needs_unescaping || trails, ending }
+    }
+
+    /// Passes each field of the record at `start` to `visit`, and returns the last.
+    #[inline]
+    fn record(&self, mut start: usize, mut visit: impl FnMut(&RawField)) -> RawField {
+        loop {
+            let field = self.field(start);
+            visit(&field);
+            if field.ending != Ending::Separator {
+                return field;
+            }
+            start = field.text.end + self.options.separator.len();
+        }
+    }
+
+    /// Where the next record starts, if the one at `start` is ended by a delimiter.
+    pub(super) fn record_end(&self, start: usize) -> Option<usize> {
+        let last = self.record(start, |_| {});
+        (last.ending == Ending::Delimiter).then(|| last.text.end + self.options.delimiter.len())
+    }
+
+    pub(super) fn ends_inside_quotes(&self, start: usize) -> bool {
+        self.options.enclose.is_some() && self.record(start, |_| {}).ending == Ending::InsideQuotes
+    }
+
+    fn cell(&self, field: &RawField, scratch: &mut Vec<u8>) -> Cell {
+        let range = if field.ending == Ending::Separator {
+            field.text.clone()
+        } else {
+            self.without_return(field.text.clone())
+        };
+        let text = &self.bytes[range.clone()];
+        let quote = self.options.enclose.filter(|quote| text.first() == Some(quote));
+        if text == b"\\N" || quote.is_none() && !field.needs_unescaping {
+            return self.plain_cell(range);
+        }
+        if !field.needs_unescaping && text.len() >= 2 && text.last() == text.first() {
+            return Cell::at(range.start + 1..range.end - 1);
+        }
+        let start = self.bytes.len() + scratch.len();
+        let (mut open, mut bytes) =
+            (quote, text.iter().copied().skip(usize::from(quote.is_some())).peekable());
+        while let Some(byte) = bytes.next() {
+            if Some(byte) == self.escape() {
+                scratch.push(bytes.next().unwrap_or(byte));
+            } else if Some(byte) != open || bytes.next_if_eq(&byte).is_some() {
+                scratch.push(byte);
+            } else {
+                open = None;
+            }
+        }
+        Cell::at(start..self.bytes.len() + scratch.len())
+    }
+
+    #[inline]
+    fn plain_cell(&self, range: Range<usize>) -> Cell {
+        match &self.bytes[range.clone()] {
+            b"\\N" => Cell::NULL,
+            [] if self.options.empty_is_null => Cell::NULL,
+            [b'"', .., b'"'] if self.options.trim_double_quotes => Cell::at(range.start + 1..range.end - 1),
+            _ => Cell::at(range),
+        }
+    }
+
+    /// With the default delimiter, CRLF ends a line too.
+    #[inline]
+    fn without_return(&self, range: Range<usize>) -> Range<usize> {
+        let has_return = self.bytes[range.clone()].ends_with(b"\r") && self.options.delimiter == b"\n";
+        range.start..range.end - usize::from(has_return)
+    }
+}
+
+/// The fields of the first line that is not empty.
+pub(super) fn first_record(options: &CsvOptions, bytes: &[u8]) -> Vec<String> {
+    let scanner = Scanner::new(options, bytes);
+    let mut start = 0;
+    while start < bytes.len() {
+        let (mut cells, mut scratch) = (Vec::new(), Vec::new());
+        let last = scanner.record(start, |field| cells.push(scanner.cell(field, &mut scratch)));
+        if !scanner.without_return(start..last.text.end).is_empty() {
+            let all = [bytes, &scratch].concat();
+            return cells
+                .iter()
+                .map(|cell| String::from_utf8_lossy(all.get(cell.range()).unwrap_or_default()).into_owned())
+                .collect();
+        }
+        start = last.text.end + options.delimiter.len();
+    }
+    Vec::new()
+}
+
+pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Cells {
+    let options = &reader.options.csv;
+    let by_name = chunk
+        .header
+        .as_ref()
+        .filter(|_| !reader.fields_are_listed)
+        .and_then(|names| Some((names.len(), reader.match_all_names(names)?)));
+    let (width, positions) =
+        by_name.unwrap_or_else(|| (reader.fields.len(), (0..reader.fields.len()).map(Some).collect()));
+    let mut splitter = Splitter::new(options, &chunk.bytes, Cells::new(width, positions), chunk.first_line);
+    match (&options.separator[..], &options.delimiter[..]) {
+        (&[separator], &[delimiter]) if !splitter.scanner.has_quoting() => {
+            splitter.split_plain(separator, delimiter)
+        }
+        _ => splitter.split_any(),
+    }
+    let out = splitter.out;
+    Cells { bytes: chunk.bytes, ..out }
+}
+
+pub(super) struct Splitter<'a> {
+    scanner: Scanner<'a>,
+    pub(super) out: Cells,
+    line: u64,
+    /// Whether every cell is sure to be UTF-8.
+    all_text: bool,
+}
+
+impl<'a> Splitter<'a> {
+    pub(super) fn new(options: &'a CsvOptions, bytes: &'a [u8], mut out: Cells, line: u64) -> Self {
+        let all_text = [bytes, &options.separator, &options.delimiter]
+            .iter()
+            .all(|part| simdutf8::basic::from_utf8(part).is_ok());
+        out.cells.reserve((bytes.len() / 6).min(super::CHUNK_BYTES));
+        Self { scanner: Scanner::new(options, bytes), out, line, all_text }
+    }
+
+    pub(super) fn split_any(&mut self) {
+        let Scanner { options, bytes } = self.scanner;
+        let mut start = 0;
+        while start < bytes.len() {
+            let Cells { cells, scratch, .. } = &mut self.out;
+            let mut quoted = false;
+            let last = self.scanner.record(start, |field| {
+                quoted |= field.needs_unescaping || bytes.get(field.text.start).copied() == options.enclose;
+                cells.push(self.scanner.cell(field, scratch));
+            });
+            self.end_record(start..last.text.end);
+            if quoted {
+                self.line += memchr::memmem::find_iter(&bytes[start..last.text.end], &options.delimiter)
+                    .count() as u64;
+            }
+            start = last.text.end + options.delimiter.len();
+        }
+    }
+
+    /// One-byte separators and no quotes: each field ends at the next bit of a mask.
+    pub(super) fn split_plain(&mut self, separator: u8, delimiter: u8) {
+        let bytes = self.scanner.bytes;
+        let (blocks, tail) = bytes.as_chunks::<64>();
+        let masks = blocks
+            .iter()
+            .map(|block| mask(block, separator, delimiter))
+            .chain([plain_mask(tail, separator, delimiter)]);
+        let (mut record, mut field) = (0, 0);
+        for (block, mut ends) in masks.enumerate() {
+            while ends != 0 {
+                let at = block * 64 + ends.trailing_zeros() as usize;
+                ends &= ends - 1;
+                if bytes[at] == separator {
+                    self.out.cells.push(self.scanner.plain_cell(field..at));
+                } else {
+                    self.end_plain_record(record, field..at);
+                    record = at + 1;
+                }
+                field = at + 1;
+            }
+        }
+        if record < bytes.len() {
+            self.end_plain_record(record, field..bytes.len());
+        }
+    }
+
+    fn end_plain_record(&mut self, start: usize, last: Range<usize>) {
+        self.out.cells.push(self.scanner.plain_cell(self.scanner.without_return(last.clone())));
+        self.end_record(start..last.end);
+    }
+
+    fn end_record(&mut self, record: Range<usize>) {
+        let (Scanner { options, bytes }, out) = (&self.scanner, &mut self.out);
+        let record = self.scanner.without_return(record);
+        let first = out.records.len() * out.width;
+        let is_text = |cell: &Cell| {
+            let range = cell.range();
+            let text = bytes
+                .get(range.clone())
+                .or_else(|| out.scratch.get(range.start - bytes.len()..range.end - bytes.len()));
+            text.is_none_or(|text| simdutf8::basic::from_utf8(text).is_ok())
+        };
+        if record.is_empty() {
+            out.cells.truncate(first);
+        } else if !self.all_text && !out.cells[first..].iter().all(is_text) {
+            out.reject(
+                self.line,
+                "Invalid file encoding: all CSV files must be UTF-8 encoded".to_owned(),
+                &bytes[record],
+            );
+        } else if out.cells.len() - first != out.width {
+            let [separator, delimiter] =
+                [&options.separator, &options.delimiter].map(|text| excerpt(text, 64).replace('\t', "\\t"));
+            let (expected, found) = (out.width, out.cells.len() - first);
+            let reason = format!(
+                "Column count mismatch: expected {expected}, but found {found} (sep:{separator} delim:{delimiter})"
+            );
+            out.reject(self.line, reason, &bytes[record]).field_counts = Some((expected, found));
+        } else {
+            out.records.push((Cell::at(record), self.line));
+        }
+        self.line += 1;
+    }
+}
+
+/// A bit for each byte that equals `a` or `b`.
+fn plain_mask(bytes: &[u8], a: u8, b: u8) -> u64 {
+    bytes.iter().rfold(0, |mask, &byte| mask << 1 | u64::from(byte == a || byte == b))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use plain_mask as mask;
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn mask(block: &[u8; 64], a: u8, b: u8) -> u64 {
+    use std::arch::x86_64::{
+        _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8,
+    };
+    block.as_chunks::<16>().0.iter().rfold(0, |mask, lane| {
+        // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads exactly `lane`.
+        let bits = unsafe {
+            let lane = _mm_loadu_si128(lane.as_ptr().cast());
+            let hits = [a, b].map(|byte| _mm_cmpeq_epi8(lane, _mm_set1_epi8(byte as i8)));
+            _mm_movemask_epi8(_mm_or_si128(hits[0], hits[1]))
+        };
+        mask << 16 | u64::from(bits as u16)
+    })
+}

@@ -1,0 +1,351 @@
+//! Finds fields in JSON, by key or by path, in one pass over each row. Numbers stay as written.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use jiter::{Jiter, JiterError, Peek};
+use quayside_types::json::Step;
+use quayside_types::{ColumnType, Result, bail, excerpt};
+
+use super::Chunk;
+use super::cells::{Cell, Cells};
+use crate::Reader;
+
+/// The wanted paths, as a tree.
+#[derive(Default)]
+struct Node {
+    /// The fields that take this value.
+    fields: Vec<usize>,
+    keys: Vec<(String, Node)>,
+    exact: HashMap<String, usize>,
+    any_case: HashMap<String, usize>,
+    indexes: Vec<(usize, Node)>,
+}
+
+impl Node {
+    fn add(&mut self, path: &[Step], field: usize) {
+        let child = match path.first() {
+            None => return self.fields.push(field),
+            Some(Step::Key(key)) => {
+                let at = *self.exact.entry(key.clone()).or_insert(self.keys.len());
+                if at == self.keys.len() {
+                    self.any_case.entry(key.to_lowercase()).or_insert(at);
+                    self.keys.push((key.clone(), Self::default()));
+                }
+                &mut self.keys[at].1
+            }
+            Some(&Step::Index(index)) => {
+                let at =
+                    self.indexes.iter().position(|(known, _)| *known == index).unwrap_or(self.indexes.len());
+                if at == self.indexes.len() {
+                    self.indexes.push((index, Self::default()));
+                }
+                &mut self.indexes[at].1
+            }
+        };
+        child.add(&path[1..], field);
+    }
+
+    /// The child for `key`, and whether it is spelt the same. Keys mostly come in order, hence `guess`.
+    fn find(&self, key: &str, guess: usize) -> Option<(usize, bool)> {
+        if self.keys.get(guess).is_some_and(|(known, _)| known == key) {
+            return Some((guess, true));
+        }
+        let loose = || {
+            if key.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+                self.any_case.get(key)
+            } else {
+                self.any_case.get(&key.to_lowercase())
+            }
+        };
+        self.exact.get(key).map(|&at| (at, true)).or_else(|| loose().map(|&at| (at, false)))
+    }
+}
+
+struct Walker<'a> {
+    reader: &'a Reader,
+    bytes: &'a [u8],
+    out: Cells,
+    /// Keys that no field takes, in the order met. Gathered only if the reader needs every key.
+    unknown: Vec<String>,
+    /// A position in `bytes` and the line that it is on.
+    counted: (usize, u64),
+}
+
+/// Scratch starts with these, which is what `true` and `false` load as.
+const TRUTH_VALUES: &[u8] = b"01";
+
+pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Result<Cells> {
+    let (out, unknown) = walk(reader, &chunk)?;
+    if let Some(key) = unknown.first() {
+        let key = excerpt(key.as_bytes(), 100);
+        bail!(
+            Invalid,
+            "the key '{key}' was not in the sample that named the columns, so * would drop it: list the columns, or set jsonpaths"
+        );
+    }
+    Ok(Cells { bytes: chunk.bytes, ..out })
+}
+
+/// The keys of a chunk's rows, for a reader that has no fields yet.
+pub(crate) fn keys(reader: &Reader, chunk: &Chunk) -> Result<Vec<String>> {
+    let (out, keys) = walk(reader, chunk)?;
+    match out.malformed.first() {
+        Some(bad) if keys.is_empty() => bail!(Invalid, "line {}: {}", bad.line, bad.reason),
+        _ => Ok(keys),
+    }
+}
+
+fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
+    let mut wanted = Node::default();
+    for (index, field) in reader.fields.iter().enumerate() {
+        match &reader.options.json.paths {
+            Some(paths) => paths.get(index).into_iter().for_each(|path| wanted.add(&path.0, index)),
+            None => wanted.add(&[Step::Key(field.name.clone())], index),
+        }
+    }
+    let width = reader.fields.len();
+    let mut out = Cells::new(width, (0..width).map(Some).collect());
+    out.scratch.extend(TRUTH_VALUES);
+    let bytes = &chunk.bytes[..];
+    let mut walker = Walker { reader, bytes, out, unknown: Vec::new(), counted: (0, chunk.first_line) };
+    let all_text = simdutf8::basic::from_utf8(bytes).is_ok();
+    let is_text =
+        |range: &Range<usize>| all_text || simdutf8::basic::from_utf8(&bytes[range.clone()]).is_ok();
+    let not_text = || "Invalid file encoding: JSON must be UTF-8 encoded".to_owned();
+
+    if let Some(values) = &chunk.values {
+        for (range, is_element) in values.iter().cloned() {
+            let line = walker.line_at(range.start);
+            if !is_text(&range) {
+                walker.out.reject(line, not_text(), &bytes[range]);
+            } else if let Err(cause) = if is_element {
+                walker.element(&wanted, range, true, line)
+            } else {
+                walker.documents(&wanted, range, line)
+            } {
+                // Without lines to go by, nobody can say where the damage ends.
+                bail!(
+                    Invalid,
+                    "Parse json data failed in the value that starts on line {line}: {}",
+                    cause.error_type
+                );
+            }
+        }
+        return Ok((walker.out, walker.unknown));
+    }
+    let delimiter = &reader.options.csv.delimiter;
+    let mut start = 0;
+    for (line, end) in
+        (chunk.first_line..).zip(memchr::memmem::find_iter(bytes, delimiter).chain([bytes.len()]))
+    {
+        let (range, rows, malformed) = (start..end, walker.out.records.len(), walker.out.malformed.len());
+        start = end + delimiter.len();
+        if !is_text(&range) {
+            walker.out.reject(line, not_text(), &bytes[range]);
+        } else if let Err(cause) = walker.documents(&wanted, range.clone(), line) {
+            let unfinished = cause.error_type.to_string().starts_with("EOF");
+            let hint =
+                if unfinished { "; if documents span lines, set read_json_by_line to false" } else { "" };
+            let reason = format!("Parse json data failed: {}{hint}", cause.error_type);
+            if reader.options.json.strip_outer_array {
+                bail!(Invalid, "line {line}: {reason}");
+            }
+            walker.out.records.truncate(rows);
+            walker.out.malformed.truncate(malformed);
+            walker.out.reject(line, reason, &bytes[range]);
+        }
+    }
+    Ok((walker.out, walker.unknown))
+}
+
+type Walked<T = ()> = std::result::Result<T, JiterError>;
+
+impl<'a> Walker<'a> {
+    fn line_at(&mut self, position: usize) -> u64 {
+        let (from, line) = self.counted;
+        self.counted =
+            (position, line + memchr::memchr_iter(b'\n', &self.bytes[from..position]).count() as u64);
+        self.counted.1
+    }
+
+    /// The position in the chunk of a slice of it.
+    fn range_of(&self, part: &[u8]) -> Option<Range<usize>> {
+        let start = part.as_ptr().addr().checked_sub(self.bytes.as_ptr().addr())?;
+        (start + part.len() <= self.bytes.len()).then_some(start..start + part.len())
+    }
+
+    /// Reads each document in `range`.
+    fn documents(&mut self, wanted: &Node, mut range: Range<usize>, line: u64) -> Walked {
+        let options = &self.reader.options.json;
+        loop {
+            range.start = range.end - self.bytes[range.clone()].trim_ascii_start().len();
+            let Some(&first) = self.bytes[range.clone()].first() else { return Ok(()) };
+            if first == b'{' && options.root.is_none() && !options.strip_outer_array {
+                range.start = self.row(wanted, range.clone(), line)?;
+                continue;
+            }
+            let mut json = Jiter::new(&self.bytes[range.clone()]);
+            json.next_skip()?;
+            let mut document = range.start..range.start + json.current_index();
+            range.start = document.end;
+            let roots_elements = first == b'[';
+            if !roots_elements {
+                let Some(root) = self.root(document, line) else { continue };
+                document = root;
+            }
+            let text = &self.bytes[document.clone()];
+            match (text[0] == b'[', options.strip_outer_array) {
+                (false, false) => _ = self.row(wanted, document, line)?,
+                (true, false) => {
+                    _ = self.out.reject(
+                        line,
+                        "JSON data is array-object, `strip_outer_array` must be TRUE.".to_owned(),
+                        text,
+                    )
+                }
+                (false, true) => {
+                    _ = self.out.reject(
+                        line,
+                        "JSON data is not an array-object, `strip_outer_array` must be FALSE.".to_owned(),
+                        text,
+                    )
+                }
+                (true, true) => {
+                    let mut json = Jiter::new(text);
+                    let mut next = json.next_array()?;
+                    while let Some(peek) = next {
+                        let start = document.start + json.current_index();
+                        json.known_skip(peek)?;
+                        self.element(
+                            wanted,
+                            start..document.start + json.current_index(),
+                            roots_elements,
+                            line,
+                        )?;
+                        next = json.array_step()?;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The value at `json_root`. A document without one is rejected.
+    fn root(&mut self, document: Range<usize>, line: u64) -> Option<Range<usize>> {
+        let Some(path) = &self.reader.options.json.root else { return Some(document) };
+        let root = path.find(&self.bytes[document.clone()]).and_then(|root| self.range_of(root));
+        if root.is_none() {
+            self.out.reject(line, "JSON Root not found: check json_root".to_owned(), &self.bytes[document]);
+        }
+        root
+    }
+
+    fn element(&mut self, wanted: &Node, mut element: Range<usize>, apply_root: bool, line: u64) -> Walked {
+        if apply_root && self.reader.options.json.root.is_some() {
+            Jiter::new(&self.bytes[element.clone()]).next_skip()?;
+            let Some(root) = self.root(element, line) else { return Ok(()) };
+            element = root;
+        }
+        self.row(wanted, element, line).map(drop)
+    }
+
+    /// Reads the value that `range` starts with as one row, and returns where it ends.
+    fn row(&mut self, wanted: &Node, range: Range<usize>, line: u64) -> Walked<usize> {
+        let first = self.out.cells.len();
+        self.out.cells.resize(first + self.out.width, Cell::MISSING);
+        let mut json = Jiter::new(&self.bytes[range.clone()]);
+        let peek = json.peek()?;
+        self.value(&mut json, peek, wanted, true, first)?;
+        let record = range.start..range.start + json.current_index();
+        let text = &self.bytes[record.clone()];
+        if peek != Peek::Object && (peek != Peek::Array || self.reader.options.json.paths.is_none()) {
+            self.out.reject(line, "a row must be a JSON object".to_owned(), text);
+        } else if self.reader.needs_a_match
+            && self.out.cells[first..].iter().all(|cell| *cell == Cell::MISSING)
+        {
+            let names: Vec<&str> = self.reader.fields.iter().map(|field| field.name.as_str()).collect();
+            let reason = format!(
+                "There is no column matching jsonpaths in the json file, columns:[{}], please check columns, jsonpaths and json_root",
+                names.join(", ")
+            );
+            self.out.reject(line, reason, text);
+        } else {
+            self.out.records.push((Cell::at(record.clone()), line));
+        }
+        Ok(record.end)
+    }
+
+    /// Reads one value into the row whose cells start at `first`. `exact` is false below a key that
+    /// matched only in another case, whose value must not displace one that matched exactly.
+    fn value(&mut self, json: &mut Jiter<'a>, peek: Peek, node: &Node, exact: bool, first: usize) -> Walked {
+        let start = json.current_index();
+        let mut content = None;
+        match peek {
+            Peek::Object
+                if !node.keys.is_empty() || self.reader.needs_every_key && node.fields.is_empty() =>
+            {
+                let (mut key, mut guess) = (json.known_object()?, 0);
+                while let Some(name) = key {
+                    if let Some((at, same)) = node.find(name, guess) {
+                        let peek = json.peek()?;
+                        self.value(json, peek, &node.keys[at].1, exact && same, first)?;
+                        guess = at + 1;
+                    } else {
+                        // Past the limit on columns, more keys could only make the search slow.
+                        if self.reader.needs_every_key
+                            && self.unknown.len() <= crate::infer::MAX_FIELDS
+                            && !self.unknown.iter().any(|known| known == name)
+                        {
+                            self.unknown.push(name.to_owned());
+                        }
+                        json.next_skip()?;
+                    }
+                    key = json.next_key()?;
+                }
+            }
+            Peek::Array if !node.indexes.is_empty() => {
+                let (mut next, mut index) = (json.known_array()?, 0);
+                while let Some(peek) = next {
+                    match node.indexes.iter().find(|(wanted, _)| *wanted == index) {
+                        Some((_, child)) => self.value(json, peek, child, exact, first)?,
+                        None => json.known_skip(peek)?,
+                    }
+                    (next, index) = (json.array_step()?, index + 1);
+                }
+            }
+            Peek::String => {
+                let text = json.known_str()?.as_bytes();
+                content = Some(self.range_of(text).unwrap_or_else(|| {
+                    let start = self.bytes.len() + self.out.scratch.len();
+                    self.out.scratch.extend_from_slice(text);
+                    start..start + text.len()
+                }));
+            }
+            _ => json.known_skip(peek)?,
+        }
+        for &field in &node.fields {
+            if !exact && self.out.cells[first + field] != Cell::MISSING {
+                continue;
+            }
+            let written = || self.range_of(json.slice_to_current(start)).map_or(Cell::NULL, Cell::at);
+            let truth = |value: usize| Cell::at(self.bytes.len() + value..self.bytes.len() + value + 1);
+            let keeps_json = self.reader.fields[field].column_type == Some(ColumnType::Json);
+            self.out.cells[first + field] = match (peek, content.clone()) {
+                (Peek::Null, _) => Cell::NULL,
+                // Connectors send a JSON column's objects inside strings. Any other string stays one.
+                (_, Some(text)) if !keeps_json || self.holds_document(text.clone()) => Cell::at(text),
+                (Peek::False, _) if !keeps_json => truth(0),
+                (Peek::True, _) if !keeps_json => truth(1),
+                _ => written(),
+            };
+        }
+        Ok(())
+    }
+
+    fn holds_document(&self, range: Range<usize>) -> bool {
+        let scratch = || &self.out.scratch[range.start - self.bytes.len()..range.end - self.bytes.len()];
+        let text = self.bytes.get(range.clone()).unwrap_or_else(scratch).trim_ascii();
+        let mut json = Jiter::new(text);
+        matches!(text.first(), Some(b'{' | b'[')) && json.next_skip().and_then(|()| json.finish()).is_ok()
+    }
+}

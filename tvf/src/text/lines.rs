@@ -1,0 +1,146 @@
+//! Frames text whose records end with a delimiter, and takes the skipped lines and header off its start.
+
+use std::sync::Arc;
+
+use quayside_types::{Result, bail};
+
+use super::csv::{Scanner, first_record};
+use super::{Chunk, Framer, take_front};
+use crate::Format;
+use crate::options::CsvOptions;
+
+#[derive(Default)]
+pub(crate) struct Preamble {
+    pub(super) header: Option<Arc<Vec<String>>>,
+}
+
+pub(super) struct LineFramer {
+    options: CsvOptions,
+    /// Lines still to drop. If `wants_header`, the first that is not blank holds the names.
+    to_skip: usize,
+    wants_header: bool,
+    pub(super) preamble: Preamble,
+    pub(super) preamble_bytes: u64,
+    next_line: u64,
+}
+
+impl LineFramer {
+    pub(super) fn new(options: &CsvOptions, format: Format, preamble: Option<Preamble>) -> Self {
+        let mut options = options.clone();
+        let (to_skip, wants_header) = match format {
+            Format::Csv { .. } if preamble.is_some() => (0, false),
+            Format::Csv { headers: 0 } => (options.skip_lines, false),
+            Format::Csv { headers } => (headers, true),
+            _ => {
+                (options.enclose, options.escape) = (None, None);
+                (0, false)
+            }
+        };
+        Self {
+            options,
+            to_skip,
+            wants_header,
+            preamble: preamble.unwrap_or_default(),
+            preamble_bytes: 0,
+            next_line: 1,
+        }
+    }
+
+    pub(super) fn has_preamble(&self) -> bool {
+        self.to_skip > 0
+    }
+
+    fn count_lines(&mut self, bytes: &[u8]) {
+        self.next_line += match self.options.delimiter[..] {
+            [byte] => memchr::memchr_iter(byte, bytes).count(),
+            ref delimiter => memchr::memmem::find_iter(bytes, delimiter).count(),
+        } as u64;
+    }
+
+    fn take_preamble(&mut self, buffer: &mut Vec<u8>, end: bool) -> Result<()> {
+        let mut start = 0;
+        while self.to_skip > 0 && start < buffer.len() {
+            // A title line need not be valid CSV, so quotes count only in a header.
+            let next = if self.wants_header {
+                Scanner::new(&self.options, buffer).record_end(start)
+            } else {
+                memchr::memmem::find(&buffer[start..], &self.options.delimiter)
+                    .map(|at| start + at + self.options.delimiter.len())
+            };
+            let Some(next) = next.or(end.then_some(buffer.len())) else { break };
+            let line = &buffer[start..next];
+            if next == buffer.len()
+                && self.options.delimiter == b"\n"
+                && !line.contains(&b'\n')
+                && line.trim_ascii_end().contains(&b'\r')
+            {
+                return Err(ends_with_carriage_returns());
+            }
+            start = next;
+            if self.wants_header {
+                let names = first_record(&self.options, line);
+                if names.is_empty() {
+                    continue;
+                }
+                self.preamble.header = Some(Arc::new(names));
+                self.wants_header = false;
+            }
+            self.to_skip -= 1;
+        }
+        self.count_lines(&buffer[..start]);
+        self.preamble_bytes += buffer.drain(..start).len() as u64;
+        Ok(())
+    }
+
+    /// Where the last whole record ends.
+    fn whole_records(&self, buffer: &[u8]) -> usize {
+        let scanner = Scanner::new(&self.options, buffer);
+        match self.options.delimiter[..] {
+            _ if scanner.has_quoting() => {
+                std::iter::successors(Some(0), |&start| scanner.record_end(start)).last()
+            }
+            [byte] => memchr::memrchr(byte, buffer).map(|at| at + 1),
+            ref delimiter => {
+                memchr::memmem::find_iter(buffer, delimiter).last().map(|at| at + delimiter.len())
+            }
+        }
+        .unwrap_or(0)
+    }
+}
+
+fn ends_with_carriage_returns() -> quayside_types::Error {
+    quayside_types::error!(Invalid, "the lines end with a carriage return alone: set line_delimiter to \\r")
+}
+
+impl Framer for LineFramer {
+    fn frame(&mut self, buffer: &mut Vec<u8>, end: bool) -> Result<Option<Chunk>> {
+        self.take_preamble(buffer, end)?;
+        if self.to_skip > 0 {
+            return Ok(None);
+        }
+        let whole = self.whole_records(buffer);
+        if end
+            && self.next_line == 1
+            && whole == 0
+            && self.options.delimiter == b"\n"
+            && matches!(buffer.split_last(), Some((b'\r', rest)) if rest.contains(&b'\r'))
+        {
+            return Err(ends_with_carriage_returns());
+        }
+        if end && Scanner::new(&self.options, buffer).ends_inside_quotes(whole) {
+            self.count_lines(&buffer[..whole]);
+            bail!(
+                Invalid,
+                "the quote opened in the record on line {} is never closed: check enclose and escape",
+                self.next_line
+            );
+        }
+        let length = if end { buffer.len() } else { whole };
+        if length == 0 {
+            return Ok(None);
+        }
+        let (bytes, first_line) = (take_front(buffer, length), self.next_line);
+        self.count_lines(&bytes);
+        Ok(Some(Chunk { bytes, first_line, header: self.preamble.header.clone(), values: None }))
+    }
+}

@@ -1,0 +1,130 @@
+use arrow::array::AsArray;
+use futures::executor::block_on;
+use quayside_types::{ColumnType, Zone, parse};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::cells::Cells;
+use super::csv::Splitter;
+use super::documents::DocumentFramer;
+use super::*;
+use crate::{Field, ReadOptions};
+
+fn reader(properties: &[(&str, &str)]) -> Arc<Reader> {
+    let options = ReadOptions::take(&mut properties.iter().copied().collect()).unwrap();
+    let field =
+        |name: &str| Field { name: name.to_owned(), column_type: Some(ColumnType::String), default: None };
+    Arc::new(Reader::new(options, vec![field("a"), field("b")], parse::Options::cast(Zone::UTC)))
+}
+
+/// Each row or rejected record with its line, when `body` arrives bytewise and is cut into small chunks.
+fn rows(reader: &Arc<Reader>, body: &[u8], chunk_bytes: usize) -> Result<Vec<(u64, String)>, String> {
+    let input = stream::iter(body.iter().map(|&byte| Ok(vec![byte].into())).collect::<Vec<_>>()).boxed();
+    let format = reader.options.format("");
+    let chunks = if format == Format::Json && !reader.options.json.by_line {
+        frames(Framing { chunk_bytes, ..Framing::new(input, DocumentFramer::new(true), true) })
+    } else {
+        frames(Framing {
+            chunk_bytes,
+            ..Framing::new(input, LineFramer::new(&reader.options.csv, format, None), true)
+        })
+    };
+    let mut rows = Vec::new();
+    for chunk in block_on(chunks.collect::<Vec<_>>()) {
+        let decoded = chunk
+            .and_then(|chunk| piece(reader, format, chunk, &Arc::default()).decode())
+            .map_err(|e| e.to_string())?;
+        rows.extend(decoded.malformed.iter().map(|bad| (bad.line, format!("rejected {}", bad.text))));
+        for row in 0..decoded.rows {
+            let cell = |field: usize| {
+                decoded.columns[field].as_ref().unwrap().as_string::<i32>().iter().nth(row).unwrap()
+            };
+            rows.push((
+                decoded.line(row),
+                format!("{}|{}", cell(0).unwrap_or("NULL"), cell(1).unwrap_or("NULL")),
+            ));
+        }
+    }
+    rows.sort();
+    Ok(rows)
+}
+
+fn random_text(random: &mut StdRng, tokens: &[&[u8]]) -> Vec<u8> {
+    (0..random.random_range(0..90))
+        .flat_map(|_| tokens[random.random_range(0..tokens.len())])
+        .copied()
+        .collect()
+}
+
+#[test]
+fn chunk_boundaries_never_change_csv() {
+    let mut random = StdRng::seed_from_u64(3);
+    let readers = [
+        reader(&[("column_separator", ",")]),
+        reader(&[
+            ("column_separator", ","),
+            ("enclose", "\""),
+            ("escape", "\\"),
+            ("format", "csv_with_names"),
+        ]),
+        reader(&[
+            ("column_separator", ",,"),
+            ("line_delimiter", "\n\n"),
+            ("enclose", "\""),
+            ("skip_lines", "2"),
+        ]),
+    ];
+    let tokens: [&[u8]; 11] =
+        [b"a", b"b", b",", b",,", b"\n", b"\n\n", b"\r\n", b"\"", b"\\", b"\\N", b"\xC3"];
+    for _ in 0..1500 {
+        let body = random_text(&mut random, &tokens);
+        for reader in &readers {
+            assert_eq!(
+                rows(reader, &body, random.random_range(8..20)),
+                rows(reader, &body, 1000),
+                "{:?}",
+                body.escape_ascii().to_string()
+            );
+        }
+    }
+}
+
+#[test]
+fn the_masked_splitter_agrees_with_the_general_one() {
+    let mut random = StdRng::seed_from_u64(4);
+    let reader = reader(&[("column_separator", ","), ("trim_double_quotes", "true")]);
+    for _ in 0..3000 {
+        let body = random_text(&mut random, &[b"abc", b",", b"\n", b"\r", b"\"", b"\\N", b"\xFF"]);
+        let [mut fast, mut plain] =
+            [(); 2].map(|()| Splitter::new(&reader.options.csv, &body, Cells::new(2, Vec::new()), 1));
+        fast.split_plain(b',', b'\n');
+        plain.split_any();
+        let summary = |out: Cells| (out.cells, out.records, out.malformed.len());
+        assert_eq!(summary(fast.out), summary(plain.out), "{:?}", body.escape_ascii().to_string());
+    }
+}
+
+#[test]
+fn quoted_line_breaks_count_as_lines() {
+    let reader = reader(&[("column_separator", ","), ("enclose", "\"")]);
+    let expected =
+        [(1, "x\ny|1"), (3, "rejected z"), (5, "q\"r|\\N")].map(|(line, row)| (line, row.to_owned()));
+    assert_eq!(rows(&reader, b"\"x\ny\",1\nz\n\n\"q\"\"r\",\"\\N\"\r\n", 1000).unwrap(), expected);
+    assert!(rows(&reader, b"1,2\n3,\"4\n5,6\n", 1000).unwrap_err().contains("line 2 is never closed"));
+}
+
+#[test]
+fn an_outer_array_streams_and_must_be_whole() {
+    let reader = reader(&[("format", "json"), ("strip_outer_array", "true")]);
+    let body = br#"[ {"a": "]\"}", "b": [1, {"a": 2}]},
+        {"A": 1, "a": true, "B": null}, 7 ] [{"b": "\u00e9"}]"#;
+    let expected = [(1, r#"]"}|[1, {"a": 2}]"#), (2, "1|NULL"), (2, "NULL|é"), (2, "rejected 7")]
+        .map(|(line, row)| (line, row.to_owned()));
+    for chunk_bytes in 8..60 {
+        assert_eq!(rows(&reader, body, chunk_bytes).unwrap(), expected);
+    }
+    let first_array = body.iter().position(|&byte| byte == b'7').unwrap() + 2;
+    for length in 1..=first_array {
+        assert!(rows(&reader, &body[..length], 1000).is_err(), "{length} bytes were taken for a whole array");
+    }
+}

@@ -1,0 +1,316 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+pub const MAX_VARCHAR: u32 = 65_533;
+
+/// Field metadata for what an Arrow type cannot say. It guides printing; the catalog decides storage.
+const HINT: &str = "quayside.type";
+
+/// A Doris type. Each is held in exactly one Arrow type: see [`ColumnType::arrow`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ColumnType {
+    /// The type of a bare `NULL`. No column has it.
+    Null,
+    Boolean,
+    TinyInt,
+    SmallInt,
+    Int,
+    BigInt,
+    LargeInt,
+    Float,
+    Double,
+    /// Precision and scale.
+    Decimal(u8, u8),
+    Date,
+    /// Digits of fraction. An expression may not declare any; it then prints those it has.
+    DateTime(Option<u8>),
+    /// Lengths count bytes.
+    Char(u32),
+    Varchar(u32),
+    String,
+    Json,
+    Bitmap,
+    Hll,
+    Array(Box<ColumnType>),
+    Map(Box<ColumnType>, Box<ColumnType>),
+    Struct(Vec<(String, ColumnType)>),
+}
+
+impl ColumnType {
+    pub fn arrow(&self) -> DataType {
+        match self {
+            Self::Null => DataType::Null,
+            Self::Boolean => DataType::Boolean,
+            Self::TinyInt => DataType::Int8,
+            Self::SmallInt => DataType::Int16,
+            Self::Int => DataType::Int32,
+            Self::BigInt => DataType::Int64,
+            Self::LargeInt => DataType::Decimal256(39, 0),
+            Self::Float => DataType::Float32,
+            Self::Double => DataType::Float64,
+            Self::Decimal(precision, scale) => DataType::Decimal128(*precision, *scale as i8),
+            Self::Date => DataType::Date32,
+            Self::DateTime(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Char(_) | Self::Varchar(_) | Self::String | Self::Json => DataType::Utf8,
+            // Two binary types, so that no operator can lose track of which sketch it carries.
+            Self::Bitmap => DataType::Binary,
+            Self::Hll => DataType::LargeBinary,
+            Self::Array(element) => DataType::List(element.list_field()),
+            Self::Map(key, value) => DataType::Map(Self::map_entries(key, value).0, false),
+            Self::Struct(members) => DataType::Struct(Self::struct_fields(members)),
+        }
+    }
+
+    pub(crate) fn list_field(&self) -> FieldRef {
+        Arc::new(Field::new_list_field(self.arrow(), true))
+    }
+
+    pub(crate) fn map_entries(key: &Self, value: &Self) -> (FieldRef, Fields) {
+        let fields = Fields::from(vec![
+            Field::new("key", key.arrow(), false),
+            Field::new("value", value.arrow(), true),
+        ]);
+        (Arc::new(Field::new("entries", DataType::Struct(fields.clone()), false)), fields)
+    }
+
+    pub(crate) fn struct_fields(members: &[(String, Self)]) -> Fields {
+        members.iter().map(|(name, member)| Field::new(name, member.arrow(), true)).collect()
+    }
+
+    pub fn field(&self, name: impl Into<String>, nullable: bool) -> Field {
+        let field = Field::new(name, self.arrow(), nullable);
+        match self {
+            Self::DateTime(Some(_)) | Self::Char(_) | Self::Varchar(_) | Self::Json => {
+                field.with_metadata(HashMap::from([(HINT.to_owned(), self.to_string())]))
+            }
+            _ => field,
+        }
+    }
+
+    /// The inverse of [`Self::field`], and otherwise [`Self::of_arrow`].
+    pub fn of_field(field: &Field) -> Self {
+        let plain = Self::of_arrow(field.data_type());
+        let hinted = field.metadata().get(HINT).and_then(|hint| {
+            let (name, size) = hint.trim_end_matches(')').split_once('(').unwrap_or((hint, "0"));
+            match (name, &plain) {
+                ("datetime", Self::DateTime(_)) => {
+                    Some(Self::DateTime(Some(size.parse::<u8>().ok()?.min(6))))
+                }
+                ("char", Self::String) => Some(Self::Char(size.parse().ok()?)),
+                ("varchar", Self::String) => Some(Self::Varchar(size.parse().ok()?)),
+                ("json", Self::String) => Some(Self::Json),
+                _ => None,
+            }
+        });
+        hinted.unwrap_or(plain)
+    }
+
+    /// The type that holds every value of an Arrow type. What Doris has no type for becomes text.
+    pub fn of_arrow(data_type: &DataType) -> Self {
+        match data_type {
+            DataType::Null => Self::Null,
+            DataType::Boolean => Self::Boolean,
+            DataType::Int8 => Self::TinyInt,
+            DataType::Int16 | DataType::UInt8 => Self::SmallInt,
+            DataType::Int32 | DataType::UInt16 => Self::Int,
+            DataType::Int64 | DataType::UInt32 => Self::BigInt,
+            DataType::UInt64 | DataType::Decimal256(39, 0) => Self::LargeInt,
+            DataType::Float16 | DataType::Float32 => Self::Float,
+            DataType::Float64 => Self::Double,
+            DataType::Decimal32(precision, scale)
+            | DataType::Decimal64(precision, scale)
+            | DataType::Decimal128(precision, scale)
+            | DataType::Decimal256(precision, scale)
+                if *precision <= 38 && *scale >= 0 =>
+            {
+                Self::Decimal(*precision, *scale as u8)
+            }
+            DataType::Date32 | DataType::Date64 => Self::Date,
+            DataType::Timestamp(..) => Self::DateTime(None),
+            DataType::Binary => Self::Bitmap,
+            DataType::LargeBinary => Self::Hll,
+            DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
+                Self::Array(Box::new(Self::of_field(element)))
+            }
+            DataType::Map(entries, _) => match entries.data_type() {
+                DataType::Struct(pair) if pair.len() == 2 => {
+                    Self::Map(Box::new(Self::of_field(&pair[0])), Box::new(Self::of_field(&pair[1])))
+                }
+                _ => Self::String,
+            },
+            DataType::Struct(members) => {
+                Self::Struct(members.iter().map(|m| (m.name().to_lowercase(), Self::of_field(m))).collect())
+            }
+            DataType::Dictionary(_, values) => Self::of_arrow(values),
+            _ => Self::String,
+        }
+    }
+
+    /// This type with `change` applied to it or, if it is nested, to each type inside it.
+    #[must_use]
+    pub fn map_leaves(&self, change: &impl Fn(&Self) -> Self) -> Self {
+        match self {
+            Self::Array(element) => Self::Array(Box::new(element.map_leaves(change))),
+            Self::Map(key, value) => {
+                Self::Map(Box::new(key.map_leaves(change)), Box::new(value.map_leaves(change)))
+            }
+            Self::Struct(members) => {
+                Self::Struct(members.iter().map(|(name, m)| (name.clone(), m.map_leaves(change))).collect())
+            }
+            leaf => change(leaf),
+        }
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt | Self::LargeInt)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::Float | Self::Double)
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.is_integer() || self.is_float() || matches!(self, Self::Decimal(..))
+    }
+
+    pub fn is_temporal(&self) -> bool {
+        matches!(self, Self::Date | Self::DateTime(_))
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Char(_) | Self::Varchar(_) | Self::String)
+    }
+
+    pub fn is_sketch(&self) -> bool {
+        matches!(self, Self::Bitmap | Self::Hll)
+    }
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Map(..) | Self::Struct(_))
+    }
+
+    /// Whether a table may sort, partition and bucket by it.
+    pub fn can_be_key(&self) -> bool {
+        self.digits().is_some() || self.is_temporal() || matches!(self, Self::Char(_) | Self::Varchar(_))
+    }
+
+    /// Precision and scale, for types that hold numbers exactly.
+    pub fn digits(&self) -> Option<(u8, u8)> {
+        Some(match self {
+            Self::Boolean => (1, 0),
+            Self::TinyInt => (3, 0),
+            Self::SmallInt => (5, 0),
+            Self::Int => (10, 0),
+            Self::BigInt => (19, 0),
+            Self::LargeInt => (39, 0),
+            Self::Decimal(precision, scale) => (*precision, *scale),
+            _ => return None,
+        })
+    }
+
+    /// The unscaled values that an exact type holds.
+    pub fn exact_range(&self) -> Option<std::ops::RangeInclusive<i128>> {
+        Some(match self {
+            Self::Boolean => 0..=1,
+            Self::TinyInt => i8::MIN.into()..=i8::MAX.into(),
+            Self::SmallInt => i16::MIN.into()..=i16::MAX.into(),
+            Self::Int => i32::MIN.into()..=i32::MAX.into(),
+            Self::BigInt => i64::MIN.into()..=i64::MAX.into(),
+            Self::LargeInt => i128::MIN..=i128::MAX,
+            Self::Decimal(precision, _) => {
+                let largest = 10_i128.pow((*precision).into()) - 1;
+                -largest..=largest
+            }
+            _ => return None,
+        })
+    }
+
+    /// The most bytes that a CHAR or VARCHAR holds.
+    pub fn max_bytes(&self) -> Option<usize> {
+        match self {
+            Self::Char(length) | Self::Varchar(length) => Some(*length as usize),
+            _ => None,
+        }
+    }
+
+    /// The type in which values of both types meet, as the branches of `if` do.
+    #[must_use]
+    pub fn common(&self, other: &Self) -> Self {
+        match (self, other) {
+            (a, b) if a == b => a.clone(),
+            (Self::Null, known) | (known, Self::Null) => known.clone(),
+            (Self::Date, Self::DateTime(digits)) | (Self::DateTime(digits), Self::Date) => {
+                Self::DateTime(*digits)
+            }
+            (Self::DateTime(a), Self::DateTime(b)) => Self::DateTime(a.zip(*b).map(|(a, b)| a.max(b))),
+            (Self::Array(a), Self::Array(b)) => Self::Array(Box::new(a.common(b))),
+            (Self::Map(a, x), Self::Map(b, y)) => Self::Map(Box::new(a.common(b)), Box::new(x.common(y))),
+            (Self::Struct(a), Self::Struct(b)) => {
+                let mut members = a.clone();
+                for (name, member) in b {
+                    match members.iter_mut().find(|(known, _)| known == name) {
+                        Some((_, known)) => *known = known.common(member),
+                        None => members.push((name.clone(), member.clone())),
+                    }
+                }
+                Self::Struct(members)
+            }
+            (a, b) => match (a.digits(), b.digits()) {
+                (Some((p, s)), Some((q, t)))
+                    if matches!(a, Self::Decimal(..)) || matches!(b, Self::Decimal(..)) =>
+                {
+                    let scale = s.max(t);
+                    Self::Decimal(((p - s).max(q - t) + scale).min(38), scale)
+                }
+                (Some((p, _)), Some((q, _))) => if p > q { a } else { b }.clone(),
+                (x, y) if (x.is_some() || a.is_float()) && (y.is_some() || b.is_float()) => Self::Double,
+                _ => Self::String,
+            },
+        }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::Null => "null",
+            Self::Boolean => "boolean",
+            Self::TinyInt => "tinyint",
+            Self::SmallInt => "smallint",
+            Self::Int => "int",
+            Self::BigInt => "bigint",
+            Self::LargeInt => "largeint",
+            Self::Float => "float",
+            Self::Double => "double",
+            Self::Date => "date",
+            Self::DateTime(Some(0)) => "datetime",
+            Self::String => "text",
+            Self::Json => "json",
+            Self::Bitmap => "bitmap",
+            Self::Hll => "hll",
+            Self::Decimal(precision, scale) => return write!(f, "decimal({precision},{scale})"),
+            Self::DateTime(digits) => return write!(f, "datetime({})", digits.unwrap_or(6)),
+            Self::Char(length) => return write!(f, "char({length})"),
+            Self::Varchar(length) => return write!(f, "varchar({length})"),
+            Self::Array(element) => return write!(f, "array<{element}>"),
+            Self::Map(key, value) => return write!(f, "map<{key},{value}>"),
+            Self::Struct(members) => {
+                let member = |(name, member): &(String, Self)| {
+                    let plain = name.starts_with(char::is_alphabetic)
+                        && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+                    if plain {
+                        format!("{name}:{member}")
+                    } else {
+                        format!("`{}`:{member}", name.replace('`', "``"))
+                    }
+                };
+                return write!(f, "struct<{}>", members.iter().map(member).collect::<Vec<_>>().join(","));
+            }
+        };
+        f.write_str(name)
+    }
+}

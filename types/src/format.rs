@@ -1,0 +1,199 @@
+//! Values to text, as Doris prints them. Parsing the text gives the value back, sketches aside.
+
+use std::fmt::Write;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{Date32Type, Float32Type, Float64Type, TimestampMicrosecondType};
+use chrono::{Datelike, Timelike};
+
+use crate::calendar::{self, DAY, SECOND};
+use crate::convert::exact_values;
+use crate::{ColumnType, Result, bail, json};
+
+type WriteValue<'a> = Box<dyn Fn(usize, &mut String) + Send + Sync + 'a>;
+
+/// Prints the rows of one array, which must have the Arrow type of its [`ColumnType`].
+pub struct Formatter<'a> {
+    /// `None` when every row prints as NULL.
+    array: Option<&'a ArrayRef>,
+    write_value: WriteValue<'a>,
+    quoted_when_nested: bool,
+}
+
+impl<'a> Formatter<'a> {
+    pub fn new(array: &'a ArrayRef, of: &ColumnType) -> Result<Self> {
+        Self::with_style(array, of, false)
+    }
+
+    /// A formatter whose [`Self::write_nested`] gives compact JSON.
+    pub fn json(array: &'a ArrayRef, of: &ColumnType) -> Result<Self> {
+        Self::with_style(array, of, true)
+    }
+
+    fn with_style(array: &'a ArrayRef, of: &ColumnType, as_json: bool) -> Result<Self> {
+        if *array.data_type() != of.arrow() {
+            bail!(Internal, "cannot print {} as {of}", array.data_type());
+        }
+        let comma = if as_json { "," } else { ", " };
+        let write_value: WriteValue = match of {
+            ColumnType::Boolean if as_json => Box::new(|row, out| {
+                out.push_str(if array.as_boolean().value(row) { "true" } else { "false" })
+            }),
+            _ if let Some((_, scale)) = of.digits() => {
+                let values = exact_values(array)?;
+                Box::new(move |row, out| write_decimal(values.value(row), scale, out))
+            }
+            ColumnType::Float => {
+                Box::new(|row, out| write_float(array.as_primitive::<Float32Type>().value(row), 7, out))
+            }
+            ColumnType::Double => {
+                Box::new(|row, out| write_float(array.as_primitive::<Float64Type>().value(row), 16, out))
+            }
+            ColumnType::Date => {
+                Box::new(|row, out| write_date(array.as_primitive::<Date32Type>().value(row), out))
+            }
+            &ColumnType::DateTime(digits) => Box::new(move |row, out| {
+                write_datetime(array.as_primitive::<TimestampMicrosecondType>().value(row), digits, out);
+            }),
+            ColumnType::Array(element) => {
+                let list = array.as_list::<i32>();
+                let elements = Self::with_style(list.values(), element, as_json)?;
+                Box::new(move |row, out| {
+                    let items = list.offsets()[row] as usize..list.offsets()[row + 1] as usize;
+                    write_list(['[', ']'], comma, items, out, |item, out| elements.write_nested(item, out));
+                })
+            }
+            ColumnType::Map(key, value) => {
+                let map = array.as_map();
+                let mut keys = Self::with_style(map.keys(), key, as_json)?;
+                keys.quoted_when_nested |= as_json;
+                let values = Self::with_style(map.values(), value, as_json)?;
+                Box::new(move |row, out| {
+                    let items = map.offsets()[row] as usize..map.offsets()[row + 1] as usize;
+                    write_list(['{', '}'], comma, items, out, |item, out| {
+                        keys.write_nested(item, out);
+                        out.push(':');
+                        values.write_nested(item, out);
+                    });
+                })
+            }
+            ColumnType::Struct(members) => {
+                let members = (members.iter().zip(array.as_struct().columns()))
+                    .map(|((name, member), values)| {
+                        Ok((name.clone(), Self::with_style(values, member, as_json)?))
+                    })
+                    .collect::<Result<Vec<_>>>()?;
+                Box::new(move |row, out| {
+                    write_list(['{', '}'], comma, members.iter(), out, |(name, values), out| {
+                        json::write_string(name, out);
+                        out.push(':');
+                        values.write_nested(row, out);
+                    });
+                })
+            }
+            _ => Box::new(|row, out| out.push_str(array.as_string::<i32>().value(row))),
+        };
+        Ok(Self {
+            array: (*of != ColumnType::Null && !of.is_sketch()).then_some(array),
+            write_value,
+            quoted_when_nested: of.is_text() || of.is_temporal(),
+        })
+    }
+
+    /// Appends the value and returns true, or returns false for NULL.
+    pub fn write(&self, row: usize, out: &mut String) -> bool {
+        let present = self.array.is_some_and(|array| array.is_valid(row));
+        if present {
+            (self.write_value)(row, out);
+        }
+        present
+    }
+
+    pub fn text(&self, row: usize) -> Option<String> {
+        let mut text = String::new();
+        self.write(row, &mut text).then_some(text)
+    }
+
+    /// Appends the value as it looks inside another: text in quotes, NULL as `null`.
+    pub fn write_nested(&self, row: usize, out: &mut String) {
+        let start = out.len();
+        if !self.write(row, out) {
+            out.push_str("null");
+        } else if self.quoted_when_nested {
+            let text = out.split_off(start);
+            json::write_string(&text, out);
+        }
+    }
+}
+
+fn write_list<T>(
+    [open, close]: [char; 2],
+    comma: &str,
+    items: impl Iterator<Item = T>,
+    out: &mut String,
+    write_item: impl Fn(T, &mut String),
+) {
+    out.push(open);
+    for (index, item) in items.enumerate() {
+        if index > 0 {
+            out.push_str(comma);
+        }
+        write_item(item, out);
+    }
+    out.push(close);
+}
+
+fn append(out: &mut String, text: std::fmt::Arguments) {
+    out.write_fmt(text).expect("writing to a String cannot fail");
+}
+
+pub fn write_decimal(unscaled: i128, scale: u8, out: &mut String) {
+    let width = usize::from(scale) + 1;
+    append(out, format_args!("{}{:0width$}", if unscaled < 0 { "-" } else { "" }, unscaled.unsigned_abs()));
+    if scale > 0 {
+        out.insert(out.len() - usize::from(scale), '.');
+    }
+}
+
+/// The fewest digits that read back as the same value, with an exponent where `%g` would use one.
+fn write_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(
+    value: T,
+    digits: i32,
+    out: &mut String,
+) {
+    let size = value.into().abs();
+    if size.is_infinite() {
+        out.push_str(if value.into() < 0.0 { "-Infinity" } else { "Infinity" });
+    } else if size != 0.0 && (size < 0.999_999e-4 || size >= 10_f64.powi(digits)) {
+        let text = format!("{value:e}");
+        let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+        append(out, format_args!("{mantissa}e{:+03}", exponent.parse::<i32>().unwrap_or(0)));
+    } else {
+        append(out, format_args!("{value}"));
+    }
+}
+
+pub fn write_date(days: i32, out: &mut String) {
+    let date = calendar::civil(i64::from(days).saturating_mul(DAY));
+    append(out, format_args!("{:04}-{:02}-{:02}", date.year(), date.month(), date.day()));
+}
+
+pub fn write_datetime(micros: i64, digits: Option<u8>, out: &mut String) {
+    write_date(calendar::date_of(micros), out);
+    let time = calendar::civil(micros);
+    append(out, format_args!(" {:02}:{:02}:{:02}", time.hour(), time.minute(), time.second()));
+    let fraction = micros.rem_euclid(SECOND);
+    let digits = digits.unwrap_or(if fraction == 0 { 0 } else { 6 });
+    if digits > 0 {
+        append(
+            out,
+            format_args!(".{:0width$}", fraction / calendar::tick(digits), width = usize::from(digits)),
+        );
+    }
+}
+
+pub fn datetime(micros: i64, digits: u8) -> String {
+    let mut text = String::new();
+    write_datetime(micros, Some(digits), &mut text);
+    text
+}

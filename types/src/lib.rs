@@ -1,0 +1,25 @@
+//! What every other crate shares: Doris's column types, typed ids, errors, and the conversions between
+//! text and values that decide whether a loaded row is good.
+
+pub mod bitmap;
+pub mod calendar;
+mod column_type;
+pub mod convert;
+mod error;
+pub mod format;
+pub mod hll;
+mod ids;
+pub mod json;
+mod model;
+pub mod parse;
+mod properties;
+mod stats;
+mod zone;
+
+pub use column_type::{ColumnType, MAX_VARCHAR};
+pub use error::{Error, ErrorKind, Result, excerpt};
+pub use ids::{BackendId, ColumnId, DatabaseId, PartitionId, RowsetId, TableId, TabletId, TxnId};
+pub use model::{Aggregation, DefaultValue, KeyModel, TimeUnit};
+pub use properties::{Properties, parse_flag};
+pub use stats::ColumnStats;
+pub use zone::Zone;

@@ -1,0 +1,150 @@
+use super::{Parsed, Problem};
+use crate::Zone;
+use crate::calendar::{self, DAY, SECOND};
+
+#[inline]
+pub(super) fn date(text: &[u8], zone: Zone) -> Parsed<i32> {
+    match iso_date(text) {
+        Some(days) => Ok(days),
+        None => any_spelling(text, zone, |at, _| Some(calendar::date_of(calendar::in_range(at)?))),
+    }
+}
+
+#[inline]
+pub(super) fn datetime(text: &[u8], digits: u8, zone: Zone) -> Parsed<i64> {
+    match iso_datetime(text) {
+        Some(at) => Ok(at),
+        None => any_spelling(text, zone, |at, half_micro| {
+            calendar::round(at + i64::from(half_micro && digits == 6), digits)
+        }),
+    }
+}
+
+#[inline]
+fn number(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + u32::from(byte - b'0')))
+}
+
+#[inline]
+fn iso_date(text: &[u8]) -> Option<i32> {
+    let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
+    calendar::days(number(&[a, b, c, d])?, number(&[e, f])?, number(&[g, h])?)
+}
+
+#[inline]
+fn iso_datetime(text: &[u8]) -> Option<i64> {
+    let (date, &[b' ' | b'T', a, b, b':', c, d, b':', e, f]) = text.split_at_checked(10)? else {
+        return None;
+    };
+    Some(i64::from(iso_date(date)?) * DAY + clock(number(&[a, b])?, number(&[c, d])?, number(&[e, f])?)?)
+}
+
+fn clock(hour: u32, minute: u32, second: u32) -> Option<i64> {
+    (hour < 24 && minute < 60 && second < 60).then(|| i64::from(hour * 3600 + minute * 60 + second) * SECOND)
+}
+
+/// `finish` gets the local time, and whether the digits past the sixth come to half a microsecond.
+#[cold]
+fn any_spelling<T>(text: &[u8], zone: Zone, finish: impl Fn(i64, bool) -> Option<T>) -> Parsed<T> {
+    let mut reader = Reader { rest: text.trim_ascii(), ambiguous: false, half_micro: false };
+    let at = reader.local_time(zone).ok_or((None, Problem::Invalid))?;
+    let value = finish(at, reader.half_micro).ok_or((None, Problem::OutOfRange))?;
+    if reader.ambiguous { Err((Some(value), Problem::AmbiguousDate)) } else { Ok(value) }
+}
+
+struct Reader<'a> {
+    rest: &'a [u8],
+    ambiguous: bool,
+    half_micro: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn digits(&mut self) -> &'a [u8] {
+        let (digits, rest) =
+            self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        self.rest = rest;
+        digits
+    }
+
+    /// Steps over one separator, if a digit follows it.
+    fn separator(&mut self, accept: impl Fn(u8) -> bool) -> Option<u8> {
+        match *self.rest {
+            [separator, next, ..] if accept(separator) && next.is_ascii_digit() => {
+                self.rest = &self.rest[1..];
+                Some(separator)
+            }
+            _ => None,
+        }
+    }
+
+    fn small_number(&mut self) -> Option<u32> {
+        Some(self.digits()).filter(|digits| digits.len() <= 2).and_then(number)
+    }
+
+    fn local_time(&mut self, zone: Zone) -> Option<i64> {
+        let punctuation = |byte: u8| !byte.is_ascii_alphanumeric();
+        let year = |digits: &[u8]| match (digits.len(), number(digits)?) {
+            (2, year @ ..70) => Some(2000 + year),
+            (2, year) => Some(1900 + year),
+            (_, year) => Some(year),
+        };
+        let leading = self.digits();
+        let (date, compact_time) = leading.split_at(if leading.len() == 14 { 8 } else { leading.len() });
+        let days = match date.len() {
+            6 | 8 => {
+                let (years, rest) = date.split_at(date.len() - 4);
+                calendar::days(year(years)?, number(&rest[..2])?, number(&rest[2..])?)?
+            }
+            2 | 4 => {
+                // Spreadsheets write 03/04/05 and 03.04.05 with the year last.
+                self.ambiguous = self.separator(punctuation)? != b'-' && date.len() == 2;
+                let month = self.small_number()?;
+                self.separator(punctuation)?;
+                calendar::days(year(date)?, month, self.small_number()?)?
+            }
+            _ => return None,
+        };
+        let midnight = i64::from(days) * DAY;
+        let time = if !compact_time.is_empty() {
+            compact_time
+        } else if self.rest.is_empty() {
+            return Some(midnight);
+        } else {
+            self.separator(|byte| byte == b'T' || punctuation(byte) && byte != b'+')?;
+            self.digits()
+        };
+        let written = midnight + self.time_of_day(time)?;
+        if self.rest.is_empty() {
+            return Some(written);
+        }
+        Some(zone.to_local(Zone::from_bytes(self.rest.trim_ascii())?.to_instant(written)))
+    }
+
+    fn time_of_day(&mut self, leading: &[u8]) -> Option<i64> {
+        let (hour, minute, second) = match leading.len() {
+            6 => (number(&leading[..2])?, number(&leading[2..4])?, number(&leading[4..])?),
+            4 => return clock(number(&leading[..2])?, number(&leading[2..])?, 0),
+            1 | 2 => {
+                let hour = number(leading)?;
+                let Some(first) = self.separator(|byte| !byte.is_ascii_alphanumeric() && byte != b'+') else {
+                    return clock(hour, 0, 0);
+                };
+                let minute = self.small_number()?;
+                if self.separator(|byte| byte == first).is_none() {
+                    // In 04-05, the minus starts an offset as plausibly as it ends the hour.
+                    return clock(hour, minute, 0).filter(|_| first != b'-');
+                }
+                (hour, minute, self.small_number()?)
+            }
+            _ => return None,
+        };
+        let mut fraction = 0;
+        if self.separator(|byte| byte == b'.').is_some() {
+            let digits = self.digits();
+            let kept = digits.len().min(6);
+            fraction = i64::from(number(&digits[..kept])?) * calendar::tick(kept as u8);
+            self.half_micro = digits.get(6).is_some_and(|&digit| digit >= b'5');
+        }
+        Some(clock(hour, minute, second)? + fraction)
+    }
+}
