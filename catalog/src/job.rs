@@ -35,7 +35,6 @@ pub struct Job {
     pub counts: Counts,
     pub error_log: Option<String>,
     pub files: u64,
-    pub file_bytes: u64,
     /// The bytes of input given to each backend.
     pub backends: BTreeMap<BackendId, u64>,
     pub tasks: u64,

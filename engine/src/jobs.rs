@@ -52,7 +52,6 @@ pub(crate) fn new_job(planner: &Planner, txn: &Txn, timeout_seconds: u64, max_fi
         counts: Counts::default(),
         error_log: None,
         files: 0,
-        file_bytes: 0,
         backends: std::collections::BTreeMap::new(),
         tasks: 0,
     }
@@ -75,9 +74,9 @@ fn without_secrets(job: Job) -> Job {
 }
 
 pub(crate) async fn store_failure(engine: &Shared, job: Job, failure: JobFailure, account: &Account) {
-    let (label, counts, error_log) = (job.label.clone(), account.counts(), account.log_name());
+    let label = job.label.clone();
     let job =
-        without_secrets(Job { failure: Some(failure), finished_at: Some(now()), counts, error_log, ..job });
+        without_secrets(Job { failure: Some(failure), finished_at: Some(now()), ..account.fill_in(job) });
     if let Err(error) = store(engine, job).await {
         tracing::warn!("cannot record that load {label} failed: {error}");
     }

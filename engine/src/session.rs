@@ -272,8 +272,8 @@ impl Session {
 }
 
 pub(crate) async fn run_query(planner: &Planner, query: Box<Query>) -> Result<Rows> {
-    let planned = planner.query(query).await?;
-    let batches = execute_stream(planner.physical(&planned.plan).await?, planner.state.task_ctx()).lift()?;
+    let mut planned = planner.query(query).await?;
+    let batches = execute_stream(planner.physical(&mut planned).await?, planner.state.task_ctx()).lift()?;
     let mut rows = Rows::new(planned.headings, batches, planner.env.casting());
     let seconds = planner.variables.seconds("query_timeout");
     if seconds > 0 {
@@ -293,8 +293,8 @@ pub(crate) async fn run_query(planner: &Planner, query: Box<Query>) -> Result<Ro
 }
 
 async fn explain_query(planner: &Planner, query: Box<Query>, analyze: bool, verbose: bool) -> Result<Rows> {
-    let logical = planner.query(query).await?.plan;
-    let physical = planner.physical(&logical).await?;
+    let mut planned = planner.query(query).await?;
+    let physical = planner.physical(&mut planned).await?;
     if analyze {
         execute_stream(Arc::clone(&physical), planner.state.task_ctx())
             .lift()?
@@ -302,5 +302,5 @@ async fn explain_query(planner: &Planner, query: Box<Query>, analyze: bool, verb
             .await
             .lift()?;
     }
-    explain::explain(&planner.state.optimize(&logical).lift()?, &physical, analyze, verbose)
+    explain::explain(&planner.state.optimize(&planned.plan).lift()?, &physical, analyze, verbose)
 }

@@ -12,7 +12,8 @@ use crate::functions::result_of_parsing;
 use crate::variables::{MYSQL_VERSION, Variables};
 
 /// Doris's name, and DataFusion's for the same function.
-const RENAMED: [(&str, &str); 15] = [
+const RENAMED: [(&str, &str); 16] = [
+    ("map", "__map"),
     ("ucase", "upper"),
     ("lcase", "lower"),
     ("pow", "power"),
@@ -77,6 +78,11 @@ pub(super) fn rewrite(mut function: Function, variables: &Variables, database: O
             return Ok(database.map_or(cast(build::null(), "text"), build::text));
         }
         ("user" | "current_user" | "session_user", 0) => return Ok(build::text(variables.account())),
+        ("if", 3) => {
+            let branches = arguments.split_off(1);
+            let chooser = call("if", [arguments.remove(0), build::number(1), build::number(2)]);
+            return Ok(call("__choose", [vec![chooser], branches].concat()));
+        }
         ("version", 0) => return Ok(build::text(MYSQL_VERSION)),
         ("date_add" | "adddate" | "days_add" | "date_sub" | "subdate" | "days_sub", 2) => {
             let interval = interval(&arguments[1]).unwrap_or_else(|| (arguments[1].clone(), TimeUnit::Day));

@@ -1,12 +1,14 @@
 //! Comparisons between different kinds of value. Where one side is a literal, that side is converted,
 //! so the column stays bare and can prune.
 
+use std::sync::Arc;
+
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, lit};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use quayside_types::{ColumnType, calendar, error, parse};
 
@@ -106,22 +108,47 @@ impl Coercion {
         Ok(changed)
     }
 
-    /// Gives the branches of a CASE one type, if DataFusion would choose another or none.
-    fn unify<'a>(&self, branches: impl Iterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
-        let branches: Vec<_> = branches
-            .filter_map(|branch| {
-                Some((type_of(branch, schema).filter(|of| *of != ColumnType::Null)?, branch))
-            })
-            .collect();
-        let common = branches.iter().fold(ColumnType::Null, |all, (one, _)| all.common(one));
-        let mut changed = false;
-        for (_, branch) in branches
-            .into_iter()
-            .filter(|(given, _)| *given != common && (common.is_text() || common.is_temporal()))
-        {
-            (*branch, changed) = (cast(std::mem::take(branch), &common, self.0), true);
-        }
-        changed
+    /// Gives the inputs of each UNION one type for each column, by Doris's rules rather than DataFusion's.
+    pub(super) fn unify_unions(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let mut is_stale = false;
+        let unify = |node| {
+            let LogicalPlan::Union(Union { inputs, schema }) = node else {
+                return if is_stale {
+                    node.recompute_schema().map(Transformed::yes)
+                } else {
+                    Ok(Transformed::no(node))
+                };
+            };
+            let type_in =
+                |input: &LogicalPlan, column: usize| ColumnType::of_field(input.schema().field(column));
+            let common: Vec<ColumnType> = (0..schema.fields().len())
+                .map(|column| {
+                    inputs.iter().fold(ColumnType::Null, |all, input| all.common(&type_in(input, column)))
+                })
+                .collect();
+            let fits =
+                |input: &LogicalPlan, column: usize| type_in(input, column).arrow() == common[column].arrow();
+            if inputs.iter().all(|input| (0..common.len()).all(|column| fits(input, column))) {
+                return Ok(Transformed::no(LogicalPlan::Union(Union { inputs, schema })));
+            }
+            is_stale = true;
+            let convert = |input: &Arc<LogicalPlan>| {
+                let column = |(index, source): (usize, Column)| {
+                    let value = if fits(input, index) {
+                        Expr::Column(source)
+                    } else {
+                        cast(Expr::Column(source), &common[index], self.0)
+                    };
+                    value.alias(schema.field(index).name())
+                };
+                let columns = input.schema().columns().into_iter().enumerate().map(column).collect();
+                Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, Arc::clone(input))?)))
+            };
+            Ok(Transformed::yes(LogicalPlan::Union(Union::try_new_with_loose_types(
+                inputs.iter().map(convert).collect::<Result<_>>()?,
+            )?)))
+        };
+        plan.transform_up_with_subqueries(unify).data()
     }
 }
 
@@ -161,12 +188,8 @@ impl FunctionRewrite for Coercion {
                 self.align(&mut between.expr, [&mut *between.low, &mut *between.high], schema)?
             }
             Expr::InList(list) => self.align(&mut list.expr, &mut list.list, schema)?,
-            Expr::Case(case) => {
-                let (whens, thens): (Vec<_>, Vec<_>) =
-                    case.when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
-                let unified = self.unify(thens.into_iter().chain(case.else_expr.as_deref_mut()), schema);
-                case.expr.as_deref_mut().map_or(Ok(false), |value| self.align(value, whens, schema))?
-                    || unified
+            Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => {
+                self.align(value, when_then_expr.iter_mut().map(|(when, _)| &mut **when), schema)?
             }
             _ => false,
         };

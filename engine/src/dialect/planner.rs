@@ -104,6 +104,7 @@ impl Planner {
                 .with_allow_statements(false)
                 .verify_plan(&plan)
                 .lift()?;
+            let plan = Coercion(self.env).unify_unions(plan).lift()?;
             let plan = ApplyFunctionRewrites::new(vec![Arc::new(Coercion(self.env))])
                 .analyze(plan, self.state.config_options())
                 .lift()?;
@@ -210,8 +211,16 @@ impl Planner {
         renamed(plan, names)
     }
 
-    pub(crate) async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        self.state.create_physical_plan(plan).await.lift()
+    /// Where DataFusion settles on another type than it first gave, the heading follows it.
+    pub(crate) async fn physical(&self, planned: &mut Planned) -> Result<Arc<dyn ExecutionPlan>> {
+        let physical = self.state.create_physical_plan(&planned.plan).await.lift()?;
+        for (heading, field) in planned.headings.iter_mut().zip(physical.schema().fields()) {
+            let actual = ColumnType::of_arrow(field.data_type());
+            if actual.arrow() != heading.column_type.arrow() {
+                heading.column_type = actual;
+            }
+        }
+        Ok(physical)
     }
 
     /// Compiles an expression over columns with lower-case names, without the optimizer.

@@ -148,9 +148,22 @@ impl<'a> Rewriter<'a> {
             Expr::IsNotTrue(expr) => Expr::IsNotTrue(Box::new(truth(*expr))),
             Expr::IsFalse(expr) => Expr::IsFalse(Box::new(truth(*expr))),
             Expr::IsNotFalse(expr) => Expr::IsNotFalse(Box::new(truth(*expr))),
-            Expr::Case { case_token, end_token, operand: None, mut conditions, else_result } => {
-                conditions.iter_mut().for_each(|branch| make_condition(&mut branch.condition));
-                Expr::Case { case_token, end_token, operand: None, conditions, else_result }
+            // DataFusion would give a CASE the type of its first branch, so it only numbers the branch.
+            Expr::Case { case_token, end_token, operand, mut conditions, else_result } => {
+                let mut branches = Vec::new();
+                for branch in &mut conditions {
+                    branches.push(std::mem::replace(&mut branch.result, number(branches.len() + 1)));
+                    if operand.is_none() {
+                        make_condition(&mut branch.condition);
+                    }
+                }
+                branches.push(else_result.map_or(build::null(), |result| *result));
+                let else_result = Some(Box::new(number(branches.len())));
+                call(
+                    "__choose",
+                    std::iter::once(Expr::Case { case_token, end_token, operand, conditions, else_result })
+                        .chain(branches),
+                )
             }
             Expr::Like { negated, any, expr, pattern, escape_char } => {
                 Expr::Like { negated, any, expr: Box::new(call("__text", [*expr])), pattern, escape_char }

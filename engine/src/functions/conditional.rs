@@ -10,7 +10,7 @@ use quayside_types::convert::convert;
 use quayside_types::{ColumnType, Result};
 
 use super::definition::{
-    ANY, Arguments, Definition, MANY, Nature, Row, TEXT, Typing, define, define_typed, define_varying,
+    ANY, Arguments, Definition, INT, MANY, Nature, Row, TEXT, Typing, define, define_typed, define_varying,
     expect_count, int,
 };
 
@@ -110,6 +110,18 @@ pub(super) fn definitions() -> Vec<Definition> {
             let truths = arguments.arrays[0].as_boolean();
             pick(arguments, 1, |row| {
                 Some(if !row.is_null(0) && truths.value(arguments.position(0, row.index)) { 1 } else { 2 })
+            })
+        }),
+        // The branch of a CASE with this number, from 1. `udf` turns it back into a CASE, which is lazy.
+        define_typed("__choose", |types, _| {
+            expect_count(types, 2, MANY).map(|()| {
+                ([vec![INT], vec![common(&types[1..]); types.len() - 1]].concat(), common(&types[1..]))
+            })
+        })
+        .nature(Nature::HandlesNull)
+        .by_array(|arguments| {
+            pick(arguments, 1, |row| {
+                usize::try_from(row.int(0)).ok().filter(|branch| (1..row.len()).contains(branch))
             })
         }),
         define_typed("coalesce ifnull nvl", all_alike(1, MANY)).nature(Nature::HandlesNull).by_array(

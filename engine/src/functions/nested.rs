@@ -7,11 +7,14 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{SortOptions, interleave, take};
+use quayside_types::json::{Path, Step};
 use quayside_types::parse::assemble;
 use quayside_types::{ColumnType, Result, bail};
 
 use super::conditional::common;
-use super::definition::{Arguments, Definition, INT, Nature, Row, TEXT, Typing, define_typed, expect_count};
+use super::definition::{
+    Arguments, Definition, INT, Nature, Row, TEXT, Typing, define_typed, expect_count, text,
+};
 
 /// The type that every `step`th argument from `first` becomes.
 fn element_type(types: &[ColumnType], first: usize, step: usize) -> ColumnType {
@@ -60,7 +63,13 @@ fn element_typing(types: &[ColumnType], _: &str) -> Result<Typing> {
     let (index, element) = match &types[0] {
         ColumnType::Array(element) => (INT, element),
         ColumnType::Map(key, value) => (if key.is_text() { TEXT } else { *key.clone() }, value),
-        other => bail!(Invalid, "it takes an array or a map, not {other}"),
+        ColumnType::Json => {
+            return Ok((
+                vec![ColumnType::Json, if types[1].is_number() { INT } else { TEXT }],
+                ColumnType::Json,
+            ));
+        }
+        other => bail!(Invalid, "it takes an array, a map or JSON, not {other}"),
     };
     Ok((vec![types[0].clone(), index], *element.clone()))
 }
@@ -112,10 +121,26 @@ pub(super) fn definitions() -> Vec<Definition> {
         ColumnType::Array(element) => construct(arguments, &[element]),
         other => bail!(Internal, "{other} is neither an array nor a map"),
     };
+    let in_json = define_typed("element_at", element_typing).by_row(|row| {
+        let is_index = row.arguments.types[1] == INT;
+        let step = if is_index {
+            Step::Index(usize::try_from(row.int(1)).ok()?.checked_sub(1)?)
+        } else {
+            Step::Key(row.text(1).to_owned())
+        };
+        text(std::str::from_utf8(Path(vec![step]).find(row.text(0).as_bytes())?).ok()?)
+    });
     vec![
         define_typed("array", array_typing).nature(Nature::SeesNull).by_array(build),
-        define_typed("map", map_typing).nature(Nature::SeesNull).by_array(build),
-        define_typed("element_at", element_typing).by_array(element_at),
+        // DataFusion's planner keeps the name `map` for itself.
+        define_typed("__map", map_typing).nature(Nature::SeesNull).by_array(build),
+        define_typed("element_at", element_typing).by_array(move |arguments| {
+            if arguments.types[0] == ColumnType::Json {
+                (in_json.body)(arguments)
+            } else {
+                element_at(arguments)
+            }
+        }),
         define_typed("size array_size map_size cardinality", size_typing).by_array(|arguments| {
             let containers = arguments.full(0)?;
             Ok(Arc::new(Int64Array::new(

@@ -10,8 +10,8 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    TypeSignature, Volatility,
+    Case, ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    TypeSignature, Volatility, lit,
 };
 use quayside_types::convert::{canonical, convert};
 use quayside_types::format::Formatter;
@@ -124,6 +124,36 @@ impl Function {
         Ok(converted.array)
     }
 
+    fn lazy_choice(&self, mut arguments: Vec<Expr>, context: &SimplifyContext) -> DataFusionResult<Expr> {
+        let types = arguments
+            .iter()
+            .map(|argument| Ok(ColumnType::of_arrow(&context.get_data_type(argument)?)))
+            .collect::<DataFusionResult<Vec<_>>>()?;
+        let (_, result) = self.resolve(&types).lift()?;
+        let convert =
+            |branch| if result == ColumnType::Null { branch } else { super::cast(branch, &result, self.env) };
+        let branches: Vec<Box<Expr>> = arguments.drain(1..).map(|branch| Box::new(convert(branch))).collect();
+        let numbered = (1_i64..).map(|number| Box::new(lit(number))).zip(branches.clone()).collect();
+        let branch = |number: &Expr| match number {
+            Expr::Literal(ScalarValue::Int64(Some(number)), _) => {
+                branches.get(usize::try_from(*number - 1).ok()?).cloned()
+            }
+            _ => None,
+        };
+        let direct = |case: &Case| {
+            let whens = case
+                .when_then_expr
+                .iter()
+                .map(|(when, number)| Some((when.clone(), branch(number)?)))
+                .collect::<Option<_>>()?;
+            Some(Case::new(case.expr.clone(), whens, Some(branch(case.else_expr.as_deref()?)?)))
+        };
+        Ok(Expr::Case(match arguments.remove(0) {
+            Expr::Case(case) if let Some(direct) = direct(&case) => direct,
+            number => Case::new(Some(Box::new(number)), numbered, None),
+        }))
+    }
+
     fn quote(&self, array: &ArrayRef, of: &ColumnType, row: usize) -> Result<String> {
         Ok(excerpt(Formatter::new(&array.slice(row, 1), of)?.text(0).unwrap_or_default().as_bytes(), 256))
     }
@@ -195,6 +225,9 @@ impl ScalarUDFImpl for Function {
             let env = Env { now: Some(start.timestamp_micros()), ..self.env };
             let fixed = ScalarUDF::from(Self::new(&self.name, Arc::clone(&self.definition), env));
             return Ok(ExprSimplifyResult::Simplified(fixed.call(arguments)));
+        }
+        if self.name == "__choose" {
+            return self.lazy_choice(arguments, context).map(ExprSimplifyResult::Simplified);
         }
         if let (Nature::Cast, [argument]) = (self.definition.nature, arguments.as_slice()) {
             let data_type = context.get_data_type(argument)?;

@@ -150,7 +150,6 @@ pub(crate) struct Progress {
 pub(super) struct Attempt {
     checked: Checked,
     progress: Progress,
-    files: Vec<File>,
 }
 
 impl Attempt {
@@ -158,7 +157,6 @@ impl Attempt {
         let engine = &checked.engine;
         let mut progress =
             Progress { account: Account::new(engine, checked.options.max_filter_ratio), scans: Vec::new() };
-        let mut all_files = Vec::new();
         for Description { target, locations, reader, mapper } in &checked.descriptions {
             let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
             for location in locations {
@@ -178,14 +176,14 @@ impl Attempt {
             let shares = quayside_tvf::split(&files, &reader.options, count);
             progress.scans.push(Arc::new(FileScan::new(
                 &engine.backends,
+                files.len(),
                 shares,
                 Arc::clone(reader),
                 Arc::clone(mapper),
                 Some(Arc::clone(&progress.account)),
             )));
-            all_files.append(&mut files);
         }
-        Ok(Self { checked, progress, files: all_files })
+        Ok(Self { checked, progress })
     }
 
     fn targets(&self) -> Vec<Arc<Target>> {
@@ -215,13 +213,7 @@ impl Attempt {
     pub(super) async fn run(self, live: &LiveJob, txn: Arc<Txn>, deadline: Deadline) -> (Result<()>, bool) {
         let job = {
             let mut job = live.job.lock();
-            (job.files, job.file_bytes) = (self.files.len() as u64, self.files.iter().map(File::size).sum());
-            (job.started_at, job.tasks, job.backends) =
-                (job.started_at.or(Some(now())), 0, std::collections::BTreeMap::new());
-            for share in self.progress.scans.iter().flat_map(|scan| &scan.shares) {
-                *job.backends.entry(share.backend.id).or_default() += share.bytes();
-                job.tasks += 1;
-            }
+            job.started_at.get_or_insert_with(now);
             without_secrets(job.clone())
         };
         *live.attempt.lock() = Some(self.progress.clone());

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use quayside_catalog::Counts;
+use quayside_catalog::{Counts, Job};
 use quayside_tvf::{Decoded, ReadOptions};
 use quayside_types::parse::Problem;
-use quayside_types::{ColumnType, Result, bail};
+use quayside_types::{BackendId, ColumnType, Result, bail};
 
 use super::{ErrorLogs, hints};
 use crate::engine::Shared;
@@ -115,6 +115,8 @@ struct Inner {
     first_error: Option<String>,
     log: Option<(String, File)>,
     log_bytes: u64,
+    /// The file scans that feed the load: each one's files, and its shares' backends and bytes.
+    scans: Vec<(u64, Vec<(BackendId, u64)>)>,
 }
 
 impl Account {
@@ -152,6 +154,23 @@ impl Account {
             none => none.insert(self.logs.create()?),
         };
         Ok(file.write_all(lines.as_bytes())?)
+    }
+
+    pub(crate) fn add_scan(&self, files: usize, shares: Vec<(BackendId, u64)>) {
+        self.inner.lock().scans.push((files as u64, shares));
+    }
+
+    /// The job with everything that has been counted so far.
+    pub(crate) fn fill_in(&self, mut job: Job) -> Job {
+        let inner = self.inner.lock();
+        (job.counts, job.error_log) = (inner.counts, inner.log.as_ref().map(|(name, _)| name.clone()));
+        (job.files, job.tasks, job.backends) =
+            (inner.scans.iter().map(|(files, _)| files).sum(), 0, std::collections::BTreeMap::new());
+        for (backend, bytes) in inner.scans.iter().flat_map(|(_, shares)| shares) {
+            *job.backends.entry(*backend).or_default() += bytes;
+            job.tasks += 1;
+        }
+        job
     }
 
     pub(crate) fn counts(&self) -> Counts {

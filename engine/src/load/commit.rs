@@ -55,9 +55,7 @@ impl Load {
         let (locks, written) = self.deadline.limit(self.prepare(written)).await?;
         let finish = |job: &Job| Job {
             finished_at: Some(quayside_catalog::now()),
-            counts: self.account.counts(),
-            error_log: self.account.log_name(),
-            ..job.clone()
+            ..self.account.fill_in(job.clone())
         };
         let (txn, job, written) = (Arc::clone(&self.txn), self.job.as_ref().map(finish), Arc::new(written));
         let held = (locks, Arc::clone(&txn), Arc::clone(&written));

@@ -80,15 +80,17 @@ impl Insertion {
         Ok(Self { planner, txn: Arc::new(txn), account, strict, deadline })
     }
 
-    pub(super) async fn query(&mut self, planned: Planned, model: KeyModel) -> Result<Input> {
+    pub(super) async fn query(&mut self, mut planned: Planned, model: KeyModel) -> Result<Input> {
         let options = self.planner.state.config_mut().options_mut();
         // Dealing batches out in turn would lose the order that decides which row of a key wins.
         options.optimizer.enable_round_robin_repartition &=
             model == KeyModel::Duplicate && !reads_files(&planned.plan);
-        let logical = if self.strict { check_conversions(planned.plan).lift()? } else { planned.plan };
-        let physical = self.planner.physical(&logical).await?;
+        if self.strict {
+            planned.plan = check_conversions(planned.plan).lift()?;
+        }
+        let physical = self.planner.physical(&mut planned).await?;
         Ok(Input {
-            logical: Some(logical),
+            logical: Some(planned.plan),
             physical,
             types: planned.headings.into_iter().map(|heading| heading.column_type).collect(),
         })

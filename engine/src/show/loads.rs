@@ -48,7 +48,7 @@ fn add_job(listing: &mut Listing, planner: &Planner, stored: &Job, live: Option<
     let mut job = live.map_or_else(|| stored.clone(), |live| live.job.lock().clone());
     let (mut bytes_read, mut unfinished) = (0, std::collections::BTreeSet::new());
     if let Some(progress) = live.and_then(|live| live.attempt.lock().clone()) {
-        (job.counts, job.error_log) = (progress.account.counts(), progress.account.log_name());
+        job = progress.account.fill_in(job);
         for share in progress.scans.iter().flat_map(|scan| &scan.shares) {
             let is_finished = share.finished.load(Relaxed);
             bytes_read +=
@@ -56,11 +56,12 @@ fn add_job(listing: &mut Listing, planner: &Planner, stored: &Job, live: Option<
             unfinished.extend((!is_finished).then_some(share.backend.id));
         }
     }
+    let file_bytes: u64 = job.backends.values().sum();
     let (state, progress) = match (&job.failure, job.finished_at, job.started_at) {
         (Some(_), ..) => ("CANCELLED", "ETL:N/A; LOAD:N/A".to_owned()),
         (None, Some(_), _) => ("FINISHED", "ETL:100%; LOAD:100%".to_owned()),
         (None, None, Some(_)) => {
-            ("LOADING", format!("ETL:100%; LOAD:{}%", (bytes_read * 100 / job.file_bytes.max(1)).min(99)))
+            ("LOADING", format!("ETL:100%; LOAD:{}%", (bytes_read * 100 / file_bytes.max(1)).min(99)))
         }
         (None, None, None) => ("PENDING", "ETL:0%; LOAD:0%".to_owned()),
     };
@@ -81,7 +82,7 @@ fn add_job(listing: &mut Listing, planner: &Planner, stored: &Job, live: Option<
         "TaskNumber": job.tasks,
         "All backends": {job.txn.to_string(): job.backends.keys().collect::<Vec<_>>()},
         "FileNumber": job.files,
-        "FileSize": job.file_bytes,
+        "FileSize": file_bytes,
         "BackendBytes": job.backends,
     });
     listing.add(&[

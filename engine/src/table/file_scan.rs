@@ -52,6 +52,7 @@ pub(crate) struct FileScan {
 impl FileScan {
     pub(crate) fn new(
         backends: &Backends,
+        files: usize,
         shares: Vec<Vec<Split>>,
         reader: Arc<Reader>,
         sink: Arc<dyn RowSink>,
@@ -65,13 +66,11 @@ impl FileScan {
             started: false.into(),
             finished: false.into(),
         };
-        Self {
-            reader,
-            sink,
-            account,
-            shares: shares.into_iter().enumerate().map(share).collect(),
-            notes: String::new(),
+        let shares: Vec<Share> = shares.into_iter().enumerate().map(share).collect();
+        if let Some(account) = &account {
+            account.add_scan(files, shares.iter().map(|share| (share.backend.id, share.bytes())).collect());
         }
+        Self { reader, sink, account, shares, notes: String::new() }
     }
 }
 

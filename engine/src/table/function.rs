@@ -242,8 +242,14 @@ impl TableProvider for FileTable {
             projection,
             strict: self.strict,
         };
-        let mut scan =
-            FileScan::new(&self.engine.backends, shares, reader, Arc::new(sink), self.account.clone());
+        let mut scan = FileScan::new(
+            &self.engine.backends,
+            files.len(),
+            shares,
+            reader,
+            Arc::new(sink),
+            self.account.clone(),
+        );
         scan.notes = format!(", files={}/{}{notes}", files.len(), self.files.len());
         Ok(operator::plan(scan, Vec::new()))
     }
