@@ -61,6 +61,11 @@ def peak_megabytes(pid: int) -> float:
     return int(found[1]) * 1024 / 1e6
 
 
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def megabytes_in(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
 
@@ -76,6 +81,12 @@ class Server:
         with self.connection.cursor() as cursor:
             cursor.execute(statement)
             return list(cursor.fetchall())
+
+    def run_job(self, statement: str, label: str) -> None:
+        self.sql(statement)
+        while (job := self.sql(f"SHOW LOAD WHERE LABEL = '{label}'")[0])[2] in ("PENDING", "LOADING"):
+            time.sleep(0.05)
+        assert job[2] == "FINISHED", job
 
     def load(self, table: str, path: Path, **headers: str) -> None:
         url = f"http://127.0.0.1:{self.http_port}/api/bench/{table}/_stream_load"

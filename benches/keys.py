@@ -31,7 +31,8 @@ def fill(server: Server, table: str, rows: int) -> None:
 def upsert(server: Server, table: str, keys: list[int]) -> float:
     with tempfile.NamedTemporaryFile("w", dir=CACHE) as body:
         body.writelines(
-            f"{key}\t{key % 997}\t{key % 99991 / 100}\t2031-02-03 04:05:06\t{random.getrandbits(80):020x}\n" for key in keys
+            f"{key}\t{key % 997}\t{key % 99991 / 100}\t2031-02-03 04:05:06\t{random.getrandbits(80):020x}\n"
+            for key in keys
         )
         body.flush()
         return timed(lambda: server.load(table, Path(body.name)))
@@ -78,7 +79,11 @@ def main() -> None:
         create(server, "small", "UNIQUE")
         fill(server, "small", rows // 10)
         print("\n| Table rows | Upserted | Load | Load and first scan |\n| --- | --- | --- | --- |")
-        for table, size, batch in [("small", rows // 10, rows // 100), ("keyed", rows, rows // 100), ("keyed", rows, rows // 1000)]:
+        for table, size, batch in [
+            ("small", rows // 10, rows // 100),
+            ("keyed", rows, rows // 100),
+            ("keyed", rows, rows // 1000),
+        ]:
             times = []
             for _ in range(3):
                 settle(server, table)

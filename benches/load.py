@@ -91,7 +91,9 @@ def main() -> None:
     totals = {run.totals for each in runs.values() for run in each}
     assert len(totals) == 1, f"the systems disagree: {totals}"
 
-    print(f"{totals.pop()[0]:,} rows, {source.stat().st_size / 1e6:.0f} MB, {os.cpu_count()} cores; counts and sums agree")
+    print(
+        f"{totals.pop()[0]:,} rows, {source.stat().st_size / 1e6:.0f} MB, {os.cpu_count()} cores; counts and sums agree"
+    )
     print("\n| System | Median | Range | Peak memory | On disk |\n| --- | --- | --- | --- | --- |")
     for name, each in runs.items():
         times = [run.seconds for run in each]

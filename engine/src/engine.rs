@@ -142,7 +142,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         }
     }
 
-    let for_loads = settings.mem_limit as usize / 4;
+    let for_loads = settings.mem_limit as usize / 8;
     let pool = Arc::new(FairSpillPool::new(settings.mem_limit as usize - for_loads));
     let runtime =
         RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(&scratch).build_arc().lift()?;

@@ -4,6 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{self, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
@@ -264,7 +267,20 @@ impl Session {
             },
             _ => return Ok(HashMap::new()),
         };
-        let types = self.planner().query(query).await?.plan.get_parameter_types().lift()?;
+        let plan = self.planner().query(query).await?.plan;
+        let mut types = plan.get_parameter_types().lift()?;
+        // DataFusion leaves these untyped.
+        let type_limits = |node: &LogicalPlan| {
+            if let LogicalPlan::Limit(_) = node {
+                for count in node.expressions() {
+                    if let logical_expr::Expr::Placeholder(parameter) = count {
+                        types.insert(parameter.id, Some(DataType::Int64));
+                    }
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        };
+        plan.apply_with_subqueries(type_limits).lift()?;
         let known =
             types.into_iter().filter_map(|(name, data_type)| Some((name, ColumnType::of_arrow(&data_type?))));
         Ok(known.filter(|(_, of)| *of != ColumnType::Null).collect())

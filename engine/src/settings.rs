@@ -101,7 +101,7 @@ pub(crate) fn cores() -> usize {
 settings! {
     /// How many backends share the work of loads and file scans
     fixed backends: u64 = cores().clamp(2, 64) as u64,
-    /// Bytes for the memtables of all loads (a quarter) and for queries (the rest)
+    /// Bytes for the memtables of all loads (an eighth) and for queries (the rest)
     fixed mem_limit: u64 = 4 << 30,
     /// The one folder that LOCAL may read; none if empty
     fixed user_files_secure_path: Option<PathBuf> = None,

@@ -1,0 +1,14 @@
+//! Tests of the built binary and the embedded API. Those that need other programs are ignored unless
+//! `--include-ignored` is given, and each says what it needs.
+
+mod broker_scenarios;
+mod clients;
+mod durability;
+mod embedded;
+mod formats;
+mod jobs;
+mod model;
+mod providers;
+mod s3;
+mod stream_load;
+mod support;

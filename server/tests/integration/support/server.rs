@@ -1,0 +1,149 @@
+//! The binary, serving a data directory of its own that holds the database `d`.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::wait_until;
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_quayside");
+
+pub(crate) struct Server {
+    pub(crate) postgres_port: u16,
+    pub(crate) mysql_port: u16,
+    pub(crate) http_port: u16,
+    pub(crate) runtime: Runtime,
+    /// In Doris's SQL mode, and using `d`.
+    pub(crate) client: Client,
+    process: Process,
+    log: Arc<Mutex<String>>,
+    environment: Vec<(String, String)>,
+    folder: Arc<TempDir>,
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        Self::with(&[])
+    }
+
+    pub(crate) fn with(environment: &[(&str, &str)]) -> Self {
+        let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let folder = Arc::new(TempDir::new().unwrap());
+        std::fs::create_dir(folder.path().join("files")).unwrap();
+        Self::launch(folder, environment)
+    }
+
+    fn launch(folder: Arc<TempDir>, environment: Vec<(String, String)>) -> Self {
+        let mut command = Command::new(BINARY);
+        command.current_dir(folder.path()).env_clear().envs(environment.clone()).stderr(Stdio::piped());
+        command.args("serve --data-dir data --user-files-secure-path files --time-zone UTC".split(' '));
+        command.args("--pg-port 0 --mysql-port 0 --http-port 0".split(' '));
+        let mut process = Process(command.spawn().unwrap());
+        let mut lines = BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let ready = lines.find(|line| line.contains("ready on")).expect("the server did not start");
+        let port =
+            |name| ready.split(name).nth(1).unwrap().split(',').next().unwrap().trim().parse().unwrap();
+        let log = Arc::new(Mutex::new(String::new()));
+        let sink = Arc::clone(&log);
+        std::thread::spawn(move || lines.for_each(|line| sink.lock().unwrap().push_str(&line)));
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let address = format!("host=127.0.0.1 user=root port={}", port("postgres"));
+        let (client, connection) = runtime.block_on(tokio_postgres::connect(&address, NoTls)).unwrap();
+        runtime.spawn(connection);
+        let (postgres_port, mysql_port, http_port) = (port("postgres"), port("mysql"), port("http"));
+        let server =
+            Self { postgres_port, mysql_port, http_port, runtime, client, process, log, environment, folder };
+        server.sql("SET sql_mode = ''; CREATE DATABASE IF NOT EXISTS d; USE d");
+        server
+    }
+
+    /// Sends SIGKILL, runs `meanwhile` on the data directory, and starts again.
+    pub(crate) fn crash_and(self, meanwhile: impl FnOnce(PathBuf)) -> Self {
+        let data = self.data();
+        drop(self.process);
+        meanwhile(data);
+        Self::launch(self.folder, self.environment)
+    }
+
+    pub(crate) fn crash(self) -> Self {
+        self.crash_and(drop)
+    }
+
+    pub(crate) fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub(crate) fn segments(&self) -> Vec<PathBuf> {
+        let paths = self.data().join("segments").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with("STORE")).collect()
+    }
+
+    /// Writes a file that LOCAL can read.
+    pub(crate) fn write_file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join("files").join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub(crate) fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    /// A line for each row, with `|` between its values.
+    pub(crate) fn try_sql(&self, script: &str) -> Result<String, String> {
+        let messages = self.runtime.block_on(self.client.simple_query(script));
+        let messages = messages
+            .map_err(|error| error.as_db_error().map_or(error.to_string(), |error| error.message().into()))?;
+        let line = |message: &SimpleQueryMessage| {
+            let SimpleQueryMessage::Row(row) = message else { return None };
+            Some((0..row.len()).map(|index| row.get(index).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
+        };
+        Ok(messages.iter().filter_map(line).collect::<Vec<_>>().join("\n"))
+    }
+
+    #[track_caller]
+    pub(crate) fn sql(&self, script: &str) -> String {
+        self.try_sql(script).unwrap_or_else(|error| panic!("{error}\n{script}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn error(&self, script: &str) -> String {
+        self.try_sql(script).expect_err(script)
+    }
+
+    /// The latest row of SHOW LOAD for a label.
+    pub(crate) fn job(&self, label: &str) -> String {
+        self.sql(&format!("SHOW LOAD WHERE LABEL = '{label}' ORDER BY JobId DESC LIMIT 1"))
+    }
+
+    pub(crate) fn ended_job(&self, label: &str) -> String {
+        wait_until("the job ends", || {
+            ["|FINISHED|", "|CANCELLED|"].iter().any(|state| self.job(label).contains(state))
+        });
+        self.job(label)
+    }
+
+    /// Runs `LOAD LABEL label rest` to its end, which must be success.
+    #[track_caller]
+    pub(crate) fn load_label(&self, label: &str, rest: &str) -> String {
+        self.sql(&format!("LOAD LABEL {label} {rest}"));
+        let job = self.ended_job(label);
+        super::assert_has(&job, "|FINISHED|");
+        job
+    }
+}
