@@ -143,8 +143,7 @@ fn filters_before_and_after_the_mapping() {
 fn a_time_in_a_folders_name() {
     let (_, rows) = on_hdfs(
         "time",
-        // Hadoop's shell decodes the path that it writes to.
-        &[("ts=2031-02-03%2004%253A05%253A06/a", b"1,2\n")],
+        &[("ts=2031-02-03 04%3A05%3A06/a", b"1,2\n")],
         "CREATE TABLE t (ts DATETIME, a INT, b INT) DISTRIBUTED BY HASH(ts) BUCKETS 10 PROPERTIES ('replication_num' = '3')",
         "DATA INFILE ('@/*/a') INTO TABLE t COLUMNS TERMINATED BY ',' (a, b) COLUMNS FROM PATH AS (ts) \
          SET (ts = str_to_date(ts, '%Y-%m-%d %H%%3A%i%%3A%s'))",
@@ -203,8 +202,10 @@ fn a_hive_table_through_a_broker_with_kerberos() {
              SET (c4 = str_to_date(c4, '%Y-%m-%d'), c1 = c1, c2 = c2)) WITH BROKER 'broker1' ({login})"
         )
     };
-    let login =
-        format!("'hadoop.security.authentication' = 'kerberos', 'kerberos_principal' = '{principal}'");
+    let login = format!(
+        "'hadoop.security.authentication' = 'kerberos', 'kerberos_principal' = '{principal}', \
+         'dfs.data.transfer.protection' = 'authentication'"
+    );
     let content = base64::prelude::BASE64_STANDARD.encode(std::fs::read(keytab).unwrap());
     server.load_label(
         "text",

@@ -137,6 +137,10 @@ fn failure(error: HdfsError) -> Error {
         | HdfsError::UnsupportedFeature(_) => {
             error!(Invalid, "HDFS: {detail}")
         }
+        _ if detail.contains("All DataNodes failed") => error!(
+            Io,
+            "HDFS: no DataNode gave the block. They may be unreachable from here, or need the cluster's dfs.data.transfer.protection"
+        ),
         _ => error!(Io, "HDFS: {detail}"),
     }
 }
