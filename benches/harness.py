@@ -71,8 +71,8 @@ def megabytes_in(folder: Path) -> float:
 
 
 class Server:
-    def __init__(self, pid: int, folder: Path, mysql_port: int, http_port: int) -> None:
-        self.pid, self.folder, self.http_port = pid, folder, http_port
+    def __init__(self, pid: int, folder: Path, postgres_port: int, mysql_port: int, http_port: int) -> None:
+        self.pid, self.folder, self.postgres_port, self.http_port = pid, folder, postgres_port, http_port
         self.connection = pymysql.connect(host="127.0.0.1", port=mysql_port, user="root", autocommit=True)
         self.sql("CREATE DATABASE bench")
         self.sql("USE bench")
@@ -106,8 +106,8 @@ def quayside() -> Iterator[Server]:
             try:
                 assert process.stderr
                 line = process.stderr.readline()
-                ready = re.search(r"mysql (\d+), http (\d+)", line)
+                ready = re.search(r"postgres (\d+), mysql (\d+), http (\d+)", line)
                 assert ready, line
-                yield Server(process.pid, Path(folder), int(ready[1]), int(ready[2]))
+                yield Server(process.pid, Path(folder), *map(int, ready.groups()))
             finally:
                 process.kill()

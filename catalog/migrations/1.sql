@@ -27,6 +27,13 @@ CREATE TABLE labels (
     PRIMARY KEY (database_id, label)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX labels_by_age ON labels (committed_at);
+CREATE INDEX labels_by_txn ON labels (txn_id);
+
+-- Two-phase loads that await their commit or abort.
+CREATE TABLE prepared (id INTEGER PRIMARY KEY, body TEXT NOT NULL, segments TEXT NOT NULL) STRICT;
+
+-- Rows that Group Commit has acknowledged and not yet published, as an Arrow IPC stream and its CRC-32.
+CREATE TABLE group_log (position INTEGER PRIMARY KEY, table_id INTEGER NOT NULL, txn_id INTEGER NOT NULL, batches BLOB NOT NULL) STRICT;
 
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,

@@ -3,7 +3,7 @@
 //! A running load's label is in memory only, so a crash frees it. A committed one is a row written by
 //! the transaction that publishes the load, and the claim in memory outlasts that transaction.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -12,17 +12,31 @@ use parking_lot::Mutex;
 use quayside_types::{DatabaseId, Error, ErrorKind, Result, TxnId, bail};
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::persist::failure;
+use crate::persist::{failure, rows};
 
 /// How many ended loads are remembered in order to tell ABORTED from UNKNOWN.
 const REMEMBERED: usize = 10_000;
+const MAX_RUNNING: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LabelState {
-    Unknown,
     Running(TxnId),
     Committed(TxnId),
     Aborted,
+}
+
+#[derive(Clone, Debug)]
+pub struct TxnInfo {
+    pub id: TxnId,
+    pub label: String,
+    pub state: LabelState,
+    pub committed_at: Option<i64>,
+}
+
+pub enum TxnFilter {
+    Id(TxnId),
+    Label(String),
+    LabelPrefix(String),
 }
 
 type Key = (DatabaseId, String);
@@ -36,7 +50,7 @@ pub(crate) struct Labels {
 struct Inner {
     reader: Connection,
     running: HashMap<Key, TxnId>,
-    aborted: VecDeque<Key>,
+    aborted: VecDeque<(Key, TxnId)>,
 }
 
 impl Labels {
@@ -49,7 +63,7 @@ impl Labels {
         crate::now().saturating_sub(self.lifetime.as_micros().try_into().unwrap_or(i64::MAX))
     }
 
-    fn holder(&self, inner: &Inner, (database, label): &Key) -> Result<LabelState> {
+    fn holder(&self, inner: &Inner, (database, label): &Key) -> Result<Option<LabelState>> {
         let committed = (inner.reader)
             .prepare_cached(
                 "SELECT txn_id FROM labels WHERE database_id = ? AND label = ? AND committed_at >= ?",
@@ -60,21 +74,48 @@ impl Labels {
             .map_err(failure)?;
         // A load stays running until its rows can be seen, which is just after its label is stored.
         Ok(match (inner.running.get(&(*database, label.clone())), committed) {
-            (Some(txn), _) => LabelState::Running(*txn),
-            (None, Some(txn)) => LabelState::Committed(TxnId(txn)),
-            (None, None) => LabelState::Unknown,
+            (Some(txn), _) => Some(LabelState::Running(*txn)),
+            (None, committed) => committed.map(|txn| LabelState::Committed(TxnId(txn))),
         })
     }
 
-    pub(crate) fn state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
-        let (inner, key) = (self.inner.lock(), (database, label.to_owned()));
-        Ok(match self.holder(&inner, &key)? {
-            LabelState::Unknown if inner.aborted.contains(&key) => LabelState::Aborted,
-            state => state,
-        })
+    pub(crate) fn transactions(&self, database: DatabaseId, filter: &TxnFilter) -> Result<Vec<TxnInfo>> {
+        let inner = self.inner.lock();
+        let select = "SELECT txn_id, label, committed_at FROM labels WHERE database_id = ?1 AND committed_at >= ?2 AND";
+        let (condition, value): (_, &dyn rusqlite::ToSql) = match filter {
+            TxnFilter::Id(id) => ("txn_id = ?3", &id.0),
+            TxnFilter::Label(label) => ("label = ?3", label),
+            // A tilde sorts after every character that a label may hold.
+            TxnFilter::LabelPrefix(prefix) => ("label >= ?3 AND label < ?3 || '~'", prefix),
+        };
+        let stored: Vec<(i64, String, i64)> =
+            rows(&inner.reader, &format!("{select} {condition}"), (database.0, self.oldest_kept(), value))?;
+        let mut found = BTreeMap::new();
+        for (id, label, at) in stored {
+            let id = TxnId(id);
+            found.insert(id, TxnInfo { id, label, state: LabelState::Committed(id), committed_at: Some(at) });
+        }
+        let running = inner.running.iter().map(|(key, id)| (key, *id, LabelState::Running(*id)));
+        let aborted = inner.aborted.iter().map(|(key, id)| (key, *id, LabelState::Aborted));
+        for ((owner, label), id, state) in running.chain(aborted) {
+            let matches = match filter {
+                TxnFilter::Id(wanted) => id == *wanted,
+                TxnFilter::Label(wanted) => label == wanted,
+                TxnFilter::LabelPrefix(prefix) => label.starts_with(prefix),
+            };
+            if matches && *owner == database {
+                found.insert(id, TxnInfo { id, label: label.clone(), state, committed_at: None });
+            }
+        }
+        Ok(found.into_values().collect())
     }
 
-    pub(crate) fn claim(self: &Arc<Self>, database: DatabaseId, label: &str) -> Result<Txn> {
+    pub(crate) fn claim(
+        self: &Arc<Self>,
+        database: DatabaseId,
+        label: &str,
+        resumed: Option<TxnId>,
+    ) -> Result<Txn> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte);
         if !(1..=128).contains(&label.len()) || !label.bytes().all(allowed) {
             let label = quayside_types::excerpt(label.as_bytes(), 140);
@@ -82,14 +123,17 @@ impl Labels {
         }
         let (mut inner, key) = (self.inner.lock(), (database, label.to_owned()));
         let holder = self.holder(&inner, &key)?;
-        if let LabelState::Running(txn) | LabelState::Committed(txn) = holder {
-            let kind = ErrorKind::LabelInUse { txn, finished: holder == LabelState::Committed(txn) };
+        if let (Some(LabelState::Running(txn) | LabelState::Committed(txn)), None) = (holder, resumed) {
+            let kind = ErrorKind::LabelInUse { txn, finished: holder == Some(LabelState::Committed(txn)) };
             return Err(Error::new(
                 kind,
                 format!("Label [{label}] has already been used, relate to txn [{txn}]"),
             ));
         }
-        let id = TxnId(self.next_txn.fetch_add(1, Ordering::SeqCst));
+        if inner.running.len() >= MAX_RUNNING {
+            bail!(Limit, "{MAX_RUNNING} transactions are open already: commit or abort some");
+        }
+        let id = resumed.unwrap_or_else(|| TxnId(self.next_txn.fetch_add(1, Ordering::SeqCst)));
         inner.running.insert(key, id);
         Ok(Txn { id, database, label: label.to_owned(), labels: Arc::clone(self) })
     }
@@ -107,11 +151,11 @@ impl Drop for Txn {
     fn drop(&mut self) {
         let (mut inner, key) = (self.labels.inner.lock(), (self.database, std::mem::take(&mut self.label)));
         inner.running.remove(&key);
-        if matches!(self.labels.holder(&inner, &key), Ok(LabelState::Unknown)) {
+        if matches!(self.labels.holder(&inner, &key), Ok(None)) {
             if inner.aborted.len() == REMEMBERED {
                 inner.aborted.pop_front();
             }
-            inner.aborted.push_back(key);
+            inner.aborted.push_back((key, self.id));
         }
     }
 }

@@ -8,6 +8,7 @@ mod definition;
 mod job;
 mod labels;
 mod partition;
+mod pending;
 mod persist;
 mod rowset;
 mod state;
@@ -19,8 +20,9 @@ use std::time::{Duration, SystemTime};
 
 pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
 pub use job::{Counts, Job, JobFailure};
-pub use labels::{LabelState, Txn};
+pub use labels::{LabelState, Txn, TxnFilter, TxnInfo};
 pub use partition::{Bounds, Limit, Partition};
+pub use pending::{Logged, Prepared};
 use quayside_types::{DatabaseId, Result};
 pub use rowset::{Extent, Reclaim, Rowset, Segment, SegmentFile};
 pub use state::{Broker, Database, State, Table, View};
@@ -73,11 +75,17 @@ impl Catalog {
     /// Starts a load, claiming its label until the returned value is dropped.
     pub fn begin(&self, database: DatabaseId, label: &str) -> Result<Txn> {
         self.writer.check_usable()?;
-        self.labels.claim(database, label)
+        self.labels.claim(database, label, None)
     }
 
-    pub fn label_state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
-        self.labels.state(database, label)
+    /// Claims the label of a load that an earlier run prepared.
+    pub fn resume(&self, prepared: &Prepared) -> Result<Txn> {
+        self.labels.claim(prepared.database, &prepared.label, Some(prepared.txn))
+    }
+
+    /// Running, committed and recently aborted transactions, by id. A label's latest comes last.
+    pub fn transactions(&self, database: DatabaseId, filter: &TxnFilter) -> Result<Vec<TxnInfo>> {
+        self.labels.transactions(database, filter)
     }
 
     /// Deletes the labels that have outlived their lifetime, and so are already free, and their jobs.

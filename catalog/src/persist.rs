@@ -10,7 +10,10 @@ use rusqlite::{Connection, Params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Broker, Database, Job, Partition, Reclaim, Rowset, Segment, SegmentFile, State, Table, View};
+use crate::{
+    Broker, Database, Job, Logged, Partition, Prepared, Reclaim, Rowset, Segment, SegmentFile, State, Table,
+    View,
+};
 
 /// Migration n brings the format from version n - 1 to n.
 const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
@@ -33,6 +36,8 @@ pub(crate) enum Record {
         label: Option<String>,
     },
     Job(Box<Job>),
+    Log(Logged),
+    Unlog(i64),
 }
 
 pub(crate) fn failure(error: rusqlite::Error) -> Error {
@@ -111,14 +116,16 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim) -> Result<Stored>
         partitions.insert(partition.id.0, (TableId(table), partition));
     }
     let mut segments: HashMap<String, Arc<Segment>> = HashMap::new();
+    let mut stored_segment = |file: SegmentFile| {
+        let segment = segments.entry(file.name.clone()).or_insert_with(|| Segment::new(file, reclaim));
+        segment.count_stored_rowsets(1);
+        Arc::clone(segment)
+    };
     let query = "SELECT id, partition_id, bucket, version, run, segment, extent, deleted FROM rowsets ORDER BY version, run";
     for (id, partition, bucket, version, run, file, extent, deleted) in
         rows::<(i64, i64, u32, i64, i64, String, String, Option<Vec<u8>>)>(connection, query, ())?
     {
-        let file: SegmentFile = decode(&file)?;
-        let segment =
-            Arc::clone(segments.entry(file.name.clone()).or_insert_with(|| Segment::new(file, reclaim)));
-        segment.count_stored_rowsets(1);
+        let segment = stored_segment(decode(&file)?);
         let deleted =
             deleted.map(|bytes| RoaringBitmap::deserialize_from(&bytes[..]).map(Arc::new)).transpose()?;
         (partitions
@@ -142,7 +149,13 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim) -> Result<Stored>
     let databases = objects(connection, "databases", |database: &Database| database.id)?;
     let views = objects(connection, "views", |view: &View| view.id)?;
     let brokers = objects(connection, "brokers", |broker: &Broker| broker.id)?;
-    Ok(Stored { id, next_txn, state: State { databases, tables, views, brokers, next_id } })
+    let mut prepared = BTreeMap::new();
+    for (body, files) in rows::<(String, String)>(connection, "SELECT body, segments FROM prepared", ())? {
+        let mut load: Prepared = decode(&body)?;
+        load.segments.extend(decode::<Vec<_>>(&files)?.into_iter().map(&mut stored_segment));
+        prepared.insert(load.txn, Arc::new(load));
+    }
+    Ok(Stored { id, next_txn, state: State { databases, tables, views, brokers, prepared, next_id } })
 }
 
 fn objects<K: Ord, V: DeserializeOwned>(
@@ -220,6 +233,17 @@ pub(crate) fn store(
             store.partition(id, pair)?;
         }
     }
+    for (id, before, after) in changed(old.prepared.values(), new.prepared.values(), |load| load.txn.0) {
+        if let Some(load) = before {
+            store.run("DELETE FROM prepared WHERE id = ?", [id])?;
+            store.difference.removed.extend_from_slice(&load.segments);
+        }
+        if let Some(load) = after {
+            let files: Vec<_> = load.segments.iter().map(|segment| &segment.file).collect();
+            store.run("INSERT INTO prepared VALUES (?, ?, ?)", (id, encode(load)?, encode(&files)?))?;
+            store.difference.added.extend_from_slice(&load.segments);
+        }
+    }
     for record in records {
         match record {
             Record::Label { database, label, txn } => {
@@ -240,6 +264,11 @@ pub(crate) fn store(
                     (database.0, label),
                 )?;
             }
+            Record::Log(Logged { position, table, txn, batches }) => {
+                store
+                    .run("INSERT INTO group_log VALUES (?, ?, ?, ?)", (position, table.0, txn.0, batches))?;
+            }
+            Record::Unlog(position) => store.run("DELETE FROM group_log WHERE position = ?", [position])?,
             Record::Job(job) => {
                 let row = (
                     job.id,

@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-use quayside_types::{DatabaseId, PartitionId, Result, TableId, error};
+use quayside_types::{DatabaseId, PartitionId, Result, TableId, TxnId, error};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bounds, Partition, TableDef};
+use crate::{Bounds, Partition, Prepared, TableDef};
 
 /// The whole catalog at one moment. Holding it keeps its segment files on disk.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,7 @@ pub struct State {
     pub tables: BTreeMap<TableId, Arc<Table>>,
     pub views: BTreeMap<TableId, Arc<View>>,
     pub brokers: BTreeMap<i64, Arc<Broker>>,
+    pub prepared: BTreeMap<TxnId, Arc<Prepared>>,
     pub(crate) next_id: i64,
 }
 

@@ -13,12 +13,13 @@ use std::sync::Arc;
 pub(crate) use create::{define_columns, new_table};
 pub(crate) use partitions::sorted_partitions;
 use quayside_catalog::{Broker, Database, State, Table, View};
-use quayside_sql::ast::{CreateView, Ddl, TableName};
+use quayside_sql::ast::{Alteration, CreateView, Ddl, Recoverable, TableName};
 use quayside_types::{DatabaseId, Result, TableId, Zone, bail, error};
 pub(crate) use recycle::empty_recycle_bin;
 pub(crate) use schedule::{is_scheduled, maintain_partitions};
 
 use crate::dialect::Planner;
+use crate::load::group;
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -92,7 +93,45 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
         }
         _ => {}
     }
-    planner.engine.catalog.change((), move |edit| apply(&mut edit.state, &scope, statement)).await
+    let expected = affected_tables(&planner.engine.catalog.state(), &scope, &statement);
+    let paused = group::pause(&planner.engine, expected.clone()).await?;
+    let change = move |edit: &mut quayside_catalog::Edit| {
+        if affected_tables(&edit.state, &scope, &statement).iter().any(|table| !expected.contains(table)) {
+            bail!(Conflict, "a table was created or renamed while the statement ran; run it again");
+        }
+        apply(&mut edit.state, &scope, statement)
+    };
+    planner.engine.catalog.change(paused, change).await
+}
+
+/// The tables whose columns or partitions the statement may change or drop.
+fn affected_tables(state: &State, scope: &Scope, statement: &Ddl) -> Vec<TableId> {
+    let mut names = Vec::new();
+    match statement {
+        Ddl::DropDatabase { name, .. } => {
+            return state
+                .database(name)
+                .iter()
+                .flat_map(|found| state.tables_in(found.id))
+                .map(|table| table.id)
+                .collect();
+        }
+        Ddl::DropTable { name, .. }
+        | Ddl::Truncate { name, .. }
+        | Ddl::Recover { what: Recoverable::Table(name) | Recoverable::Partition(name, _), .. } => {
+            names.push(name.clone())
+        }
+        Ddl::Alter { name, changes } => {
+            names.push(name.clone());
+            for change in changes {
+                if let Alteration::ReplaceWithTable { other, .. } = change {
+                    names.push(TableName { name: other.clone(), ..name.clone() });
+                }
+            }
+        }
+        _ => {}
+    }
+    names.iter().filter_map(|name| Some(scope.table(state, name).ok()?.id)).collect()
 }
 
 fn new_view(id: TableId, state: &State, scope: &Scope, view: &CreateView) -> Result<View> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -12,7 +12,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::{Mutex, RwLock};
-use quayside_catalog::{Catalog, LabelState};
+use quayside_catalog::Catalog;
 use quayside_storage::{LocalStore, SegmentStore, Storage};
 use quayside_tvf::Access;
 use quayside_types::{Error, Result, TableId, bail};
@@ -24,7 +24,10 @@ use crate::backend::{Backends, blocking};
 use crate::error::Lift;
 use crate::functions::{self, Env};
 use crate::jobs::{self, Jobs};
-use crate::load::{ErrorLogs, MemoryBudget};
+use crate::load::group::{self, Groups};
+use crate::load::multi::MultiLoads;
+use crate::load::two_phase::{self, TwoPhase};
+use crate::load::{ErrorLogs, History, MemoryBudget};
 use crate::session::Session;
 use crate::table::{CATALOG, Databases};
 use crate::{Settings, maintenance};
@@ -43,6 +46,12 @@ pub(crate) struct Shared {
     pub(crate) error_logs: Arc<ErrorLogs>,
     pub(crate) access: Access,
     pub(crate) jobs: Jobs,
+    pub(crate) groups: Groups,
+    pub(crate) two_phase: TwoPhase,
+    pub(crate) multi_loads: MultiLoads,
+    pub(crate) history: History,
+    /// Tables whose rows must stay where they are, for as long as each pin lives.
+    pins: Mutex<Vec<Weak<TableId>>>,
     pub(crate) settings: RwLock<Arc<Settings>>,
     /// For sessions that bring no context of their own.
     pub(crate) state: SessionState,
@@ -69,6 +78,16 @@ impl Shared {
         let mut locks = self.table_locks.lock();
         locks.retain(|_, lock| Arc::strong_count(lock) > 1);
         Arc::clone(locks.entry(table).or_default())
+    }
+
+    pub(crate) fn pin_rows(&self, pin: &Arc<TableId>) {
+        self.pins.lock().push(Arc::downgrade(pin));
+    }
+
+    pub(crate) fn has_pinned_rows(&self, table: TableId) -> bool {
+        let mut pins = self.pins.lock();
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.iter().any(|pin| pin.upgrade().is_some_and(|pinned| *pinned == table))
     }
 
     /// Where a user can read the rejected rows of this log.
@@ -159,6 +178,11 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         error_logs,
         access: Access { local_root: settings.user_files_secure_path.clone(), scratch },
         jobs: Jobs::default(),
+        groups: Groups::new(settings.group_commit_queue_mem_limit),
+        two_phase: TwoPhase::default(),
+        multi_loads: MultiLoads::default(),
+        history: History::default(),
+        pins: Mutex::default(),
         settings: RwLock::new(Arc::new(settings)),
         state,
         table_locks: Mutex::default(),
@@ -198,6 +222,8 @@ impl Engine {
         let shared = Arc::new(shared.map_err(|error| {
             error.about(format_args!("cannot open the data directory {}", directory.display()))
         })?);
+        two_phase::resume(&shared)?;
+        group::replay(&shared).await?;
         jobs::resume(&shared).await?;
         maintenance::start(&shared);
         Ok(Self { shared })
@@ -260,10 +286,6 @@ impl Engine {
     /// A session of its own for a user whom the caller has authenticated.
     pub fn session(&self, user: &str) -> Session {
         Session::new(&self.shared, None, user)
-    }
-
-    pub fn label_state(&self, database: &str, label: &str) -> Result<LabelState> {
-        self.shared.catalog.label_state(self.shared.catalog.state().database(database)?.id, label)
     }
 
     /// The file of rejected rows that a [`crate::LoadReport`] names, while it is kept.

@@ -26,9 +26,9 @@ mod variables;
 
 pub use datafusion;
 pub use engine::Engine;
-pub use load::{LoadReport, StreamLoad};
+pub use load::{Decision, LoadReport, MultiLoad, StreamLoad, TxnName, TxnStatus};
 pub use output::{Done, Heading, Outcome, Rows};
-pub use quayside_catalog::{Counts, LabelState};
+pub use quayside_catalog::Counts;
 pub use quayside_sql::{Parameter, SqlMode, Unparsed};
 pub use quayside_storage::{SegmentSink, SegmentStore};
 pub use quayside_types::{ColumnType, Error, ErrorKind, Properties, Result, TxnId, Zone};

@@ -11,30 +11,39 @@
 mod account;
 mod commit;
 mod error_logs;
+pub(crate) mod group;
 mod hints;
+mod history;
+mod http_stream;
 mod insert;
 mod mapper;
 mod mapping;
 mod memory;
 mod modify;
+pub(crate) mod multi;
 mod plan;
 mod spec;
 mod stream;
 mod target;
+mod transaction;
+pub(crate) mod two_phase;
 mod values;
 mod write;
+mod written;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub(crate) use account::{Account, Reject, Tally};
-pub(crate) use commit::TableLock;
+pub(crate) use commit::{Commit, TableLock};
 pub(crate) use error_logs::ErrorLogs;
+pub(crate) use history::History;
 pub(crate) use insert::{LastInsert, create_table_as, explain_insert, insert, insert_plan};
 pub(crate) use mapping::{default_text, plan_mapping};
 pub(crate) use memory::MemoryBudget;
 pub(crate) use modify::{delete, update};
+pub use multi::MultiLoad;
 use parking_lot::Mutex;
 pub(crate) use plan::{commit_plan, logical_plan, run_plan, write_plan};
 use quayside_catalog::{Job, Txn};
@@ -44,11 +53,24 @@ pub use stream::{LoadReport, StreamLoad};
 pub(crate) use target::Target;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+pub(crate) use transaction::Transaction;
+pub use two_phase::{Decision, TxnName, TxnStatus};
 pub(crate) use values::parameters_of_values;
 
 use crate::engine::Shared;
 
+/// What happens once a load's rows are written.
+#[derive(Clone)]
+pub(crate) enum Ending {
+    Commit,
+    /// The first phase of two.
+    Prepare,
+    /// They become part of a later commit, whose owner also keeps the label.
+    Join(Arc<Mutex<Commit>>),
+}
+
 pub(crate) struct Load {
+    pub(crate) ending: Ending,
     pub(crate) engine: Arc<Shared>,
     pub(crate) txn: Arc<Txn>,
     pub(crate) account: Arc<Account>,
@@ -77,6 +99,7 @@ impl Load {
             account,
             targets,
             deadline,
+            ending: Ending::Commit,
             job: None,
             lock: Mutex::new(None),
             committing: false.into(),
@@ -105,6 +128,10 @@ impl Deadline {
         Self::new(seconds, Duration::ZERO, engine.closing.child_token())
     }
 
+    pub(crate) fn has_passed(&self) -> bool {
+        Instant::now() >= self.at
+    }
+
     pub(crate) async fn limit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
@@ -117,4 +144,9 @@ impl Deadline {
 
 pub(crate) fn generated_label(prefix: &str) -> String {
     format!("{prefix}{}", uuid::Uuid::new_v4())
+}
+
+/// What Doris's INSERT, BEGIN and COMMIT tell the client.
+fn info(txn: &Txn, status: &str) -> String {
+    format!("{{'label':'{}', 'status':'{status}', 'txnId':'{}'}}", txn.label, txn.id)
 }

@@ -14,10 +14,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::backend::blocking;
 use crate::ddl;
 use crate::engine::Shared;
-use crate::load::TableLock;
+use crate::load::{TableLock, group, two_phase};
 
 /// How long compaction waits after a commit, so that a burst of them is merged once.
 const SETTLING: Duration = Duration::from_secs(1);
+const EXPIRY: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,6 +29,21 @@ struct Tablet {
 }
 
 pub(crate) fn start(engine: &Arc<Shared>) {
+    start_compaction(engine);
+    let (weak, closing) = (Arc::downgrade(engine), engine.closing.clone());
+    engine.tasks.spawn(async move {
+        while closing.run_until_cancelled(sleep(EXPIRY)).await.is_some()
+            && let Some(engine) = weak.upgrade()
+        {
+            engine.multi_loads.abort_expired();
+            if let Err(error) = two_phase::abort_expired(&engine).await {
+                tracing::warn!("cannot abort an expired load: {error}");
+            }
+        }
+    });
+}
+
+fn start_compaction(engine: &Arc<Shared>) {
     let (weak, closing, committed) =
         (Arc::downgrade(engine), engine.closing.clone(), Arc::clone(&engine.committed));
     // It holds the engine only while it works, so that dropping the engine ends it.
@@ -57,12 +73,20 @@ async fn keep_house(engine: &Arc<Shared>) -> Result<()> {
     let (settings, now) = (engine.settings(), quayside_catalog::now());
     let expired = now.saturating_sub((settings.catalog_trash_expire_second as i64).saturating_mul(1_000_000));
     let (zone, logs) = (settings.time_zone, Arc::clone(&engine.error_logs));
+    let scheduled: Vec<TableId> = engine
+        .catalog
+        .state()
+        .live_tables()
+        .filter(|table| ddl::is_scheduled(&table.def))
+        .map(|table| table.id)
+        .collect();
+    let paused = group::pause(engine, scheduled.clone()).await?;
     let tidy = move |edit: &mut quayside_catalog::Edit| {
         ddl::empty_recycle_bin(&mut edit.state, expired);
         for table in edit
             .state
             .live_tables()
-            .filter(|table| ddl::is_scheduled(&table.def))
+            .filter(|table| scheduled.contains(&table.id) && ddl::is_scheduled(&table.def))
             .cloned()
             .collect::<Vec<_>>()
         {
@@ -74,7 +98,7 @@ async fn keep_house(engine: &Arc<Shared>) -> Result<()> {
         }
         Ok(())
     };
-    engine.catalog.change((), tidy).await?;
+    engine.catalog.change(paused, tidy).await?;
     engine.last_housekeeping.store(now, Ordering::Relaxed);
     engine.catalog.expire_labels().await?;
     blocking(move || logs.expire(Duration::from_secs(settings.load_error_log_reserve_hours * 3600))).await
@@ -163,6 +187,13 @@ async fn compact(
     choose: impl FnOnce(&Table, &[Arc<Rowset>]) -> Option<Range<usize>>,
 ) -> Result<bool> {
     let _only_compaction = engine.compacting.lock().await;
+    let check_unpinned = || {
+        if engine.has_pinned_rows(tablet.table) {
+            bail!(Conflict, "an open transaction has deleted from the table: compact it after that ends");
+        }
+        Ok(())
+    };
+    check_unpinned()?;
     let (def, rowsets, mut inputs) = {
         let state = engine.catalog.state();
         let table = state.current(tablet.table)?;
@@ -186,6 +217,7 @@ async fn compact(
     .await?;
     // DELETE finds rows by their position, so they must not move while it runs.
     let lock = TableLock::take(engine, tablet.table, false).await;
+    check_unpinned()?;
     let swap = move |edit: &mut quayside_catalog::Edit| {
         edit.state.edit_table(tablet.table, |table, state| {
             let rowsets = &mut table.partition_mut(tablet.partition)?.tablets[tablet.bucket];

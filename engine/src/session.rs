@@ -21,7 +21,7 @@ use crate::dialect::{Planner, Role};
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::functions::Env;
-use crate::load::{self, LastInsert};
+use crate::load::{self, Deadline, LastInsert, Transaction};
 use crate::output::{Done, Heading, Outcome, Rows};
 use crate::variables::Variables;
 use crate::{ddl, explain, jobs, show};
@@ -32,8 +32,8 @@ pub struct Session {
     context: Option<SessionContext>,
     variables: Variables,
     database: Option<String>,
-    /// Between BEGIN and its end. Drivers open transactions unasked, so reading in one has to work.
-    in_transaction: bool,
+    /// Dropping it rolls it back.
+    transaction: Option<Arc<Transaction>>,
     last_insert: Option<LastInsert>,
 }
 
@@ -65,6 +65,8 @@ pub(crate) fn planner(
         env,
         overrides: HashMap::new(),
         account: None,
+        transaction: None,
+        body: None,
     }
 }
 
@@ -80,7 +82,7 @@ impl Session {
             context,
             variables,
             database: None,
-            in_transaction: false,
+            transaction: None,
             last_insert: None,
         }
     }
@@ -108,7 +110,7 @@ impl Session {
     }
 
     pub fn in_transaction(&self) -> bool {
-        self.in_transaction
+        self.transaction.is_some()
     }
 
     pub fn split(&self, script: &str) -> Result<Vec<Unparsed>> {
@@ -133,22 +135,7 @@ impl Session {
 
     pub async fn execute(&mut self, statement: Unparsed) -> Result<Outcome> {
         let statement = statement.parse()?;
-        let changes_rows = |statement: &Statement| {
-            matches!(
-                statement,
-                Statement::Insert(_) | Statement::Update { .. } | Statement::Delete(_) | Statement::Load(_)
-            )
-        };
-        if self.in_transaction
-            && (changes_rows(&statement)
-                || matches!(&statement, Statement::Explain { analyze: true, statement, .. } if changes_rows(statement)))
-        {
-            bail!(
-                Unsupported,
-                "writing between BEGIN and COMMIT is not supported, and ROLLBACK could not undo it: turn autocommit on"
-            );
-        }
-        let planner = self.planner();
+        let planner = Planner { transaction: self.transaction.clone(), ..self.planner() };
         Ok(match statement {
             Statement::Query(query) => Outcome::Rows(run_query(&planner, query).await?),
             Statement::Explain { analyze, verbose, statement } => Outcome::Rows(match *statement {
@@ -167,9 +154,9 @@ impl Session {
             }
             Statement::Delete(target) => Outcome::Done(load::delete(planner, *target).await?),
             Statement::Ddl(statement) => match *statement {
-                Ddl::CreateTable(table) if table.query.is_some() => {
-                    Outcome::Done(load::create_table_as(planner, *table).await?)
-                }
+                Ddl::CreateTable(table) if table.query.is_some() => Outcome::Done(
+                    load::create_table_as(Planner { transaction: None, ..planner }, *table).await?,
+                ),
                 statement => done(ddl::run(&planner, statement).await?),
             },
             Statement::Load(load) => jobs::submit(planner, *load).await.map(|()| done("LOAD"))?,
@@ -185,16 +172,40 @@ impl Session {
             }
             Statement::Use(name) => self.use_database(&name).map(|()| done("USE"))?,
             Statement::Set(assignments) => self.set(&planner, assignments).map(|()| done("SET"))?,
-            Statement::Begin => self.set_transaction(true, "BEGIN"),
-            Statement::Commit => self.set_transaction(false, "COMMIT"),
-            Statement::Rollback => self.set_transaction(false, "ROLLBACK"),
+            Statement::Begin(label) => self.begin(&planner, label)?,
+            Statement::Commit => self.end_transaction("COMMIT").await?,
+            Statement::Rollback => self.end_transaction("ROLLBACK").await?,
             Statement::Deallocate => done("DEALLOCATE"),
         })
     }
 
-    fn set_transaction(&mut self, open: bool, verb: &'static str) -> Outcome {
-        self.in_transaction = open;
-        done(verb)
+    fn begin(&mut self, planner: &Planner, label: Option<String>) -> Result<Outcome> {
+        let open = match (&self.transaction, label) {
+            (Some(_), Some(_)) => {
+                bail!(Invalid, "a transaction is open already, so BEGIN cannot give it a label")
+            }
+            (Some(open), None) => open,
+            (None, label) => {
+                let claim = |label: String| {
+                    self.engine.catalog.begin(planner.catalog.database(planner.database(&None)?)?.id, &label)
+                };
+                let seconds = Some(self.variables.seconds("insert_timeout")).filter(|&seconds| seconds > 0);
+                let deadline = Deadline::from_now(&self.engine, seconds.unwrap_or(u64::MAX));
+                let transaction = Transaction::new(label.map(claim).transpose()?, deadline);
+                self.transaction.insert(Arc::new(transaction))
+            }
+        };
+        Ok(Outcome::Done(Done { verb: "BEGIN", info: open.info("PREPARE"), ..Done::default() }))
+    }
+
+    /// A commit that fails has rolled back.
+    async fn end_transaction(&mut self, verb: &'static str) -> Result<Outcome> {
+        let Some(transaction) = self.transaction.take() else { return Ok(done(verb)) };
+        let info = transaction.info(if verb == "COMMIT" { "VISIBLE" } else { "ABORTED" });
+        if verb == "COMMIT" {
+            transaction.commit(&self.engine).await?;
+        }
+        Ok(Outcome::Done(Done { verb, info, ..Done::default() }))
     }
 
     fn set(&mut self, planner: &Planner, assignments: Vec<(String, Option<Expr>)>) -> Result<()> {

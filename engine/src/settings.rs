@@ -107,6 +107,8 @@ settings! {
     fixed user_files_secure_path: Option<PathBuf> = None,
     /// Seconds for which a committed label refuses a second load
     fixed label_keep_max_second: u64 = 3 * 86_400,
+    /// Bytes of rows that may wait in Group Commit before requests are slowed
+    fixed group_commit_queue_mem_limit: u64 = 256 << 20,
     /// The time zone of new sessions, and of loads that name none
     mutable time_zone: Zone = Zone::system(),
     /// Whether a load that does not say rejects bad values; false is Doris's default
@@ -115,6 +117,8 @@ settings! {
     mutable write_buffer_size: u64 = 64 << 20,
     /// Seconds that a Stream Load may take if it does not say
     mutable stream_load_default_timeout_second: u64 = 259_200,
+    /// Seconds after which a prepared two-phase load is aborted
+    mutable stream_load_default_precommit_timeout_second: u64 = 3600,
     /// The largest Stream Load body, in MiB
     mutable streaming_load_max_mb: u64 = 10_240,
     /// Bytes of rejected rows kept for one load

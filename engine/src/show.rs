@@ -3,6 +3,7 @@
 mod create_table;
 mod loads;
 mod schema;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -121,6 +122,16 @@ pub(crate) async fn show(
         }
         Show::LoadWarnings { database, url, chosen } => {
             return loads::warnings(planner, &database, url, chosen).await;
+        }
+        Show::StreamLoads { database } => {
+            if let Some(query) = &mut refine {
+                loads::loosen(query);
+                transactions::match_status(query, "Status");
+            }
+            transactions::stream_loads(&planner, &database)?
+        }
+        Show::Transactions { database } => {
+            transactions::transactions(&planner, &database, refine.as_deref_mut())?
         }
         Show::CreateLoad(label) => loads::create_load(&planner, &label)?,
         Show::LastInsert => loads::last_insert(last_insert),

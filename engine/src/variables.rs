@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use quayside_sql::SqlMode;
 use quayside_types::{Result, Zone, bail, error, parse_flag};
 
+use crate::load::group::Mode;
 use crate::load::{parse_new_keys, parse_ratio};
 
 /// What Doris announces, and so what its clients expect.
@@ -17,6 +18,7 @@ enum Kind {
     Ratio,
     Zone,
     NewKeys,
+    GroupMode,
     /// Text is always UTF-8.
     Charset,
     /// Any text. Except for `sql_mode`, these change nothing; drivers and Doris scripts set them.
@@ -30,6 +32,7 @@ const KNOWN: &[(&str, &str, Kind)] = &[
     ("enable_insert_strict", "true", Kind::Flag),
     ("insert_max_filter_ratio", "1", Kind::Ratio),
     ("insert_timeout", "14400", Kind::Seconds),
+    ("group_commit", "off_mode", Kind::GroupMode),
     ("query_timeout", "0", Kind::Seconds),
     ("enable_strict_cast", "false", Kind::Flag),
     ("enable_unique_key_partial_update", "false", Kind::Flag),
@@ -115,6 +118,7 @@ impl Variables {
             Kind::Ratio => _ = parse_ratio(name, &value)?,
             Kind::Zone => value = Zone::parse(&value)?.to_string(),
             Kind::NewKeys => _ = parse_new_keys(&value)?,
+            Kind::GroupMode => _ = Mode::parse(name, &value)?,
             Kind::Charset if value.to_lowercase().replace('-', "").starts_with("utf8") => {}
             Kind::Charset => {
                 bail!(Unsupported, "the character set {value} is not supported: connect with utf8mb4")
@@ -133,6 +137,10 @@ impl Variables {
     /// The value of a variable that this module defines.
     pub(crate) fn value(&self, name: &str) -> String {
         self.get(name).unwrap_or_else(|_| unreachable!("{name} is a known variable"))
+    }
+
+    pub(crate) fn if_set(&self, name: &str) -> Option<&str> {
+        self.changed.get(name).map(String::as_str)
     }
 
     pub(crate) fn flag(&self, name: &str) -> bool {

@@ -26,6 +26,14 @@ impl Backend {
         AbortOnDropHandle::new(self.runtime.spawn(work)).await.map_err(|cause| error!(Internal, "{cause}"))?
     }
 
+    /// The work runs to its end even if the client goes away, so that its outcome is recorded.
+    pub(crate) async fn finish<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.runtime.spawn(work).await.map_err(|cause| error!(Internal, "{cause}"))?
+    }
+
     /// Computes and encodes each batch only when it is asked for, so a slow client holds the query back.
     pub(crate) fn encode<T: Send + 'static>(
         &self,

@@ -1,17 +1,20 @@
 //! Doris's HTTP API.
 
+mod multi_load;
 mod stream_load;
+mod transactions;
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, put};
+use axum::routing::{get, post, put};
 use axum::serve::ListenerExt;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quayside::{LabelState, Result};
+use quayside::Result;
 use quayside_types::error;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -24,14 +27,34 @@ pub(crate) async fn serve(listener: TcpListener, backend: Backend) -> std::io::R
         .route("/", get(async || concat!("Quayside ", env!("CARGO_PKG_VERSION"), "\n")))
         .route("/api/health", get(async || envelope(json!({"status": "OK"}))))
         .route("/api/_load_error_log", get(error_log))
-        .route("/api/{database}/get_load_state", get(load_state))
-        .route("/api/{database}/{table}/_stream_load", put(stream_load::handle))
+        .route("/api/{database}/get_load_state", get(transactions::load_state))
+        .route("/api/_http_stream", put(stream_load::by_sql))
+        .route("/api/{database}/_stream_load_2pc", put(transactions::decide))
+        .route("/api/{database}/{table}/_stream_load_2pc", put(transactions::decide))
+        .route("/api/{database}/_multi_start", post(multi_load::start))
+        .route("/api/{database}/_multi_desc", post(multi_load::describe))
+        .route("/api/{database}/_multi_list", post(multi_load::list))
+        .route("/api/{database}/_multi_unload", post(multi_load::unload))
+        .route("/api/{database}/_multi_commit", post(multi_load::commit))
+        .route("/api/{database}/_multi_abort", post(multi_load::abort))
+        .route("/api/{database}/{table}/_load", put(multi_load::upload))
+        .route("/api/{database}/{table}/_stream_load", put(stream_load::into_table))
         .fallback(async || refusal(StatusCode::NOT_FOUND, "there is no such endpoint"))
         .method_not_allowed_fallback(async || {
-            refusal(StatusCode::METHOD_NOT_ALLOWED, "wrong method: a load is a PUT, as curl -T sends")
+            refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "wrong method: a load is a PUT, as curl -T sends, and a _multi call is a POST",
+            )
         });
-    axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), routes.with_state(backend)).await
+    axum::serve(
+        listener.tap_io(|socket| _ = socket.set_nodelay(true)),
+        routes.with_state(backend).into_make_service_with_connect_info::<SocketAddr>(),
+    )
+    .await
 }
+
+/// The parts of a path, or of a query.
+type Fields = HashMap<String, String>;
 
 /// One field to a line, because shell scripts grep these replies.
 fn pretty(status: StatusCode, reply: &Value) -> Response {
@@ -66,29 +89,8 @@ fn authenticate(backend: &Backend, headers: &HeaderMap) -> Result<String> {
     backend.engine.authenticate(&user, password.as_bytes()).map(|()| user)
 }
 
-async fn load_state(
-    State(backend): State<Backend>,
-    Path(database): Path<String>,
-    Query(query): Query<HashMap<String, String>>,
-    headers: HeaderMap,
-) -> Response {
-    if let Err(error) = authenticate(&backend, &headers) {
-        return refusal(StatusCode::UNAUTHORIZED, &error.to_string());
-    }
-    let label = query.get("label").ok_or_else(|| error!(Invalid, "No label selected"));
-    match label.and_then(|label| backend.engine.label_state(&database, label)) {
-        Ok(LabelState::Unknown) => envelope(json!("UNKNOWN")),
-        Ok(LabelState::Running(_)) => envelope(json!("PREPARE")),
-        Ok(LabelState::Committed(_)) => envelope(json!("VISIBLE")),
-        Ok(LabelState::Aborted) => envelope(json!("ABORTED")),
-        Err(error) => {
-            pretty(StatusCode::OK, &json!({"msg": error.to_string(), "code": 1, "data": null, "count": 0}))
-        }
-    }
-}
-
 /// As in Doris, this takes no login. The file's name is the secret.
-async fn error_log(State(backend): State<Backend>, Query(query): Query<HashMap<String, String>>) -> Response {
+async fn error_log(State(backend): State<Backend>, Query(query): Query<Fields>) -> Response {
     let Some(path) = query.get("file").and_then(|name| backend.engine.error_log(name)) else {
         return refusal(StatusCode::NOT_FOUND, "there is no such log; it may have expired");
     };

@@ -17,6 +17,7 @@ use pgwire::api::stmt::QueryParser;
 use pgwire::api::store::PortalStore;
 use pgwire::api::{ClientInfo, ClientPortalStore, PgWireServerHandlers, Type};
 use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
+use pgwire::messages::response::TransactionStatus;
 use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use quayside::{Done, Error, ErrorKind, Heading, Outcome, Result, SqlMode, Unparsed};
 use quayside_types::{bail, error};
@@ -83,6 +84,18 @@ fn failure(error: Error) -> PgWireError {
 }
 
 impl Handler {
+    /// Drivers go by this to decide when to send BEGIN, so it must be right after a failed COMMIT too.
+    async fn report_transaction(&self, client: &mut (impl ClientInfo + Send)) {
+        if let Ok(connection) = self.connection() {
+            let is_open = connection.session.lock().await.in_transaction();
+            client.set_transaction_status(if is_open {
+                TransactionStatus::Transaction
+            } else {
+                TransactionStatus::Idle
+            });
+        }
+    }
+
     fn connection(&self) -> Result<&Connection> {
         self.0.connection.get().ok_or_else(|| error!(AccessDenied, "the connection has not logged in"))
     }
@@ -187,20 +200,17 @@ impl SimpleQueryHandler for Handler {
         let is_empty = statements.is_empty();
         // Each result is sent before the next statement runs, so that an error stops the script.
         for statement in statements {
-            let tag = match self.respond(statement, &Format::UnifiedText, None).await.map_err(failure)? {
-                Response::Query(rows) => {
-                    send_query_response(client, rows, true).await?;
-                    continue;
+            let response = self.respond(statement, &Format::UnifiedText, None).await;
+            self.report_transaction(client).await;
+            match response.map_err(failure)? {
+                Response::Query(rows) => send_query_response(client, rows, true).await?,
+                Response::Execution(tag)
+                | Response::TransactionStart(tag)
+                | Response::TransactionEnd(tag) => {
+                    pgwire::api::query::send_execution_response(client, tag).await?
                 }
-                Response::TransactionStart(tag) => {
-                    (tag, client.transaction_status().to_in_transaction_state())
-                }
-                Response::TransactionEnd(tag) => (tag, client.transaction_status().to_idle_state()),
-                Response::Execution(tag) => (tag, client.transaction_status()),
-                _ => continue,
-            };
-            client.set_transaction_status(tag.1);
-            pgwire::api::query::send_execution_response(client, tag.0).await?;
+                _ => {}
+            }
         }
         Ok(Vec::from_iter(is_empty.then_some(Response::EmptyQuery)))
     }
@@ -300,7 +310,7 @@ impl ExtendedQueryHandler for Handler {
         Arc::new(self.clone())
     }
 
-    async fn do_query<C>(&self, _: &mut C, portal: &Portal<Prepared>, _: usize) -> PgWireResult<Response>
+    async fn do_query<C>(&self, client: &mut C, portal: &Portal<Prepared>, _: usize) -> PgWireResult<Response>
     where
         C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
         C::PortalStore: PortalStore<Statement = Prepared>,
@@ -310,8 +320,9 @@ impl ExtendedQueryHandler for Handler {
         let Prepared { statement, parameters, headings } = &portal.statement.statement;
         let bound = parameters::decode(&portal.parameters, parameters, &portal.parameter_format)
             .and_then(|values| statement.bind(&values));
-        self.respond(bound.map_err(failure)?, &portal.result_column_format, Some(headings))
-            .await
-            .map_err(failure)
+        let response =
+            self.respond(bound.map_err(failure)?, &portal.result_column_format, Some(headings)).await;
+        self.report_transaction(client).await;
+        response.map_err(failure)
     }
 }

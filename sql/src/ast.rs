@@ -38,7 +38,8 @@ pub enum Statement {
     Use(String),
     /// `None` is DEFAULT.
     Set(Vec<(String, Option<Expr>)>),
-    Begin,
+    /// With its label, if it has one.
+    Begin(Option<String>),
     Commit,
     Rollback,
     /// Drivers send it to drop prepared statements, which Quayside holds only in the front door.
@@ -147,6 +148,12 @@ pub enum Show {
         chosen: Option<Box<Query>>,
     },
     CreateLoad(TableName),
+    StreamLoads {
+        database: Option<String>,
+    },
+    Transactions {
+        database: Option<String>,
+    },
     LastInsert,
     Help(String),
     Variables,

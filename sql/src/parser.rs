@@ -86,7 +86,7 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.set()
         } else if self.eat("BEGIN") || self.eat("START TRANSACTION") {
             self.eat_any(&["WORK", "TRANSACTION"]);
-            Ok(Statement::Begin)
+            self.eat("WITH LABEL").then(|| self.label()).transpose().map(Statement::Begin)
         } else if let Some(ending) = self.eat_any(&["COMMIT", "ROLLBACK"]) {
             self.eat_any(&["WORK", "TRANSACTION"]);
             Ok(if ending == "COMMIT" { Statement::Commit } else { Statement::Rollback })

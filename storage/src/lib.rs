@@ -97,7 +97,9 @@ impl Storage {
         }
         let named: HashSet<&String> = (state.tables.values().flat_map(|table| &table.partitions))
             .flat_map(|partition| partition.rowsets())
-            .map(|rowset| &rowset.segment.file.name)
+            .map(|rowset| &rowset.segment)
+            .chain(state.prepared.values().flat_map(|load| &load.segments))
+            .map(|segment| &segment.file.name)
             .collect();
         segments.into_iter().filter(|name| !named.contains(name)).try_for_each(|name| self.store.delete(name))
     }

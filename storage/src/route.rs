@@ -31,7 +31,7 @@ impl Slot {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Destination {
     Existing(PartitionId),
     /// An automatic partition. Only the load's commit creates it, so a failed load leaves none behind.

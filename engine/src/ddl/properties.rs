@@ -1,9 +1,12 @@
 //! A table's PROPERTIES.
 
+use std::num::NonZeroU32;
+
 use quayside_catalog::TableDef;
 use quayside_types::{KeyModel, Properties, Result, bail, parse_flag};
 
 use super::schedule;
+use crate::load::group::Mode;
 
 /// Stored and shown, but they only steer Doris's own storage. A name that ends in `.` or `_` is a prefix.
 const PHYSICAL: &[&str] = &[
@@ -19,8 +22,6 @@ const PHYSICAL: &[&str] = &[
     "enable_single_replica_compaction",
     "estimate_partition_size",
     "file_cache_ttl_seconds",
-    "group_commit_data_bytes",
-    "group_commit_interval_ms",
     "in_memory",
     "inverted_index_storage_format",
     "is_being_synced",
@@ -61,18 +62,19 @@ pub(super) fn set(def: &mut TableDef, given: &Properties) -> Result<()> {
                 }
             }
             "disable_auto_compaction" | "mutable" => parse_flag(key, value)?.to_string(),
-            "group_commit_mode" if !value.eq_ignore_ascii_case("off_mode") => {
-                bail!(Unsupported, "group_commit_mode {value} is not supported")
+            "group_commit_mode" => Mode::parse(key, value)?.map_or("off_mode", Mode::name).to_owned(),
+            "group_commit_interval_ms" | "group_commit_data_bytes" => {
+                match value.trim().parse::<NonZeroU32>() {
+                    Ok(number) => number.to_string(),
+                    Err(_) => {
+                        bail!(Invalid, "{key} must be a whole number from 1 to {}, not '{value}'", u32::MAX)
+                    }
+                }
             }
             "function_column.sequence_col" | "function_column.sequence_type" => {
                 bail!(Invalid, "{key} can only be set by CREATE TABLE")
             }
-            _ if key == "group_commit_mode"
-                || schedule::KEYS.contains(&key)
-                || PHYSICAL.iter().any(is_physical) =>
-            {
-                value.to_owned()
-            }
+            _ if schedule::KEYS.contains(&key) || PHYSICAL.iter().any(is_physical) => value.to_owned(),
             _ => bail!(Invalid, "Unknown property '{key}' for a table"),
         };
         def.properties.insert(key.to_owned(), value);

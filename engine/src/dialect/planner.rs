@@ -27,7 +27,7 @@ use super::rewrite::{Relation, Rewriter, truth};
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::functions::{self, Env};
-use crate::load::Account;
+use crate::load::{Account, Transaction};
 use crate::output::Heading;
 use crate::table::{self, TabletTable};
 use crate::variables::Variables;
@@ -46,6 +46,10 @@ pub(crate) struct Planner {
     pub(crate) overrides: HashMap<String, Arc<dyn TableProvider>>,
     /// Where table functions report bad rows, when they feed a load. Otherwise those fail the query.
     pub(crate) account: Option<Arc<Account>>,
+    /// The open transaction that the statement's writes join.
+    pub(crate) transaction: Option<Arc<Transaction>>,
+    /// What `http_stream()` reads.
+    pub(crate) body: Option<quayside_tvf::File>,
 }
 
 pub(crate) struct Planned {

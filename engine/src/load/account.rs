@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use quayside_catalog::{Counts, Job};
@@ -10,7 +10,7 @@ use quayside_tvf::{Decoded, ReadOptions};
 use quayside_types::parse::Problem;
 use quayside_types::{BackendId, ColumnType, Result, bail};
 
-use super::{ErrorLogs, hints};
+use super::{ErrorLogs, group, hints};
 use crate::engine::Shared;
 
 pub(crate) struct Reject {
@@ -106,6 +106,8 @@ pub(crate) struct Account {
     logs: Arc<ErrorLogs>,
     log_limit: u64,
     pub(crate) max_filter_ratio: f64,
+    /// Set if Group Commit took the rows.
+    pub(crate) grouped: OnceLock<group::Mode>,
     inner: Mutex<Inner>,
 }
 
@@ -126,6 +128,7 @@ impl Account {
             logs: Arc::clone(&engine.error_logs),
             log_limit,
             max_filter_ratio,
+            grouped: OnceLock::new(),
             inner: Mutex::default(),
         })
     }

@@ -10,14 +10,15 @@ use quayside_catalog::{Column, Counts, Job, JobFailure, Table, Txn};
 use quayside_sql::ast::{CreateTable, Insert, PartitionChoice};
 use quayside_types::{ColumnType, Error, ErrorKind, KeyModel, Result, TxnId, bail, parse};
 
+use super::group::Mode;
 use super::mapper::Mapper;
 use super::mapping::sources;
 use super::plan::ConvertExec;
 use super::target::Effect;
 use super::values::{self, as_values, listed_columns};
 use super::{
-    Account, Deadline, Load, Target, commit_plan, generated_label, logical_plan, parse_new_keys, parse_ratio,
-    run_plan, write_plan,
+    Account, Deadline, Ending, Load, Target, commit_plan, generated_label, logical_plan, parse_new_keys,
+    parse_ratio, run_plan, write_plan,
 };
 use crate::dialect::{Planned, Planner, Role};
 use crate::engine::Shared;
@@ -41,9 +42,11 @@ pub(crate) struct LastInsert {
 pub(super) struct Insertion {
     pub(super) planner: Planner,
     pub(super) txn: Arc<Txn>,
-    account: Arc<Account>,
-    strict: bool,
-    deadline: Deadline,
+    pub(super) account: Arc<Account>,
+    pub(super) strict: bool,
+    pub(super) deadline: Deadline,
+    pub(super) ending: Ending,
+    pub(super) group: Option<Mode>,
 }
 
 /// The rows to write, and the plan that they came from if there is one.
@@ -59,10 +62,15 @@ impl Insertion {
         database: quayside_types::DatabaseId,
         label: Option<&str>,
     ) -> Result<Self> {
-        let txn = planner
-            .engine
-            .catalog
-            .begin(database, &label.map_or_else(|| generated_label("insert_"), str::to_owned))?;
+        let (engine, joined) = (&planner.engine, planner.transaction.as_ref());
+        let shared = joined.map(|transaction| transaction.txn(engine, database)).transpose()?;
+        let txn = match (label, shared) {
+            (Some(label), _) => Arc::new(engine.catalog.begin(database, label)?),
+            (None, Some(shared)) => shared,
+            (None, None) => Arc::new(engine.catalog.begin(database, &generated_label("insert_"))?),
+        };
+        let ending =
+            joined.map_or(Ending::Commit, |transaction| Ending::Join(Arc::clone(&transaction.pending)));
         let strict = planner.variables.flag("enable_insert_strict");
         let ratio = if strict {
             0.0
@@ -77,7 +85,7 @@ impl Insertion {
             .max()
             .filter(|&seconds| seconds > 0);
         let deadline = Deadline::from_now(&planner.engine, seconds.unwrap_or(u64::MAX));
-        Ok(Self { planner, txn: Arc::new(txn), account, strict, deadline })
+        Ok(Self { planner, txn, account, strict, deadline, ending, group: None })
     }
 
     pub(super) async fn query(&mut self, mut planned: Planned, model: KeyModel) -> Result<Input> {
@@ -137,6 +145,7 @@ impl Insertion {
             vec![Arc::clone(target)],
             self.deadline.clone(),
         );
+        load.ending = self.ending.clone();
         prepare(&mut load);
         Ok(commit_plan(&Arc::new(load), vec![write]))
     }
@@ -165,11 +174,12 @@ impl Insertion {
             }
         })?;
         let Counts { loaded, filtered, .. } = self.account.counts();
+        let is_visible = matches!(self.ending, Ending::Commit) && self.account.grouped.get().is_none();
         Ok(Done {
             verb,
             rows: loaded,
             filtered,
-            info: format!("{{'label':'{}', 'status':'VISIBLE', 'txnId':'{}'}}", self.txn.label, self.txn.id),
+            info: super::info(&self.txn, if is_visible { "VISIBLE" } else { "PREPARE" }),
         })
     }
 
@@ -179,11 +189,11 @@ impl Insertion {
         Job { started_at: Some(job.created_at), ..job }
     }
 
-    async fn plan_insert(
+    pub(super) async fn plan_insert(
         &mut self,
         table: &Arc<Table>,
         insert: Insert,
-        job: Job,
+        job: Option<Job>,
     ) -> Result<(LogicalPlan, Plan)> {
         let variables = &self.planner.variables;
         let columns = listed_columns(&table.def, insert.columns.as_deref())?;
@@ -204,6 +214,7 @@ impl Insertion {
             !insert.overwrite || variables.flag("enable_auto_create_when_overwrite"),
             false,
         )?;
+        target.ask_for_group(self.group);
         let input = match as_values(&insert.source) {
             Some(rows) => {
                 let batch = values::batch(
@@ -225,18 +236,24 @@ impl Insertion {
                 self.query(planned, table.def.model).await?
             }
         };
-        let physical = self.plan(&target, &columns, &input, |load| load.job = Some(job))?;
+        let physical = self.plan(&target, &columns, &input, |load| load.job = job)?;
         Ok((logical_plan(&[target], Vec::from_iter(input.logical)), physical))
     }
 
     async fn insert(&mut self, table: &Arc<Table>, insert: Insert) -> Result<(Done, LogicalPlan, Plan)> {
-        let job = self.job();
+        let (job, transaction) = (self.job(), self.planner.transaction.clone());
+        let has_own_label = transaction.is_none() || insert.label.is_some();
         let outcome = async {
-            let (logical, physical) = self.plan_insert(table, insert, job.clone()).await?;
+            let (logical, physical) =
+                self.plan_insert(table, insert, has_own_label.then(|| job.clone())).await?;
             Ok((self.run(&physical, "INSERT").await?, logical, physical))
         };
         let outcome: Result<_> = outcome.await;
-        if let Err(error) = &outcome {
+        if let (Some(transaction), Ok(_)) = (transaction, &outcome) {
+            transaction.note_write(table.id, "INSERT");
+            transaction.pending.lock().labels.extend(has_own_label.then(|| Arc::clone(&self.txn)));
+        }
+        if let (Err(error), true) = (&outcome, has_own_label) {
             let failure =
                 JobFailure { kind: jobs::failure_kind(error).to_owned(), message: error.to_string() };
             jobs::store_failure(&self.planner.engine, job, failure, &self.account).await;
@@ -278,7 +295,10 @@ fn check_conversions(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan
 pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<LastInsert>) -> Result<Done> {
     let (table, database) =
         (planner.table(&insert.table)?, planner.database(&insert.table.database)?.to_owned());
-    let mut insertion = Insertion::begin(planner, table.database, insert.label.as_deref())?;
+    let may_group = planner.transaction.is_none() && as_values(&insert.source).is_some();
+    let group = Mode::choose(planner.variables.if_set("group_commit"), &table.def)?.filter(|_| may_group);
+    let label = insert.label.clone().or_else(|| group.map(|_| generated_label("group_commit_")));
+    let mut insertion = Insertion { group, ..Insertion::begin(planner, table.database, label.as_deref())? };
     let outcome = insertion.insert(&table, insert).await;
     let Txn { id, label, .. } = &*insertion.txn;
     *last = Some(LastInsert {
@@ -305,7 +325,7 @@ pub(crate) async fn explain_insert(
     let (logical, physical) = if analyze {
         insertion.insert(&table, insert).await.map(|(_, logical, physical)| (logical, physical))?
     } else {
-        insertion.plan_insert(&table, insert, insertion.job()).await?
+        insertion.plan_insert(&table, insert, None).await?
     };
     explain::explain(&insertion.planner.state.optimize(&logical).lift()?, &physical, analyze, verbose)
 }

@@ -1,5 +1,5 @@
 //! UPDATE and DELETE. Each holds the table's lock from before it reads until it commits, so no other
-//! write can fall in between.
+//! write can fall in between. In a transaction it lets go early, and COMMIT checks what came between.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,17 +8,18 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use futures::TryStreamExt;
-use quayside_catalog::{Column, DELETE_SIGN, Rowset, Table};
+use quayside_catalog::{Column, DELETE_SIGN, Rowset, State, Table};
 use quayside_sql::ast::{PartitionChoice, RowTarget};
 use quayside_sql::build;
 use quayside_storage::{ReadMode, position_columns};
-use quayside_types::{Error, ErrorKind, KeyModel, Result, RowsetId, bail};
+use quayside_types::{Error, ErrorKind, KeyModel, Result, RowsetId, TableId, bail};
 use roaring::RoaringBitmap;
 
+use super::commit::Versions;
 use super::insert::Insertion;
 use super::mapping::default_text;
 use super::target::Effect;
-use super::{TableLock, Target};
+use super::{Commit, TableLock, Target, group};
 use crate::dialect::Planner;
 use crate::output::Done;
 use crate::session::run_query;
@@ -27,8 +28,11 @@ use crate::table::TabletTable;
 /// What the statement's query calls the table that it changes.
 const CHANGED: &str = "__changed";
 
-async fn lock(planner: &mut Planner, rows: &RowTarget) -> Result<(Arc<Table>, TableLock)> {
-    let id = planner.table(&rows.table)?.id;
+async fn lock(planner: &mut Planner, rows: &RowTarget, verb: &str) -> Result<(Arc<Table>, TableLock)> {
+    let table = planner.table(&rows.table)?;
+    planner.transaction.iter().try_for_each(|transaction| transaction.check_unwritten(&table, verb))?;
+    let id = table.id;
+    group::drain(&planner.engine, id).await?;
     let lock = TableLock::take(&planner.engine, id, true).await;
     planner.catalog = planner.engine.catalog.state();
     Ok((Arc::clone(planner.catalog.current(id)?), lock))
@@ -81,7 +85,12 @@ async fn rewrite(
     let plan = insertion.plan(&target, &columns.iter().collect::<Vec<_>>(), &input, |load| {
         *load.lock.get_mut() = Some(lock)
     })?;
-    insertion.run(&plan, verb).await
+    let done = insertion.run(&plan, verb).await?;
+    if let Some(transaction) = &insertion.planner.transaction {
+        transaction.note_write(table.id, verb);
+        transaction.pending.lock().read.extend((verb == "UPDATE").then(|| Versions::of(&table)));
+    }
+    Ok(done)
 }
 
 pub(crate) async fn update(
@@ -89,7 +98,7 @@ pub(crate) async fn update(
     rows: RowTarget,
     assignments: Vec<(String, Expr)>,
 ) -> Result<Done> {
-    let (table, lock) = lock(&mut planner, &rows).await?;
+    let (table, lock) = lock(&mut planner, &rows, "UPDATE").await?;
     let def = &table.def;
     if def.model != KeyModel::Unique {
         bail!(Invalid, "UPDATE needs a Unique Key table, and {} is not one", table.name);
@@ -110,7 +119,7 @@ pub(crate) async fn update(
 }
 
 pub(crate) async fn delete(mut planner: Planner, rows: RowTarget) -> Result<Done> {
-    let (table, lock) = lock(&mut planner, &rows).await?;
+    let (table, lock) = lock(&mut planner, &rows, "DELETE").await?;
     if let Some(sign) = table.def.find(DELETE_SIGN) {
         return rewrite(planner, table, lock, rows, HashMap::from([(sign, build::number(1))]), "DELETE")
             .await;
@@ -138,8 +147,46 @@ pub(crate) async fn delete(mut planner: Planner, rows: RowTarget) -> Result<Done
         }
     }
     let count = deleted.values().map(RoaringBitmap::len).sum();
-    let mask = move |edit: &mut quayside_catalog::Edit| {
-        edit.state.edit_table(table.id, |table, state| {
+    let engine = &planner.engine;
+    let mut mask = Mask { table: Arc::new(table.id), deleted };
+    if let Some(transaction) = &planner.transaction {
+        transaction.txn(engine, table.database)?;
+        transaction.note_write(table.id, "DELETE");
+        let masks = &mut transaction.pending.lock().masks;
+        for earlier in masks.extract_if(.., |earlier| earlier.table == mask.table) {
+            earlier
+                .deleted
+                .into_iter()
+                .for_each(|(rowset, rows)| *mask.deleted.entry(rowset).or_default() |= rows);
+        }
+        engine.pin_rows(&mask.table);
+        masks.push(mask);
+    } else {
+        Commit { masks: vec![mask], ..Commit::default() }
+            .lock_now(engine, Some(lock))
+            .await?
+            .publish(engine)
+            .await?;
+    }
+    Ok(Done { verb: "DELETE", rows: count, ..Done::default() })
+}
+
+/// The rows that a DELETE found, by position.
+#[derive(Clone)]
+pub(super) struct Mask {
+    /// Also the pin that keeps compaction from moving the rows.
+    table: Arc<TableId>,
+    deleted: HashMap<RowsetId, RoaringBitmap>,
+}
+
+impl Mask {
+    pub(super) fn table(&self) -> TableId {
+        *self.table
+    }
+
+    pub(super) fn apply(&self, state: &mut State) -> Result<()> {
+        let mut deleted = self.deleted.clone();
+        state.edit_table(*self.table, |table, state| {
             for partition in table.partitions.iter_mut().filter(|partition| partition.dropped_at.is_none()) {
                 if !partition.rowsets().any(|rowset| deleted.contains_key(&rowset.id)) {
                     continue;
@@ -161,12 +208,12 @@ pub(crate) async fn delete(mut planner: Planner, rows: RowTarget) -> Result<Done
                     .for_each(|rowsets| rowsets.retain(|rowset| rowset.deleted_rows() < rowset.extent.rows));
             }
             if !deleted.is_empty() {
-                bail!(Conflict, "the table or partition was truncated or dropped while the statement ran");
+                bail!(
+                    Conflict,
+                    "the rows that DELETE found were deleted, truncated or dropped meanwhile; run it again"
+                );
             }
             Ok(())
         })
-    };
-    planner.engine.catalog.change(lock, mask).await?;
-    planner.engine.committed.notify_one();
-    Ok(Done { verb: "DELETE", rows: count, ..Done::default() })
+    }
 }

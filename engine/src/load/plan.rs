@@ -161,17 +161,14 @@ impl Operator for WriteExec {
     ) -> Result<BatchStream> {
         let input = operator::run(&inputs[0], partition, context)?;
         let write = async move {
-            let (engine, target, account) =
-                (Arc::clone(&self.engine), Arc::clone(&self.target), Arc::clone(&self.account));
-            let runs = Writer { engine, target, account, backend: Some(Arc::clone(self.backend(partition))) }
-                .write(input)
-                .await?;
-            let rows = runs.iter().flat_map(|run| &run.rowsets).map(|(_, extent)| extent.rows).sum();
-            self.target
-                .progress
-                .lock()
-                .insert(partition, (runs.len(), rows, runs.iter().map(|run| run.segment.file.bytes).sum()));
-            self.target.runs.lock().insert(partition, runs);
+            let backend = Some(Arc::clone(self.backend(partition)));
+            let writer = Writer { backend, ..Writer::new(&self.engine, &self.target.written, &self.account) };
+            writer.fill(&self.target, partition, input).await?;
+            if let Some(runs) = self.target.runs.lock().get(&partition) {
+                let rows = runs.iter().flat_map(|run| &run.rowsets).map(|(_, extent)| extent.rows).sum();
+                let bytes = runs.iter().map(|run| run.segment.file.bytes).sum();
+                self.target.progress.lock().insert(partition, (runs.len(), rows, bytes));
+            }
             Ok(RecordBatch::new_empty(self.schema()))
         };
         Ok(stream::once(write).boxed())
@@ -237,7 +234,7 @@ impl Operator for CommitExec {
             {
                 written.lift()??;
             }
-            self.load.commit().await?;
+            self.load.finish().await?;
             with_schema(&COUNT, vec![Arc::new(UInt64Array::from(vec![self.load.account.counts().loaded]))], 1)
         };
         Ok(stream::once(commit).boxed())

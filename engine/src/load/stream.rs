@@ -6,24 +6,31 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
-use quayside_catalog::Counts;
+use quayside_catalog::{Counts, Txn};
 use quayside_tvf::{ByteStream, File, ReadOptions, Reader};
 use quayside_types::{Error, Properties, Result, TxnId, bail, error};
+use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
+use super::group::Mode;
 use super::mapper::Mapper;
+use super::two_phase::Abortable;
 use super::write::Writer;
-use super::{Account, Deadline, Load, LoadOptions, RowOptions, Target, generated_label, plan_mapping};
+use super::{
+    Account, Deadline, Ending, Load, LoadOptions, RowOptions, Target, generated_label, plan_mapping,
+};
 use crate::engine::{Engine, Shared};
-use crate::session;
 use crate::table::RowSink;
 use crate::variables::Variables;
+use crate::{Settings, session};
 
 #[derive(Clone, Debug)]
 pub struct StreamLoad {
     pub database: String,
     pub table: String,
     pub user: String,
+    /// Where it came from, for SHOW STREAM LOAD.
+    pub client: String,
     /// Stream Load's headers. As in HTTP, unknown ones are ignored.
     pub options: Properties,
 }
@@ -34,6 +41,7 @@ impl StreamLoad {
             database: database.to_owned(),
             table: table.to_owned(),
             user: "root".to_owned(),
+            client: String::new(),
             options: Properties::default(),
         }
     }
@@ -45,7 +53,8 @@ impl StreamLoad {
     }
 }
 
-/// What became of a load. Unless `error` is set, its rows are durable and visible.
+/// What became of a load. Unless `error` is set, its rows are durable. They are visible too, except
+/// after `two_phase_commit` or `async_mode`.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LoadReport {
@@ -59,6 +68,8 @@ pub struct LoadReport {
     /// For [`Engine::error_log`], if any row was rejected.
     pub error_log: Option<String>,
     pub first_error: Option<String>,
+    /// The mode, if Group Commit took the rows.
+    pub group_commit: Option<&'static str>,
     pub begin_time: Duration,
     pub plan_time: Duration,
     /// From the start of the body to its end.
@@ -87,48 +98,74 @@ impl Engine {
         request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        let mut report = LoadReport::default();
-        report.error = stream_load(&self.shared, request, body.boxed(), &mut report).await.err();
+        let (mut report, started_at, mut sent) =
+            (LoadReport::default(), quayside_catalog::now(), request.clone());
+        let load = async {
+            let terms = Terms::begin(&self.shared, &mut sent, &mut report)?;
+            load_table(&self.shared, sent, terms, body.boxed(), &mut report).await
+        };
+        report.error = load.await.err();
+        self.shared.history.add(&request, &report, started_at);
         report
     }
 }
 
-fn refuse_other_methods(headers: &mut Properties) -> Result<()> {
-    if headers.take_flag("two_phase_commit")? == Some(true) {
-        bail!(Unsupported, "two_phase_commit is not supported");
+/// The transaction that a request runs in, and how it ends.
+pub(super) struct Terms {
+    pub(super) txn: Arc<Txn>,
+    pub(super) ending: Ending,
+    pub(super) group: Option<Mode>,
+}
+
+impl Terms {
+    pub(super) fn begin(engine: &Shared, request: &mut StreamLoad, report: &mut LoadReport) -> Result<Self> {
+        let (started, headers) = (Instant::now(), &mut request.options);
+        drop_blanks(headers);
+        let label = headers.take("label");
+        report.label = label.clone().unwrap_or_default();
+        let table = Arc::clone(engine.catalog.state().table(&request.database, &request.table)?);
+        let is_two_phase = headers.take_flag("two_phase_commit")? == Some(true);
+        let group = Mode::choose(headers.get("group_commit"), &table.def)?.filter(|_| !is_two_phase);
+        report.label =
+            label.unwrap_or_else(|| generated_label(if group.is_some() { "group_commit_" } else { "" }));
+        let txn = Arc::new(engine.catalog.begin(table.database, &report.label)?);
+        (report.txn, report.begin_time) = (Some(txn.id), started.elapsed());
+        Ok(Self { txn, ending: if is_two_phase { Ending::Prepare } else { Ending::Commit }, group })
     }
-    if headers.take("group_commit").is_some_and(|mode| !mode.eq_ignore_ascii_case("off_mode")) {
-        bail!(
-            Unsupported,
-            "group_commit is not supported: leave it out, and each request commits on its own"
-        );
-    }
-    match headers.take_any(&["compute_group", "cloud_cluster"]) {
-        Some(group) if group != "default" => {
-            bail!(Invalid, "Unknown compute group '{group}': every backend is in 'default'")
-        }
-        _ => Ok(()),
+
+    pub(super) fn allow_abort<'a>(&self, engine: &'a Shared, deadline: &Deadline) -> Option<Abortable<'a>> {
+        matches!(self.ending, Ending::Prepare)
+            .then(|| engine.two_phase.allow_abort(self.txn.id, &deadline.cancel))
     }
 }
 
-async fn stream_load(
+fn drop_blanks(headers: &mut Properties) {
+    let blank: Vec<String> =
+        headers.iter().filter(|(_, value)| value.is_empty()).map(|(name, _)| name.to_owned()).collect();
+    headers.retain(|name| !blank.iter().any(|blank| blank == name));
+}
+
+pub(super) fn take_options(headers: &mut Properties, settings: &Settings) -> Result<LoadOptions> {
+    if let Some(group) =
+        headers.take_any(&["compute_group", "cloud_cluster"]).filter(|group| group != "default")
+    {
+        bail!(Invalid, "Unknown compute group '{group}': every backend is in 'default'");
+    }
+    LoadOptions::take(headers, settings, settings.time_zone, settings.stream_load_default_timeout_second)
+}
+
+pub(super) async fn load_table(
     engine: &Arc<Shared>,
     request: StreamLoad,
+    terms: Terms,
     body: ByteStream,
     report: &mut LoadReport,
 ) -> Result<()> {
     let mut clock = Instant::now();
     let mut lap = move || std::mem::replace(&mut clock, Instant::now()).elapsed();
-    let StreamLoad { database, table, user, options: mut headers } = request;
-    let blank: Vec<String> =
-        headers.iter().filter(|(_, value)| value.is_empty()).map(|(name, _)| name.to_owned()).collect();
-    headers.retain(|name| !blank.iter().any(|blank| blank == name));
-    report.label = headers.take("label").unwrap_or_else(|| generated_label(""));
+    let StreamLoad { database, table, user, options: mut headers, .. } = request;
+    drop_blanks(&mut headers);
     let table = Arc::clone(engine.catalog.state().table(&database, &table)?);
-    let txn = Arc::new(engine.catalog.begin(table.database, &report.label)?);
-    (report.txn, report.begin_time) = (Some(txn.id), lap());
-
-    refuse_other_methods(&mut headers)?;
     // Connectors name one layer of compression in both headers.
     if let (None, Some(encoding)) = (headers.get("compress_type"), headers.get("content-encoding")) {
         headers.insert("compress_type", encoding.to_owned());
@@ -144,12 +181,7 @@ async fn stream_load(
     if let Some(bytes) = headers.take_number("content-length")?.filter(|&bytes: &u64| bytes > limit) {
         return Err(too_large(bytes));
     }
-    let options = LoadOptions::take(
-        &mut headers,
-        &settings,
-        settings.time_zone,
-        settings.stream_load_default_timeout_second,
-    )?;
+    let options = take_options(&mut headers, &settings)?;
     let rows = RowOptions::take_headers(&mut headers)?;
     let target = Target::for_load(&table, &rows.partitions, &options)?;
     let planner = session::planner(engine, None, Variables::new(&user, options.zone), Some(database));
@@ -158,13 +190,13 @@ async fn stream_load(
     // The planner holds a snapshot of the catalog, which would keep old segments on disk.
     drop((planner, table));
     let account = Account::new(engine, options.max_filter_ratio);
-    let load = Load::new(
-        engine,
-        txn,
-        Arc::clone(&account),
-        vec![Arc::clone(&target)],
-        Deadline::from_now(engine, options.timeout_seconds),
-    );
+    target.ask_for_group(terms.group);
+    let deadline = Deadline::from_now(engine, options.timeout_seconds);
+    let _abortable = terms.allow_abort(engine, &deadline);
+    let load = Load {
+        ending: terms.ending,
+        ..Load::new(engine, terms.txn, Arc::clone(&account), vec![target], deadline)
+    };
     report.plan_time = lap();
 
     let (received, started) = (Arc::new(Received::default()), Instant::now());
@@ -185,28 +217,19 @@ async fn stream_load(
     (report.bytes, report.counts) = (received.bytes.load(Ordering::Relaxed), account.counts());
     (report.error_log, report.first_error) = (account.log_name(), account.first_error());
     written?;
-    let committed = load.commit().await;
+    let committed = load.finish().await;
+    report.group_commit = account.grouped.get().map(|mode| mode.name());
     report.commit_time = lap();
     committed
 }
 
-async fn write(load: &Load, reader: &Arc<Reader>, mapper: Arc<Mapper>, mut body: ByteStream) -> Result<()> {
+async fn write(load: &Load, reader: &Arc<Reader>, mapper: Arc<Mapper>, body: ByteStream) -> Result<()> {
     let (engine, target) = (&load.engine, &load.targets[0]);
-    let mut _spool = None;
+    let _spool;
     let pieces = if reader.options.format("").needs_seeking() {
-        let spool = _spool.insert(tempfile::NamedTempFile::new_in(&engine.access.scratch)?);
-        let mut file =
-            tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(spool.reopen()?));
-        body = reader.options.body_codec().decompress(body);
-        let mut room = engine.settings().streaming_load_max_mb.saturating_mul(1 << 20);
-        while let Some(bytes) = body.try_next().await? {
-            room = room
-                .checked_sub(bytes.len() as u64)
-                .ok_or_else(|| error!(Limit, "the decompressed body is larger than streaming_load_max_mb"))?;
-            file.write_all(&bytes).await?;
-        }
-        file.flush().await?;
-        reader.read_spooled(File::spooled(spool.path()).await?)
+        let (file, guard) = spool(engine, reader.options.body_codec().decompress(body)).await?;
+        _spool = guard;
+        reader.read_spooled(file)
     } else {
         reader.read_body(body)
     };
@@ -218,13 +241,21 @@ async fn write(load: &Load, reader: &Arc<Reader>, mapper: Arc<Mapper>, mut body:
     let batches = decoded
         .map(|outcome| outcome.and_then(|(batch, tally)| load.account.add(&tally).map(|()| batch)))
         .boxed();
-    let writer = Writer {
-        engine: Arc::clone(engine),
-        target: Arc::clone(target),
-        account: Arc::clone(&load.account),
-        backend: None,
-    };
-    let runs = writer.write(batches).await?;
-    target.runs.lock().insert(0, runs);
-    Ok(())
+    Writer::new(engine, &target.written, &load.account).fill(target, 0, batches).await
+}
+
+/// Writes a body to a file, which lasts as long as the folder that is returned with it.
+pub(super) async fn spool(engine: &Shared, mut body: ByteStream) -> Result<(File, TempDir)> {
+    let folder = TempDir::new_in(&engine.access.scratch)?;
+    let path = folder.path().join("body");
+    let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(&path).await?);
+    let mut room = engine.settings().streaming_load_max_mb.saturating_mul(1 << 20);
+    while let Some(bytes) = body.try_next().await? {
+        room = room
+            .checked_sub(bytes.len() as u64)
+            .ok_or_else(|| error!(Limit, "the body holds more than streaming_load_max_mb"))?;
+        file.write_all(&bytes).await?;
+    }
+    file.flush().await?;
+    Ok((File::spooled(&path).await?, folder))
 }

@@ -1,7 +1,8 @@
 //! Where one stream of a load's rows goes.
 
+use datafusion::arrow::array::RecordBatch;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::Mutex;
@@ -10,10 +11,13 @@ use quayside_sql::ast::PartitionChoice;
 use quayside_storage::{NewKeys, Router, Run, staged_def};
 use quayside_types::{KeyModel, PartitionId, Result, bail};
 
+use serde::{Deserialize, Serialize};
+
+use super::group::Mode;
 use super::spec::{LoadOptions, UpdateMode};
 
 /// What the commit does besides adding rows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Effect {
     Append,
     /// The rows are patches for a partial update.
@@ -35,6 +39,10 @@ pub(crate) struct Target {
     pub(super) schema: SchemaRef,
     /// Each writer's flushes, by the writer's position in the input.
     pub(super) runs: Mutex<BTreeMap<usize, Vec<Run>>>,
+    /// Set if the rows should go to Group Commit.
+    pub(super) group_mode: OnceLock<Mode>,
+    /// The rows of writers that got few enough for Group Commit, in place of their flushes.
+    pub(super) held_back: Mutex<BTreeMap<usize, Vec<RecordBatch>>>,
     /// The segments, rows and bytes that each writer wrote, for EXPLAIN ANALYZE.
     pub(super) progress: Mutex<BTreeMap<usize, (usize, u64, u64)>>,
 }
@@ -93,6 +101,8 @@ impl Target {
             )),
             written,
             runs: Mutex::default(),
+            group_mode: OnceLock::new(),
+            held_back: Mutex::default(),
             progress: Mutex::default(),
         }))
     }

@@ -5,26 +5,53 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt32Type;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use quayside_catalog::TableDef;
 use quayside_storage::{Memtable, Run};
 use quayside_types::Result;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::memory::Reservation;
-use super::{Account, Target};
+use super::{Account, Target, group};
 use crate::backend::Backend;
 use crate::engine::Shared;
 use crate::error::Lift;
 
 pub(super) struct Writer {
     pub(super) engine: Arc<Shared>,
-    pub(super) target: Arc<Target>,
+    /// The columns that are written.
+    pub(super) def: Arc<TableDef>,
     pub(super) account: Arc<Account>,
     /// `None` flushes on whichever backend is least busy, on all cores at once.
     pub(super) backend: Option<Arc<Backend>>,
 }
 
 impl Writer {
+    pub(super) fn new(engine: &Arc<Shared>, def: &Arc<TableDef>, account: &Arc<Account>) -> Self {
+        Self { engine: Arc::clone(engine), def: Arc::clone(def), account: Arc::clone(account), backend: None }
+    }
+
+    /// Writes the part of a target's rows that comes at `position`, or holds it back for Group Commit.
+    pub(super) async fn fill(
+        &self,
+        target: &Target,
+        position: usize,
+        mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
+    ) -> Result<()> {
+        let (mut head, mut bytes) = (Vec::new(), 0);
+        while target.group_mode.get().is_some() && bytes <= group::MAX_REQUEST_BYTES {
+            let Some(batch) = input.try_next().await? else {
+                target.held_back.lock().insert(position, head);
+                return Ok(());
+            };
+            bytes += batch.get_array_memory_size();
+            head.push(batch);
+        }
+        let runs = self.write(stream::iter(head).map(Ok).chain(input)).await?;
+        target.runs.lock().insert(position, runs);
+        Ok(())
+    }
+
     /// Returns the flushes in the order of their rows, which is what makes a key's last row win.
     pub(super) async fn write(
         &self,
@@ -71,7 +98,7 @@ impl Writer {
     fn flush(&self, memtable: Memtable, mut reservation: Reservation) -> AbortOnDropHandle<Result<Run>> {
         reservation.stop_filling();
         let backend = Arc::clone(self.backend.as_ref().unwrap_or_else(|| self.engine.backends.least_busy()));
-        let (storage, def) = (Arc::clone(&self.engine.storage), Arc::clone(&self.target.written));
+        let (storage, def) = (Arc::clone(&self.engine.storage), Arc::clone(&self.def));
         let flush = move || {
             let _reservation = reservation;
             memtable.flush(&storage, &def)

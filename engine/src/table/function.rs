@@ -29,7 +29,9 @@ use crate::output::with_schema;
 const MIN_SPLIT_BYTES: u64 = 4 << 20;
 
 pub(crate) fn is_table_function(name: &str) -> bool {
-    ["s3", "hdfs", "local", "file", "numbers"].iter().any(|known| name.eq_ignore_ascii_case(known))
+    ["s3", "hdfs", "local", "file", "http_stream", "numbers"]
+        .iter()
+        .any(|known| name.eq_ignore_ascii_case(known))
 }
 
 /// `has_wildcard` says whether the statement uses `*`, which must not silently drop a JSON key.
@@ -49,15 +51,13 @@ pub(crate) async fn function(
                 quayside_sql::parse_stored_query(&format!("SELECT value AS number FROM range({count})"))?;
             return Ok(Arc::new(ViewTable::new(Box::pin(planner.query(query)).await?.plan, None)));
         }
-        "s3" => StorageKind::S3,
-        "hdfs" => StorageKind::Hdfs,
-        "local" => StorageKind::Local,
-        "file" => chosen_storage(&mut properties)?,
+        "s3" => Some(StorageKind::S3),
+        "hdfs" => Some(StorageKind::Hdfs),
+        "local" => Some(StorageKind::Local),
+        "file" => Some(chosen_storage(&mut properties)?),
+        "http_stream" => None,
         _ => bail!(Invalid, "Unknown table function '{name}'"),
     };
-    let uri = properties
-        .take_any(&["uri", "file_path"])
-        .ok_or_else(|| missing(if kind == StorageKind::Local { "file_path" } else { "uri" }))?;
     // Every backend reads the same folder.
     properties.take_any(&["backend_id", "shared_storage"]);
     if properties.take_flag("enable_mapping_varbinary")? == Some(true) {
@@ -68,11 +68,22 @@ pub(crate) async fn function(
     let path_keys = properties.take("path_partition_keys").unwrap_or_default();
     let allow_empty = properties.take_flag("allow_empty")?.unwrap_or(false);
     let strict = properties.take_flag("strict_mode")?.unwrap_or(planner.engine.settings().strict_mode);
-    let location = Location::new(kind, &uri, &mut properties, &planner.engine.access)?;
+    let mut locate = |kind| {
+        let key = if kind == StorageKind::Local { "file_path" } else { "uri" };
+        let uri = properties.take_any(&["uri", "file_path"]).ok_or_else(|| missing(key))?;
+        Location::new(kind, &uri, &mut properties, &planner.engine.access)
+    };
+    let location = kind.map(&mut locate).transpose()?;
     properties.refuse_rest(&owner)?;
 
-    let files = location.list().await?;
-    if files.is_empty() && !allow_empty {
+    let files = match (&location, &planner.body) {
+        (Some(location), _) => location.list().await?,
+        (None, Some(body)) => vec![body.clone()],
+        (None, None) => {
+            bail!(Invalid, "http_stream() reads the body of a PUT to /api/_http_stream, and only there")
+        }
+    };
+    if let Some(location) = location.filter(|_| files.is_empty() && !allow_empty) {
         bail!(
             Invalid,
             "no file matches {location}; a pattern must end at files, and \"allow_empty\" = \"true\" reads none as no rows"

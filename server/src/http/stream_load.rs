@@ -1,10 +1,11 @@
-//! `PUT /api/{database}/{table}/_stream_load`. The status is 200 whatever happens, because connectors
-//! drop a batch on any other.
+//! `_stream_load` and `_http_stream`. The status is 200 whatever happens, because connectors drop a
+//! batch on any other.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{ConnectInfo, Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use bytes::Bytes;
@@ -20,17 +21,45 @@ use crate::connection::Backend;
 /// How long the sender of a refused body may pause before we hang up.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) async fn handle(
+pub(super) async fn into_table(
     State(backend): State<Backend>,
-    Path((database, table)): Path<(String, String)>,
+    ConnectInfo(client): ConnectInfo<SocketAddr>,
+    Path(table): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let (started, body) = (Instant::now(), receive(body));
+    load(backend, client, Some(table), headers, body).await
+}
+
+pub(super) async fn by_sql(
+    State(backend): State<Backend>,
+    ConnectInfo(client): ConnectInfo<SocketAddr>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    load(backend, client, None, headers, body).await
+}
+
+async fn load(
+    backend: Backend,
+    client: SocketAddr,
+    table: Option<(String, String)>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let (started, body, has_table) = (Instant::now(), receive(body), table.is_some());
+    let ((database, table), client) = (table.unwrap_or_default(), client.ip().to_string());
     let request = authenticate(&backend, &headers)
-        .and_then(|user| Ok(StreamLoad { database, table, user, options: options(&headers)? }));
+        .and_then(|user| Ok(StreamLoad { database, table, user, client, options: options(&headers)? }));
     let engine = backend.engine.clone();
-    let report = backend.run(async move { Ok(engine.stream_load(request?, body).await) }).await;
+    let work = async move {
+        Ok(if has_table {
+            engine.stream_load(request?, body).await
+        } else {
+            engine.http_stream(request?, body).await
+        })
+    };
+    let report = backend.finish(work).await;
     let text = |name| {
         headers
             .get(name)
@@ -46,7 +75,7 @@ pub(super) async fn handle(
     pretty(StatusCode::OK, &reply(&report, &text("comment"), is_two_phase, &host, started.elapsed()))
 }
 
-fn options(headers: &HeaderMap) -> Result<Properties> {
+pub(super) fn options(headers: &HeaderMap) -> Result<Properties> {
     let mut options = Properties::default();
     for (name, value) in headers.iter().filter(|(name, _)| *name != header::AUTHORIZATION) {
         let Ok(value) = std::str::from_utf8(value.as_bytes()) else {
@@ -59,7 +88,7 @@ fn options(headers: &HeaderMap) -> Result<Properties> {
 
 /// Reads the body ahead of the load. If the load gives up, the rest is still read and thrown away:
 /// a client that is busy sending would otherwise get a broken pipe instead of the reason.
-fn receive(body: Body) -> impl Stream<Item = Result<Bytes>> + Send + 'static {
+pub(super) fn receive(body: Body) -> impl Stream<Item = Result<Bytes>> + Send + 'static {
     let (sender, receiver) = mpsc::channel(8);
     tokio::spawn(async move {
         let mut pieces = body.into_data_stream();
@@ -116,7 +145,9 @@ fn reply(report: &LoadReport, comment: &str, is_two_phase: bool, host: &str, ela
         "TxnId": report.txn.map_or(-1, |txn| txn.0),
         "Label": report.label,
         "Comment": comment,
-        "TwoPhaseCommit": is_two_phase.to_string(),
+        "TwoPhaseCommit": report.group_commit.is_none().then(|| is_two_phase.to_string()),
+        "GroupCommit": report.group_commit.map(|_| true),
+        "GroupCommitMode": report.group_commit,
         "Status": status,
         "ExistingJobStatus": existing,
         "Message": report.error.as_ref().map_or("OK".to_owned(), message),

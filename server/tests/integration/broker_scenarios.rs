@@ -197,9 +197,10 @@ fn a_hive_table_through_a_broker_with_kerberos() {
     let [url, principal, keytab] =
         ["URL", "PRINCIPAL", "KEYTAB"].map(|name| hdfs.get(&format!("QS_HDFS_KERBEROS_{name}")));
     let job = |folder: &str, format: &str, login: &str| {
+        let [c1, c2] = if folder == "orc" { ["_col0", "_col1"] } else { ["c1", "c2"] };
         format!(
-            "(DATA INFILE ('{url}/warehouse/{folder}/*/*') INTO TABLE t {format} (c1, c2) COLUMNS FROM PATH AS (c4) \
-             SET (c4 = str_to_date(c4, '%Y-%m-%d'), c1 = c1, c2 = c2)) WITH BROKER 'broker1' ({login})"
+            "(DATA INFILE ('{url}/warehouse/{folder}/*/*') INTO TABLE t {format} ({c1}, {c2}) COLUMNS FROM PATH AS (c4) \
+             SET (c4 = str_to_date(c4, '%Y-%m-%d'), c1 = {c1}, c2 = {c2})) WITH BROKER 'broker1' ({login})"
         )
     };
     let login = format!(

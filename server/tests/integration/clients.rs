@@ -129,3 +129,29 @@ print(*cursor.fetchall(), sep="\n")
         "2\n(1, 'café', Decimal('1234567890123456789012.50'), datetime.date(2030, 1, 2))\n(3, 'it\\'s \\\\ \"x\"', None, None)\n"
     );
 }
+
+#[test]
+#[ignore = "needs python3 with psycopg: run with --include-ignored"]
+fn psycopg_works_in_the_transactions_that_it_opens() {
+    let server = Server::start();
+    let script = r#"
+import sys, psycopg
+connect = lambda: psycopg.connect(host="127.0.0.1", port=sys.argv[1], user="root", dbname="d")
+db = connect()
+db.execute("CREATE TABLE s (k INT, total TINYINT SUM) AGGREGATE KEY(k)")
+db.execute("INSERT INTO s VALUES (%s, %s)", (1, 100))
+db.commit()
+db.execute("INSERT INTO s VALUES (%s, %s)", (1, 100))
+try:
+    db.commit()
+except psycopg.Error:
+    print("overflow")
+db.execute("INSERT INTO s VALUES (2, 1)")
+db.rollback()
+db.execute("INSERT INTO s VALUES (3, 1)")
+db.close()
+print(connect().execute("SELECT * FROM s").fetchall())
+"#;
+    let printed = output(Command::new("python3").args(["-c", script, &server.postgres_port.to_string()]));
+    assert_eq!(printed, "overflow\n[(1, 100)]\n");
+}

@@ -112,3 +112,38 @@ fn the_error_url_names_the_line_however_the_body_was_shared_out() {
     ["line 400001", "column(id)", "oops"].iter().for_each(|part| assert_has(&log, part));
     assert_eq!(fetch("../catalog.db").0, 404);
 }
+
+#[test]
+fn http_stream_runs_its_insert_over_the_body_once() {
+    let server = server();
+    let send = |more: &[&str], body: &str| {
+        let sql = "sql: INSERT INTO d.t WITH LABEL once SELECT c2, lower(c1) FROM http_stream('format' = 'csv', \
+                   'column_separator' = ',') WHERE c1 <> 'skip'";
+        let headers = [&[ROOT, sql, "Transfer-Encoding: chunked"], more].concat();
+        Request::new(server.http_port, "PUT /api/_http_stream", &headers).chunk(body).finish()
+    };
+    let body = "N0,0\nskip,9\nN1,1\nN2,oops\n";
+    assert_failed(&send(&[], body), "oops");
+    assert_failed(&send(&["where: id > 0"], body), "the where header");
+    assert_loaded(&send(&["max_filter_ratio: 0.5", "group_commit: async_mode"], body), 2);
+    assert_eq!(send(&[], body)["Status"], "Label Already Exists");
+    assert_has(server.error("SELECT * FROM http_stream('format' = 'csv')"), "/api/_http_stream");
+    assert_eq!(server.crash().sql(TOTALS), totals(2));
+}
+
+#[test]
+fn the_history_lists_successes_and_failures() {
+    let server = server();
+    server.load("t", &["label: good", "comment: first try"], csv(0..3));
+    server.load("t", &["label: bad"], "x\ty");
+    let good = server.sql("SHOW STREAM LOAD FROM d WHERE STATUS = 'SUCCESS'");
+    assert!(
+        good.starts_with("good|d|t|127.0.0.1|Success|OK|N/A|3|3|0|0|15|")
+            && good.ends_with("|root|first try"),
+        "{good}"
+    );
+    assert_has(
+        server.sql("SHOW STREAM LOAD WHERE LABEL LIKE 'ad' ORDER BY StartTime LIMIT 1"),
+        "|Fail|too many filtered rows",
+    );
+}

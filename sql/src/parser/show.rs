@@ -58,6 +58,10 @@ impl Parser<'_, '_> {
             }
         } else if self.eat("LOAD") {
             Show::Loads { database: self.database_clause()? }
+        } else if self.eat("STREAM LOAD") {
+            Show::StreamLoads { database: self.database_clause()? }
+        } else if self.eat("TRANSACTION") {
+            Show::Transactions { database: self.database_clause()? }
         } else if self.eat("CREATE LOAD FOR") {
             Show::CreateLoad(self.qualified_label()?)
         } else if self.eat("LAST INSERT") {

@@ -15,6 +15,7 @@ impl Request {
     /// Sends the head. `start` is the method and the path.
     pub(crate) fn new(port: u16, start: &str, headers: &[&str]) -> Self {
         let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
         write!(socket, "{start} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n{headers}\r\n")
             .unwrap();

@@ -1,0 +1,359 @@
+//! Group Commit: small loads into one table share a segment and a version.
+//!
+//! A request is converted, checked and routed on its own, so only good rows ever join a group. An async
+//! one is logged in the catalog, with its label, before it is acknowledged, and the transaction that
+//! publishes a group deletes its log entries. Whatever else writes or alters the table publishes the
+//! group first, so rows apply in the order acknowledged and always still fit their table.
+
+mod rows;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use quayside_catalog::{Edit, TableDef, Txn};
+use quayside_types::{Result, TableId, TxnId, bail, error};
+use tokio::sync::{Notify, OwnedRwLockWriteGuard, OwnedSemaphorePermit, RwLock, Semaphore, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::target::Effect;
+use super::write::Writer;
+use super::written::{Written, has_exact_sums};
+use super::{Account, Commit, Load, Target};
+use crate::engine::Shared;
+use crate::error::Lift;
+
+/// A request whose rows take more memory than this gains nothing from a group.
+pub(super) const MAX_REQUEST_BYTES: usize = 8 << 20;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Sync,
+    Async,
+}
+
+impl Mode {
+    /// `None` is `off_mode`.
+    pub(crate) fn parse(name: &str, text: &str) -> Result<Option<Self>> {
+        match text.to_lowercase().as_str() {
+            "off_mode" => Ok(None),
+            "sync_mode" => Ok(Some(Self::Sync)),
+            "async_mode" => Ok(Some(Self::Async)),
+            _ => bail!(Invalid, "{name} must be off_mode, sync_mode or async_mode, not '{text}'"),
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        if self == Self::Sync { "sync_mode" } else { "async_mode" }
+    }
+
+    /// The mode that a request asks for, or failing that its table.
+    pub(super) fn choose(asked: Option<&str>, def: &TableDef) -> Result<Option<Self>> {
+        asked.or(def.property("group_commit_mode")).map_or(Ok(None), |text| Self::parse("group_commit", text))
+    }
+}
+
+impl Target {
+    /// Has no effect where the commit itself could refuse the rows, as that would harm the whole group.
+    pub(super) fn ask_for_group(&self, mode: Option<Mode>) {
+        if let Some(mode) = mode.filter(|_| self.effect == Effect::Append && !has_exact_sums(&self.table.def))
+        {
+            _ = self.group_mode.set(mode);
+        }
+    }
+}
+
+pub(crate) struct Groups {
+    tables: Mutex<HashMap<TableId, Arc<Group>>>,
+    /// A permit for each KiB of rows that may wait.
+    room: Arc<Semaphore>,
+    capacity: u32,
+}
+
+#[derive(Default)]
+struct Group {
+    /// Requests join under the shared lock. A change of the table's definition holds it alone.
+    gate: Arc<RwLock<()>>,
+    publishing: tokio::sync::Mutex<()>,
+    queue: Mutex<Queue>,
+    /// Wakes the timer.
+    changed: Notify,
+}
+
+impl Group {
+    fn publish_by(&self, queue: &mut Queue, time: Instant) {
+        if queue.due.is_none_or(|due| time < due) {
+            queue.due = Some(time);
+            self.changed.notify_one();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    /// They stay here until they are visible.
+    entries: Vec<Entry>,
+    bytes: usize,
+    /// `None` if every entry is being published.
+    due: Option<Instant>,
+    has_timer: bool,
+}
+
+struct Entry {
+    txn: TxnId,
+    /// In the form of [`rows`].
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    promise: Promise,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+enum Promise {
+    Logged { position: i64 },
+    Waiting { txn: Arc<Txn>, reply: oneshot::Sender<Result<()>> },
+}
+
+impl Groups {
+    pub(crate) fn new(bytes: u64) -> Self {
+        let capacity = (bytes >> 10).clamp(1, 1 << 28) as u32;
+        Self { tables: Mutex::default(), room: Arc::new(Semaphore::new(capacity as usize)), capacity }
+    }
+
+    fn of(&self, table: TableId) -> Arc<Group> {
+        let mut tables = self.tables.lock();
+        if !tables.contains_key(&table) {
+            // A group that has rows is also held by its timer.
+            tables.retain(|_, group| Arc::strong_count(group) > 1 || Arc::strong_count(&group.gate) > 1);
+        }
+        Arc::clone(tables.entry(table).or_default())
+    }
+
+    /// The transactions that are acknowledged or waiting, but not visible.
+    pub(crate) fn unpublished(&self) -> Vec<TxnId> {
+        let txns =
+            |group: &Arc<Group>| group.queue.lock().entries.iter().map(|entry| entry.txn).collect::<Vec<_>>();
+        self.tables.lock().values().flat_map(txns).collect()
+    }
+
+    /// Makes room by publishing early, which is how a full backlog pushes back.
+    async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let permits = (bytes.div_ceil(1024) as u32).min(self.capacity);
+        if let Ok(room) = Arc::clone(&self.room).try_acquire_many_owned(permits) {
+            return Ok(room);
+        }
+        let mut room = std::pin::pin!(Arc::clone(&self.room).acquire_many_owned(permits));
+        loop {
+            self.tables
+                .lock()
+                .values()
+                .for_each(|group| group.publish_by(&mut group.queue.lock(), Instant::now()));
+            if let Ok(room) = tokio::time::timeout(Duration::from_millis(50), &mut room).await {
+                return room.map_err(|_| error!(Internal, "Group Commit has stopped"));
+            }
+        }
+    }
+}
+
+fn size(batches: &[RecordBatch]) -> usize {
+    batches.iter().map(RecordBatch::get_array_memory_size).sum()
+}
+
+/// Returns whether a group took the load's rows. If not, any that were held back are written now.
+pub(super) async fn offer(load: &Load) -> Result<bool> {
+    let [target] = &load.targets[..] else { return Ok(false) };
+    let Some(&mode) = target.group_mode.get() else { return Ok(false) };
+    let held = std::mem::take(&mut *target.held_back.lock());
+    let is_whole = target.runs.lock().is_empty() && load.account.counts().loaded > 0;
+    if is_whole && join(load, target, mode, &held.values().flatten().cloned().collect::<Vec<_>>()).await? {
+        _ = load.account.grouped.set(mode);
+        return Ok(true);
+    }
+    for (position, batches) in held {
+        let writer = Writer::new(&load.engine, &target.written, &load.account);
+        let runs = load.deadline.limit(writer.write(stream::iter(batches).map(Ok))).await?;
+        target.runs.lock().insert(position, runs);
+    }
+    Ok(false)
+}
+
+async fn join(load: &Load, target: &Target, mode: Mode, routed: &[RecordBatch]) -> Result<bool> {
+    let (engine, table) = (Arc::clone(&load.engine), target.table.id);
+    let Some((batches, partitions)) = rows::with_tablets(routed, &target.router.destinations())? else {
+        return Ok(false);
+    };
+    let (bytes, group) = (size(&batches), engine.groups.of(table));
+    let room = load.deadline.limit(engine.groups.reserve(bytes)).await?;
+    let gate = Arc::clone(&group.gate).read_owned().await;
+    let current = Arc::clone(engine.catalog.state().current(table)?);
+    let kept = current.live_partitions().filter(|partition| partitions.contains(&partition.id)).count();
+    if !Arc::ptr_eq(&current.def, &target.table.def) || kept < partitions.len() {
+        return Ok(false);
+    }
+    let (txn, def) = (Arc::clone(&load.txn), Arc::clone(&current.def));
+    drop(current);
+    let (reply, published) = oneshot::channel();
+    // In a task of its own, so that a client that goes away cannot leave a logged entry out of the queue.
+    let enqueue = load.engine.tasks.spawn(async move {
+        let promise = if mode == Mode::Sync {
+            Promise::Waiting { txn: Arc::clone(&txn), reply }
+        } else {
+            let (txn, encoded) = (Arc::clone(&txn), rows::encode(&batches)?);
+            let log = move |edit: &mut Edit| {
+                // This stores how many AUTO_INCREMENT values have been used.
+                edit.state.edit_table(table, |_, _| Ok(()))?;
+                edit.commit_label(&txn);
+                Ok(edit.append_to_log(table, txn.id, encoded))
+            };
+            Promise::Logged { position: engine.catalog.change((), log).await? }
+        };
+        push(&engine, table, &def, Entry { txn: txn.id, batches, bytes, promise, _room: Some(room) });
+        drop((gate, group));
+        Ok::<_, quayside_types::Error>(())
+    });
+    enqueue.await.lift()??;
+    if mode == Mode::Sync {
+        published.await.map_err(|_| error!(Internal, "Group Commit has stopped"))??;
+    }
+    Ok(true)
+}
+
+fn push(engine: &Arc<Shared>, table: TableId, def: &TableDef, entry: Entry) {
+    let number =
+        |key, default| def.property(key).and_then(|text| text.parse::<u32>().ok()).unwrap_or(default);
+    let group = engine.groups.of(table);
+    let mut queue = group.queue.lock();
+    queue.bytes += entry.bytes;
+    queue.entries.push(entry);
+    let is_full = queue.bytes >= number("group_commit_data_bytes", 128 << 20) as usize;
+    let wait = if is_full { 0 } else { number("group_commit_interval_ms", 10_000) };
+    group.publish_by(&mut queue, Instant::now() + Duration::from_millis(wait.into()));
+    if !std::mem::replace(&mut queue.has_timer, true) {
+        engine.tasks.spawn(publish_when_due(Arc::clone(engine), table, Arc::clone(&group)));
+    }
+}
+
+async fn publish_when_due(engine: Arc<Shared>, table: TableId, group: Arc<Group>) {
+    loop {
+        let due = {
+            let mut queue = group.queue.lock();
+            if queue.entries.is_empty() {
+                (queue.has_timer, queue.due) = (false, None);
+                return;
+            }
+            queue.due
+        };
+        tokio::select! {
+            () = group.changed.notified() => continue,
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            () = engine.closing.cancelled() => {}
+        }
+        if let Err(error) = publish(&engine, table, &group).await {
+            tracing::warn!(
+                "cannot publish a group commit to table {table}; its rows stay in the log: {error}"
+            );
+            if engine.closing.run_until_cancelled(sleep(RETRY_PAUSE)).await.is_none() {
+                return;
+            }
+        }
+    }
+}
+
+/// Publishes what is queued now. It must run to its end, or published entries would stay queued.
+async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<()> {
+    let _only_publisher = group.publishing.lock().await;
+    let (mut batches, mut labels, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+    group.queue.lock().due = None;
+    for entry in &group.queue.lock().entries {
+        batches.extend_from_slice(&entry.batches);
+        match &entry.promise {
+            Promise::Logged { position } => positions.push(*position),
+            Promise::Waiting { txn, .. } => labels.push(Arc::clone(txn)),
+        }
+    }
+    let count = labels.len() + positions.len();
+    if count == 0 {
+        return Ok(());
+    }
+    let outcome = async {
+        let def = Arc::clone(&engine.catalog.state().current(table)?.def);
+        let (routed, destinations) = rows::with_slots(batches)?;
+        let runs =
+            Writer::new(engine, &def, &Account::new(engine, 0.0)).write(stream::iter(routed).map(Ok)).await?;
+        let written = vec![Written { table, def, effect: Effect::Append, destinations, runs, created: None }];
+        let unlog = move |edit: &mut Edit| {
+            positions.into_iter().for_each(|position| edit.remove_from_log(position));
+            Ok(())
+        };
+        Commit { written, labels, ..Commit::default() }
+            .lock_now(engine, None)
+            .await?
+            .publish_with(engine, unlog)
+            .await
+    };
+    let outcome = outcome.await;
+    // After a failure, those that wait are told. Those that were acknowledged are tried again.
+    let is_over = |entry: &mut Entry| outcome.is_ok() || matches!(entry.promise, Promise::Waiting { .. });
+    let ended: Vec<Entry> = {
+        let mut queue = group.queue.lock();
+        let ended: Vec<Entry> = queue.entries.extract_if(..count, is_over).collect();
+        queue.bytes -= ended.iter().map(|entry| entry.bytes).sum::<usize>();
+        if outcome.is_err() {
+            queue.due = Some(Instant::now());
+        }
+        group.changed.notify_one();
+        ended
+    };
+    for entry in ended {
+        if let Promise::Waiting { txn, reply } = entry.promise {
+            drop(txn);
+            _ = reply.send(outcome.clone());
+        }
+    }
+    outcome
+}
+
+/// Publishes the table's group, if it has one.
+pub(crate) async fn drain(engine: &Arc<Shared>, table: TableId) -> Result<()> {
+    let group = engine.groups.tables.lock().get(&table).cloned();
+    let Some(group) = group.filter(|group| !group.queue.lock().entries.is_empty()) else { return Ok(()) };
+    let owned = Arc::clone(engine);
+    engine.tasks.spawn(async move { publish(&owned, table, &group).await }).await.lift()?
+}
+
+/// Publishes the tables' groups, and keeps new rows out of them while the result is held.
+pub(crate) async fn pause(
+    engine: &Arc<Shared>,
+    mut tables: Vec<TableId>,
+) -> Result<Vec<OwnedRwLockWriteGuard<()>>> {
+    tables.sort();
+    tables.dedup();
+    let mut gates = Vec::new();
+    for table in tables {
+        let group = engine.groups.of(table);
+        gates.push(Arc::clone(&group.gate).write_owned().await);
+        drain(engine, table).await?;
+    }
+    Ok(gates)
+}
+
+/// Publishes what the last run acknowledged. If that fails for now, it is tried again in the background.
+pub(crate) async fn replay(engine: &Arc<Shared>) -> Result<()> {
+    let (state, mut tables) = (engine.catalog.state(), std::collections::BTreeSet::new());
+    for logged in engine.catalog.group_log()? {
+        let batches = rows::decode(&logged.batches)?;
+        let promise = Promise::Logged { position: logged.position };
+        let entry = Entry { txn: logged.txn, bytes: size(&batches), batches, promise, _room: None };
+        push(engine, logged.table, &state.current(logged.table)?.def, entry);
+        tables.insert(logged.table);
+    }
+    for table in tables {
+        if let Err(error) = drain(engine, table).await {
+            tracing::warn!("cannot replay the group commit log of table {table}: {error}");
+        }
+    }
+    Ok(())
+}

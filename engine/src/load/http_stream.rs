@@ -1,0 +1,91 @@
+//! A Stream Load written as `INSERT ... SELECT ... FROM http_stream(...)`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use quayside_sql::SqlMode;
+use quayside_sql::ast::Statement;
+use quayside_tvf::ByteStream;
+use quayside_types::{Result, bail};
+
+use super::insert::Insertion;
+use super::stream::{Terms, spool, take_options};
+use super::{Account, Deadline, LoadReport, StreamLoad, run_plan};
+use crate::engine::{Engine, Shared};
+use crate::session;
+use crate::variables::Variables;
+
+/// Stream Load's headers that say what the statement says here, and so would be silently ignored.
+const REPLACED_BY_SQL: &str = "columns where partitions temporary_partitions merge_type delete hidden_columns negative \
+    partial_columns unique_key_update_mode function_column.sequence_col";
+
+impl Engine {
+    /// Runs the INSERT in the option `sql`, which names the database and table, over `body`.
+    pub async fn http_stream(
+        &self,
+        mut request: StreamLoad,
+        body: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ) -> LoadReport {
+        let (mut report, started_at) = (LoadReport::default(), quayside_catalog::now());
+        report.error = load(&self.shared, &mut request, body.boxed(), &mut report).await.err();
+        self.shared.history.add(&request, &report, started_at);
+        report
+    }
+}
+
+async fn load(
+    engine: &Arc<Shared>,
+    request: &mut StreamLoad,
+    body: ByteStream,
+    report: &mut LoadReport,
+) -> Result<()> {
+    let mut statements =
+        quayside_sql::split(&request.options.take("sql").unwrap_or_default(), SqlMode::parse(""))?;
+    let (Some(Statement::Insert(insert)), true) =
+        (statements.pop().map(|last| last.parse()).transpose()?, statements.is_empty())
+    else {
+        bail!(Invalid, "the sql header must be one INSERT INTO db.table SELECT ... FROM http_stream(...)")
+    };
+    let Some(database) = insert.table.database.clone() else {
+        bail!(Invalid, "the sql header must name the table with its database, as in db.{}", insert.table.name)
+    };
+    if let Some(header) = REPLACED_BY_SQL.split(' ').find(|header| request.options.get(header).is_some()) {
+        bail!(Invalid, "the {header} header does not apply to _http_stream: say it in the sql header");
+    }
+    (request.database, request.table) = (database, insert.table.name.clone());
+    if let Some(label) = &insert.label
+        && request.options.insert("label", label.clone()).is_some_and(|header| header != *label)
+    {
+        bail!(Invalid, "the label header and WITH LABEL differ");
+    }
+    let terms = Terms::begin(engine, request, report)?;
+    let options = take_options(&mut request.options, &engine.settings())?;
+    let (started, deadline) = (Instant::now(), Deadline::from_now(engine, options.timeout_seconds));
+    let _abortable = terms.allow_abort(engine, &deadline);
+    // The columns are inferred from the body, and the query may read it more than once.
+    let (file, _spool) = deadline.limit(spool(engine, body)).await?;
+    (report.bytes, report.receive_time) = (file.size(), started.elapsed());
+
+    let variables = Variables::new(&request.user, options.zone);
+    let mut planner = session::planner(engine, None, variables, Some(request.database.clone()));
+    let (table, account) = (planner.table(&insert.table)?, Account::new(engine, options.max_filter_ratio));
+    (planner.body, planner.account) = (Some(file), Some(Arc::clone(&account)));
+    let Terms { txn, ending, group } = terms;
+    let mut insertion = Insertion {
+        planner,
+        txn,
+        account: Arc::clone(&account),
+        strict: options.strict,
+        deadline,
+        ending,
+        group,
+    };
+    let (_, plan) = insertion.plan_insert(&table, *insert, None).await?;
+    let outcome = run_plan(&plan, insertion.planner.state.task_ctx()).await;
+    (report.counts, report.write_time) = (account.counts(), started.elapsed());
+    (report.error_log, report.first_error) = (account.log_name(), account.first_error());
+    report.group_commit = account.grouped.get().map(|mode| mode.name());
+    outcome
+}

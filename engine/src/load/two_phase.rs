@@ -1,0 +1,251 @@
+//! Two-phase commit, and what has become of a transaction.
+//!
+//! A prepared load is an entry in the catalog that keeps its segments. Its commit or abort removes the
+//! entry, so of two decisions that race, the catalog lets exactly one through.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quayside_catalog::{Edit, Extent, LabelState, Prepared, Txn, TxnFilter, TxnInfo, now};
+use quayside_storage::{Run, Slot};
+use quayside_types::{DatabaseId, Result, TxnId, bail, error};
+use tokio_util::sync::CancellationToken;
+
+use super::Commit;
+use super::written::Written;
+use crate::engine::{Engine, Shared};
+use crate::error::Lift;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Commit,
+    Abort,
+}
+
+#[derive(Clone, Debug)]
+pub enum TxnName {
+    Id(TxnId),
+    Label(String),
+}
+
+impl std::fmt::Display for TxnName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "transaction [{id}]"),
+            Self::Label(label) => write!(f, "label [{label}]"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TxnStatus {
+    Unknown,
+    Running,
+    /// Durable, and awaiting its commit or abort.
+    Prepared,
+    /// Acknowledged by Group Commit, and soon visible.
+    Committed,
+    Visible,
+    Aborted,
+}
+
+impl TxnStatus {
+    /// Doris's word for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "UNKNOWN",
+            Self::Running => "PREPARE",
+            Self::Prepared => "PRECOMMITTED",
+            Self::Committed => "COMMITTED",
+            Self::Visible => "VISIBLE",
+            Self::Aborted => "ABORTED",
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct TwoPhase {
+    /// Each prepared load's claim on its label, which a decision holds locked.
+    prepared: Mutex<HashMap<TxnId, Claim>>,
+    /// Loads in their first phase, which a connector that has restarted may abort.
+    writing: Mutex<HashMap<TxnId, CancellationToken>>,
+}
+
+type Claim = Arc<tokio::sync::Mutex<Option<Arc<Txn>>>>;
+/// [`Prepared::plan`]: the write, and the rowsets of each of its segments.
+type Plan = (Written, Vec<Vec<(Slot, Extent)>>);
+
+/// Lets a load in its first phase be aborted, until it is dropped.
+pub(super) struct Abortable<'a>(&'a TwoPhase, TxnId);
+
+impl TwoPhase {
+    pub(super) fn allow_abort(&self, txn: TxnId, cancel: &CancellationToken) -> Abortable<'_> {
+        self.writing.lock().insert(txn, cancel.clone());
+        Abortable(self, txn)
+    }
+}
+
+impl Drop for Abortable<'_> {
+    fn drop(&mut self) {
+        self.0.writing.lock().remove(&self.1);
+    }
+}
+
+pub(super) async fn prepare(engine: &Arc<Shared>, txn: &Arc<Txn>, mut commit: Commit) -> Result<()> {
+    let (Some(mut written), true) = (commit.written.pop(), commit.written.is_empty()) else {
+        bail!(Internal, "a two-phase load writes one table")
+    };
+    let (table, runs) = (written.table, std::mem::take(&mut written.runs));
+    let (segments, rowsets) = runs.into_iter().map(|run| (run.segment, run.rowsets)).unzip();
+    let plan: Plan = (written, rowsets);
+    let lifetime = engine.settings().stream_load_default_precommit_timeout_second as i64;
+    let prepared = Arc::new(Prepared {
+        txn: txn.id,
+        database: txn.database,
+        label: txn.label.clone(),
+        expires_at: now().saturating_add(lifetime.saturating_mul(1_000_000)),
+        plan: serde_json::to_string(&plan).map_err(|cause| error!(Internal, "{cause}"))?,
+        segments,
+    });
+    let (owned, txn) = (Arc::clone(engine), Arc::clone(txn));
+    let store = async move {
+        let held = Arc::clone(&prepared);
+        let add = move |edit: &mut Edit| {
+            edit.state.prepared.insert(prepared.txn, prepared);
+            // This stores how many AUTO_INCREMENT values have been used.
+            edit.state.edit_table(table, |_, _| Ok(()))
+        };
+        owned.catalog.change(held, add).await?;
+        owned.two_phase.prepared.lock().insert(txn.id, Arc::new(Some(txn).into()));
+        Ok(())
+    };
+    engine.tasks.spawn(store).await.lift()?
+}
+
+/// Claims the labels of the loads that the last run left prepared.
+pub(crate) fn resume(engine: &Shared) -> Result<()> {
+    for prepared in engine.catalog.state().prepared.values() {
+        let txn = Arc::new(engine.catalog.resume(prepared)?);
+        engine.two_phase.prepared.lock().insert(txn.id, Arc::new(Some(txn).into()));
+    }
+    Ok(())
+}
+
+/// Returns false if the load is not, or is no longer, prepared.
+async fn carry_out(engine: &Arc<Shared>, id: TxnId, decision: Decision) -> Result<bool> {
+    let Some(claim) = engine.two_phase.prepared.lock().get(&id).cloned() else { return Ok(false) };
+    let owned = Arc::clone(engine);
+    let work = async move {
+        let (engine, mut claim) = (owned, claim.lock().await);
+        let (Some(txn), Some(prepared)) = (claim.clone(), engine.catalog.state().prepared.get(&id).cloned())
+        else {
+            return Ok(false);
+        };
+        let remove = move |edit: &mut Edit| {
+            edit.state.prepared.remove(&id);
+            Ok(())
+        };
+        if decision == Decision::Abort {
+            drop(txn);
+            engine.catalog.change((), remove).await?;
+        } else {
+            let (mut written, rowsets): Plan = serde_json::from_str(&prepared.plan)
+                .map_err(|cause| error!(Corrupt, "transaction [{id}] is unreadable: {cause}"))?;
+            let segments = prepared.segments.iter().cloned();
+            written.runs.extend(segments.zip(rowsets).map(|(segment, rowsets)| Run { segment, rowsets }));
+            let commit = Commit { written: vec![written], labels: vec![txn], ..Commit::default() };
+            commit.lock(&engine).await?.publish_with(&engine, remove).await?;
+        }
+        claim.take();
+        engine.two_phase.prepared.lock().remove(&id);
+        Ok(true)
+    };
+    engine.tasks.spawn(work).await.lift()?
+}
+
+pub(crate) async fn abort_expired(engine: &Arc<Shared>) -> Result<()> {
+    let expired = engine
+        .catalog
+        .state()
+        .prepared
+        .values()
+        .filter(|load| load.expires_at <= now())
+        .cloned()
+        .collect::<Vec<_>>();
+    for load in expired {
+        if carry_out(engine, load.txn, Decision::Abort).await? {
+            tracing::warn!("load {} was prepared but never committed, and is now aborted", load.label);
+        }
+    }
+    Ok(())
+}
+
+/// The matching transactions, oldest first.
+pub(crate) fn statuses(
+    engine: &Shared,
+    database: DatabaseId,
+    filter: &TxnFilter,
+) -> Result<Vec<(TxnInfo, TxnStatus)>> {
+    let found = engine.catalog.transactions(database, filter)?;
+    let unpublished: std::collections::HashSet<TxnId> = engine.groups.unpublished().into_iter().collect();
+    let prepared = engine.two_phase.prepared.lock();
+    let status = |txn: &TxnInfo| match txn.state {
+        LabelState::Running(id) if prepared.contains_key(&id) => TxnStatus::Prepared,
+        LabelState::Committed(id) if unpublished.contains(&id) => TxnStatus::Committed,
+        LabelState::Running(_) => TxnStatus::Running,
+        LabelState::Committed(_) => TxnStatus::Visible,
+        LabelState::Aborted => TxnStatus::Aborted,
+    };
+    Ok(found.into_iter().map(|txn| (status(&txn), txn)).map(|(status, txn)| (txn, status)).collect())
+}
+
+impl Engine {
+    fn find_txn(&self, database: &str, name: &TxnName) -> Result<Option<(TxnInfo, TxnStatus)>> {
+        let filter = match name {
+            TxnName::Id(id) => TxnFilter::Id(*id),
+            TxnName::Label(label) => TxnFilter::Label(label.clone()),
+        };
+        Ok(statuses(&self.shared, self.shared.catalog.state().database(database)?.id, &filter)?.pop())
+    }
+
+    pub fn txn_status(&self, database: &str, name: &TxnName) -> Result<TxnStatus> {
+        Ok(self.find_txn(database, name)?.map_or(TxnStatus::Unknown, |(_, status)| status))
+    }
+
+    /// Commits or aborts a load that had `two_phase_commit`. Connectors parse these messages.
+    pub async fn decide(&self, database: &str, name: &TxnName, decision: Decision) -> Result<()> {
+        let mut has_cancelled = false;
+        loop {
+            let Some((TxnInfo { id, .. }, status)) = self.find_txn(database, name)? else {
+                bail!(Invalid, "{name} not found")
+            };
+            let writing = self.shared.two_phase.writing.lock().get(&id).cloned();
+            match (status, decision) {
+                (TxnStatus::Prepared, _) if carry_out(&self.shared, id, decision).await? => return Ok(()),
+                (TxnStatus::Prepared, _) => {}
+                (TxnStatus::Running, Decision::Abort) if has_cancelled || writing.is_some() => {
+                    writing.iter().for_each(CancellationToken::cancel);
+                    has_cancelled = true;
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+                (TxnStatus::Aborted, Decision::Abort) if has_cancelled => return Ok(()),
+                (TxnStatus::Running, _) => {
+                    bail!(Conflict, "transaction [{id}] is prepare, not pre-committed.")
+                }
+                (TxnStatus::Aborted, _) => bail!(Conflict, "transaction [{id}] is already aborted."),
+                (_, Decision::Commit) => {
+                    bail!(
+                        Conflict,
+                        "transaction [{id}] is already {}, not pre-committed.",
+                        status.name().to_lowercase()
+                    )
+                }
+                (_, Decision::Abort) => {
+                    bail!(Conflict, "transaction [{id}] is already {}, could not abort.", status.name())
+                }
+            }
+        }
+    }
+}
