@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quayside_types::{BackendId, Result, error};
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::Lift;
 use crate::settings::cores;
@@ -28,15 +29,19 @@ impl Backend {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let slot = Arc::clone(&self.free)
-            .acquire_owned()
+        let (free, id) = (Arc::clone(&self.free), self.id);
+        // In a task of its own. The semaphore hands slots to waiters in turn, so one whose caller has
+        // stopped polling it, as a writer does while it awaits a flush, would keep its slot from that flush.
+        let task = tokio::spawn(async move {
+            let slot =
+                free.acquire_owned().await.map_err(|_| error!(Internal, "backend {id} has stopped"))?;
+            blocking(move || {
+                let _slot = slot;
+                work()
+            })
             .await
-            .map_err(|_| error!(Internal, "backend {} has stopped", self.id))?;
-        blocking(move || {
-            let _slot = slot;
-            work()
-        })
-        .await
+        });
+        AbortOnDropHandle::new(task).await.lift()?
     }
 }
 

@@ -12,6 +12,9 @@ pub(super) fn for_record(record: &Malformed, options: &ReadOptions) -> Option<St
     if record.reason.contains("encoding") {
         return Some("Convert the file to UTF-8, for example with iconv -f WINDOWS-1252 -t UTF-8".to_owned());
     }
+    if record.field_counts.is_none() && text.trim() == "[" {
+        return Some("It looks like one array over many lines: set strip_outer_array to true".to_owned());
+    }
     let (expected, found) = record.field_counts?;
     let separator = String::from_utf8_lossy(options.column_separator());
     let candidates = [(",", ","), (";", ";"), ("|", "|"), ("\t", "\\t"), ("\\u{1}", "\\x01")];

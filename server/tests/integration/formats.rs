@@ -118,3 +118,15 @@ fn the_last_line_for_a_key_wins_however_the_file_is_split() {
     assert_loaded(&server.load("u", &[], &body), 600_000);
     assert_eq!(server.sql("SELECT count(*), min(line) FROM u"), "100|599900");
 }
+
+#[test]
+fn many_scanners_finish_under_memory_pressure() {
+    let server =
+        Server::with(&[("QUAYSIDE_MEM_LIMIT", "1000000"), ("QUAYSIDE_MIN_BYTES_PER_BROKER_SCANNER", "1000")]);
+    server.sql(TABLE);
+    for part in 0..400 {
+        server.write_file(&format!("{part}.csv"), csv(part * 1000..(part + 1) * 1000));
+    }
+    server.load_label("job", "(DATA INFILE ('*.csv') INTO TABLE t) WITH LOCAL");
+    assert_eq!(server.sql(TOTALS), totals(400_000));
+}
