@@ -11,12 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Broker, Database, Job, Logged, Partition, Prepared, Reclaim, Rowset, Segment, SegmentFile, State, Table,
-    View,
+    Broker, Database, Job, Logged, Partition, Prepared, Reclaim, Routine, Rowset, Segment, SegmentFile,
+    State, Table, View,
 };
 
 /// Migration n brings the format from version n - 1 to n.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 /// Transaction ids are stored only by commits, so a restart skips those that may have been seen since.
 const TXN_GAP: i64 = 1000;
 
@@ -149,13 +149,18 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim) -> Result<Stored>
     let databases = objects(connection, "databases", |database: &Database| database.id)?;
     let views = objects(connection, "views", |view: &View| view.id)?;
     let brokers = objects(connection, "brokers", |broker: &Broker| broker.id)?;
+    let routines = objects(connection, "routines", |routine: &Routine| routine.id)?;
     let mut prepared = BTreeMap::new();
     for (body, files) in rows::<(String, String)>(connection, "SELECT body, segments FROM prepared", ())? {
         let mut load: Prepared = decode(&body)?;
         load.segments.extend(decode::<Vec<_>>(&files)?.into_iter().map(&mut stored_segment));
         prepared.insert(load.txn, Arc::new(load));
     }
-    Ok(Stored { id, next_txn, state: State { databases, tables, views, brokers, prepared, next_id } })
+    Ok(Stored {
+        id,
+        next_txn,
+        state: State { databases, tables, views, brokers, prepared, routines, next_id },
+    })
 }
 
 fn objects<K: Ord, V: DeserializeOwned>(
@@ -217,6 +222,9 @@ pub(crate) fn store(
     }
     for (id, _, broker) in changed(old.brokers.values(), new.brokers.values(), |broker| broker.id) {
         store.object("brokers", id, broker)?;
+    }
+    for (id, _, routine) in changed(old.routines.values(), new.routines.values(), |routine| routine.id) {
+        store.object("routines", id, routine)?;
     }
     for (id, before, after) in changed(old.tables.values(), new.tables.values(), |table| table.id.0) {
         let same_entry = before.zip(after).is_some_and(|(before, after)| {

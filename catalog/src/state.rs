@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicI64;
 use quayside_types::{DatabaseId, PartitionId, Result, TableId, TxnId, error};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bounds, Partition, Prepared, TableDef};
+use crate::{Bounds, Partition, Prepared, Routine, TableDef};
 
 /// The whole catalog at one moment. Holding it keeps its segment files on disk.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,7 @@ pub struct State {
     pub views: BTreeMap<TableId, Arc<View>>,
     pub brokers: BTreeMap<i64, Arc<Broker>>,
     pub prepared: BTreeMap<TxnId, Arc<Prepared>>,
+    pub routines: BTreeMap<i64, Arc<Routine>>,
     pub(crate) next_id: i64,
 }
 
@@ -133,6 +134,11 @@ impl State {
     pub fn current(&self, id: TableId) -> Result<&Arc<Table>> {
         (self.tables.get(&id).filter(|table| self.is_live(table)))
             .ok_or_else(|| error!(Conflict, "the table was dropped while the statement ran"))
+    }
+
+    /// Makes the next store record how many AUTO_INCREMENT values the table has used.
+    pub fn keep_generated(&mut self, id: TableId) -> Result<()> {
+        self.edit_table(id, |_, _| Ok(()))
     }
 
     /// Edits a copy of a live table, with the rest of the state at hand.

@@ -29,10 +29,17 @@ impl Backend {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.spawn(work).await.lift()?
+    }
+
+    /// In a task of its own. The semaphore hands slots to waiters in turn, so one whose caller has stopped
+    /// polling it, as a writer does while it awaits a flush, would keep its slot from that flush.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> AbortOnDropHandle<Result<T>> {
         let (free, id) = (Arc::clone(&self.free), self.id);
-        // In a task of its own. The semaphore hands slots to waiters in turn, so one whose caller has
-        // stopped polling it, as a writer does while it awaits a flush, would keep its slot from that flush.
-        let task = tokio::spawn(async move {
+        AbortOnDropHandle::new(tokio::spawn(async move {
             let slot =
                 free.acquire_owned().await.map_err(|_| error!(Internal, "backend {id} has stopped"))?;
             blocking(move || {
@@ -40,8 +47,7 @@ impl Backend {
                 work()
             })
             .await
-        });
-        AbortOnDropHandle::new(task).await.lift()?
+        }))
     }
 }
 

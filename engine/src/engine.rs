@@ -26,6 +26,7 @@ use crate::functions::{self, Env};
 use crate::jobs::{self, Jobs};
 use crate::load::group::{self, Groups};
 use crate::load::multi::MultiLoads;
+use crate::load::routine::{self, Routines};
 use crate::load::two_phase::{self, TwoPhase};
 use crate::load::{ErrorLogs, History, MemoryBudget};
 use crate::session::Session;
@@ -49,6 +50,7 @@ pub(crate) struct Shared {
     pub(crate) groups: Groups,
     pub(crate) two_phase: TwoPhase,
     pub(crate) multi_loads: MultiLoads,
+    pub(crate) routines: Routines,
     pub(crate) history: History,
     /// Tables whose rows must stay where they are, for as long as each pin lives.
     pins: Mutex<Vec<Weak<TableId>>>,
@@ -181,6 +183,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         groups: Groups::new(settings.group_commit_queue_mem_limit),
         two_phase: TwoPhase::default(),
         multi_loads: MultiLoads::default(),
+        routines: Routines::default(),
         history: History::default(),
         pins: Mutex::default(),
         settings: RwLock::new(Arc::new(settings)),
@@ -225,6 +228,7 @@ impl Engine {
         two_phase::resume(&shared)?;
         group::replay(&shared).await?;
         jobs::resume(&shared).await?;
+        routine::start(&shared);
         maintenance::start(&shared);
         Ok(Self { shared })
     }

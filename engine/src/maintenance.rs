@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::backend::blocking;
 use crate::ddl;
 use crate::engine::Shared;
-use crate::load::{TableLock, group, two_phase};
+use crate::load::{TableLock, group, routine, two_phase};
 
 /// How long compaction waits after a commit, so that a burst of them is merged once.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -72,6 +72,7 @@ fn start_compaction(engine: &Arc<Shared>) {
 async fn keep_house(engine: &Arc<Shared>) -> Result<()> {
     let (settings, now) = (engine.settings(), quayside_catalog::now());
     let expired = now.saturating_sub((settings.catalog_trash_expire_second as i64).saturating_mul(1_000_000));
+    let forgotten = now.saturating_sub((settings.label_keep_max_second as i64).saturating_mul(1_000_000));
     let (zone, logs) = (settings.time_zone, Arc::clone(&engine.error_logs));
     let scheduled: Vec<TableId> = engine
         .catalog
@@ -83,6 +84,7 @@ async fn keep_house(engine: &Arc<Shared>) -> Result<()> {
     let paused = group::pause(engine, scheduled.clone()).await?;
     let tidy = move |edit: &mut quayside_catalog::Edit| {
         ddl::empty_recycle_bin(&mut edit.state, expired);
+        routine::expire(&mut edit.state, forgotten);
         for table in edit
             .state
             .live_tables()

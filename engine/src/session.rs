@@ -166,6 +166,7 @@ impl Session {
             Statement::CleanLabel { database, label } => {
                 jobs::clean_labels(&planner, &database, label).await.map(|()| done("CLEAN LABEL"))?
             }
+            Statement::Routine(statement) => done(load::routine::run(&planner, *statement).await?),
             Statement::SetConfig(changes) => self.set_config(&changes).map(|()| done("SET"))?,
             Statement::Show { what, like, refine } => {
                 Outcome::Rows(show::show(planner, what, like, refine, self.last_insert.as_ref()).await?)

@@ -143,4 +143,6 @@ settings! {
     mutable async_loading_load_task_pool_size: u64 = 10,
     /// How many LOAD LABEL jobs may wait
     mutable desired_max_waiting_jobs: u64 = 100,
+    /// How many Routine Load jobs may be running or paused
+    mutable max_routine_load_job_num: u64 = 100,
 }

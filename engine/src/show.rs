@@ -2,6 +2,7 @@
 
 mod create_table;
 mod loads;
+mod routines;
 mod schema;
 mod transactions;
 
@@ -13,7 +14,7 @@ use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::TryStreamExt;
 pub(crate) use loads::chosen_jobs;
-use quayside_sql::ast::{SHOW_TABLE, Show};
+use quayside_sql::ast::{SHOW_TABLE, Show, TableName};
 use quayside_types::{ColumnType, Result, Zone, bail, format};
 
 use crate::dialect::Planner;
@@ -27,6 +28,8 @@ const BROKER_LOAD_HELP: &str = include_str!("show/broker_load.txt");
 struct Listing {
     headings: Vec<Heading>,
     rows: Vec<Vec<Option<String>>>,
+    /// The column that LIKE tests.
+    like_column: usize,
 }
 
 /// A value in a listing.
@@ -60,7 +63,7 @@ impl Listing {
             let column_type = if name.ends_with('#') { ColumnType::BigInt } else { ColumnType::String };
             Heading { name: name.trim().trim_end_matches('#').to_owned(), column_type }
         };
-        Self { headings: names.split(',').map(heading).collect(), rows: Vec::new() }
+        Self { headings: names.split(',').map(heading).collect(), rows: Vec::new(), like_column: 0 }
     }
 
     fn add(&mut self, cells: &[&dyn Cell]) {
@@ -72,9 +75,8 @@ impl Listing {
         self
     }
 
-    /// Keeps the rows whose first column matches.
     fn keep_like(&mut self, pattern: &str, any_case: bool) -> Result<()> {
-        let names: StringArray = self.rows.iter().map(|row| row[0].as_deref()).collect();
+        let names: StringArray = self.rows.iter().map(|row| row[self.like_column].as_deref()).collect();
         let matches = if any_case { ilike } else { like }(&names, &StringArray::new_scalar(pattern))?;
         let mut matches = matches.iter();
         self.rows.retain(|_| matches.next() == Some(Some(true)));
@@ -134,6 +136,9 @@ pub(crate) async fn show(
             transactions::transactions(&planner, &database, refine.as_deref_mut())?
         }
         Show::CreateLoad(label) => loads::create_load(&planner, &label)?,
+        Show::Routines { all, database, name } => routines::jobs(&planner, all, &database, name.as_deref())?,
+        Show::RoutineTasks { database, name } => routines::tasks(&planner, &TableName { database, name })?,
+        Show::CreateRoutine { all, name } => routines::create(&planner, all, &name)?,
         Show::LastInsert => loads::last_insert(last_insert),
         other => server(&planner, &other)?,
     };

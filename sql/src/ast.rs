@@ -28,6 +28,7 @@ pub enum Statement {
         database: String,
         label: Option<String>,
     },
+    Routine(Box<Routine>),
     SetConfig(Properties),
     /// `refine` is the WHERE, ORDER BY and LIMIT that followed, as a query over [`SHOW_TABLE`].
     Show {
@@ -153,6 +154,20 @@ pub enum Show {
     },
     Transactions {
         database: Option<String>,
+    },
+    /// `all` includes the jobs that have ended.
+    Routines {
+        all: bool,
+        database: Option<String>,
+        name: Option<String>,
+    },
+    RoutineTasks {
+        database: Option<String>,
+        name: String,
+    },
+    CreateRoutine {
+        all: bool,
+        name: TableName,
     },
     LastInsert,
     Help(String),
@@ -338,7 +353,7 @@ impl std::fmt::Debug for Load {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct DataDescription {
     pub paths: Vec<String>,
     pub table: String,
@@ -351,4 +366,34 @@ pub struct DataDescription {
     pub delete_on: Option<Expr>,
     /// Its PROPERTIES, and its other clauses under the names of Stream Load's headers.
     pub properties: Properties,
+}
+
+#[derive(Clone, Debug)]
+pub enum Routine {
+    Create {
+        name: TableName,
+        table: Option<TableName>,
+        /// For [`crate::parse_stored_clauses`].
+        clauses: String,
+        properties: Properties,
+        source: Properties,
+        comment: String,
+    },
+    Alter {
+        name: TableName,
+        properties: Properties,
+        source: Properties,
+    },
+    /// With no name, every job of the current database.
+    Control {
+        verb: Control,
+        name: Option<TableName>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Pause,
+    Resume,
+    Stop,
 }

@@ -12,7 +12,7 @@ mod script;
 
 pub use ast::Statement;
 pub use dialect::SqlMode;
-pub use script::{Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
+pub use script::{HIDDEN, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
 
 use quayside_types::{ColumnType, Result};
 use sqlparser::ast::{Expr, Query};
@@ -46,4 +46,9 @@ pub fn parse_stored_load(text: &str) -> Result<ast::Load> {
 /// Parses the text of a view, as [`ast::CreateView::text`] gave it.
 pub fn parse_stored_query(text: &str) -> Result<Box<Query>> {
     Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.query())
+}
+
+/// Parses the mapping clauses of a Routine Load job.
+pub fn parse_stored_clauses(text: &str) -> Result<ast::DataDescription> {
+    Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.routine_clauses())
 }

@@ -4,6 +4,7 @@ mod alter;
 mod create;
 mod expression;
 mod load;
+mod routine;
 mod show;
 mod write;
 
@@ -56,6 +57,8 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.show()
         } else if self.eat("DESC") || self.eat("DESCRIBE") {
             self.describe()
+        } else if let Some(routine) = self.routine()? {
+            Ok(Statement::Routine(Box::new(routine)))
         } else if self.eat("CREATE") {
             self.create().map(ddl)
         } else if self.eat("DROP") {

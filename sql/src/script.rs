@@ -11,7 +11,8 @@ use crate::{SqlMode, Statement};
 const MAX_NESTING: usize = 64;
 /// Operators chained in one expression. The tree is that deep, and every pass over it recurses.
 const MAX_CHAIN: usize = 2000;
-const HIDDEN: &str = "*XXX";
+/// What is shown in place of a secret.
+pub const HIDDEN: &str = "*XXX";
 
 /// One statement, cut into tokens.
 #[derive(Clone)]
@@ -211,8 +212,19 @@ pub(crate) fn string_of(token: &Token) -> Option<&String> {
 /// Whether a property's value must never be shown.
 pub fn is_secret(key: &str) -> bool {
     let key = key.to_lowercase();
-    let marks =
-        ["secret", "password", "token", "keytab_content", "account_key", "private_key", "key.pem", "jaas"];
+    let marks = [
+        "secret",
+        "password",
+        "token",
+        "keytab_content",
+        "account_key",
+        "private_key",
+        "key.pem",
+        "keystore.key",
+        "passphrase",
+        "jaas",
+        "oauthbearer.config",
+    ];
     marks.iter().any(|mark| key.contains(mark))
 }
 

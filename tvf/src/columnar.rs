@@ -52,7 +52,7 @@ impl Projection {
         let positions = needed().map(|column| columns.binary_search(&column?).ok()).collect();
         Arc::new(Self {
             reader: Arc::clone(reader),
-            place: Arc::new(Place { file, offset: 0, counts_rows: true }),
+            place: Arc::new(Place { file, counts_rows: true, ..Place::default() }),
             columns,
             positions,
         })

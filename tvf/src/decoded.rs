@@ -82,10 +82,15 @@ pub struct Place {
     pub offset: u64,
     /// Whether the format has rows but no lines.
     pub counts_rows: bool,
+    /// For messages from a queue, the partition and offset of each.
+    pub messages: Vec<(i32, i64)>,
 }
 
 impl Place {
     pub fn describe(&self, line: u64) -> String {
+        if let Some((partition, offset)) = self.messages.get(line as usize) {
+            return format!("offset {offset} of partition {partition}");
+        }
         let mut place = format!("{} {line}", if self.counts_rows { "row" } else { "line" });
         if self.offset > 0 {
             place += &format!(" after byte {}", self.offset);

@@ -24,5 +24,6 @@ use quayside_types::Result;
 pub use reader::{Field, Pruner, Reader};
 pub use source::{Access, File, Location, StorageKind};
 pub use split::{Split, split};
+pub use text::Messages;
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;

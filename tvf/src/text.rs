@@ -6,6 +6,7 @@ mod csv;
 mod documents;
 mod json;
 mod lines;
+mod messages;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use json::keys as json_keys;
+pub use messages::Messages;
 use quayside_types::{Result, bail};
 
 use self::lines::{LineFramer, Preamble};
@@ -26,6 +28,7 @@ const CHUNK_BYTES: usize = 512 << 10;
 const MAX_RECORD_BYTES: usize = 100 << 20;
 
 /// Whole records.
+#[derive(Default)]
 pub(crate) struct Chunk {
     bytes: Vec<u8>,
     first_line: u64,
@@ -33,6 +36,8 @@ pub(crate) struct Chunk {
     header: Option<Arc<Vec<String>>>,
     /// For JSON that is not read by line: each value, and whether it is an element of the outer array.
     values: Option<Vec<(Range<usize>, bool)>>,
+    /// Where each message is, if the records come from a queue.
+    messages: Option<Vec<Range<usize>>>,
 }
 
 trait Framer: Send {
@@ -185,7 +190,7 @@ pub(crate) async fn read_split(
     name: String,
 ) -> Result<Pieces> {
     let (file, delimiter) = (&split.file, &reader.options.csv.delimiter);
-    let place = |offset| Place { file: name, offset, counts_rows: false };
+    let place = |offset| Place { file: name, offset, ..Place::default() };
     if split.bytes() == file.size() {
         return Ok(read(reader, format, reader.plain_bytes(file), place(0), None));
     }

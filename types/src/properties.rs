@@ -7,7 +7,7 @@ use crate::{Result, bail, error};
 /// `"key" = "value"` options, from a statement or from HTTP headers. Keys ignore case.
 ///
 /// Each reader takes the keys it knows, so whatever is left over can be refused by name.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
@@ -27,8 +27,13 @@ impl Properties {
         self.0.remove(key)
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.0.retain(|key, _| keep(key));
+    pub fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
+        self.0.retain(|key, value| keep(key, value));
+    }
+
+    /// Adds `other`'s entries, in place of any with the same keys.
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     /// Takes every one of `aliases` and returns the value of the first that was given.

@@ -97,6 +97,7 @@ impl Group {
 struct Queue {
     /// They stay here until they are visible.
     entries: Vec<Entry>,
+    /// Of the entries that are not being published.
     bytes: usize,
     /// `None` if every entry is being published.
     due: Option<Instant>,
@@ -125,7 +126,8 @@ impl Groups {
 
     fn of(&self, table: TableId) -> Arc<Group> {
         let mut tables = self.tables.lock();
-        if !tables.contains_key(&table) {
+        // Sweeping only when the map would grow keeps the cost of many tables in proportion.
+        if tables.len() == tables.capacity() {
             // A group that has rows is also held by its timer.
             tables.retain(|_, group| Arc::strong_count(group) > 1 || Arc::strong_count(&group.gate) > 1);
         }
@@ -203,8 +205,7 @@ async fn join(load: &Load, target: &Target, mode: Mode, routed: &[RecordBatch]) 
         } else {
             let (txn, encoded) = (Arc::clone(&txn), rows::encode(&batches)?);
             let log = move |edit: &mut Edit| {
-                // This stores how many AUTO_INCREMENT values have been used.
-                edit.state.edit_table(table, |_, _| Ok(()))?;
+                edit.state.keep_generated(table)?;
                 edit.commit_label(&txn);
                 Ok(edit.append_to_log(table, txn.id, encoded))
             };
@@ -266,12 +267,15 @@ async fn publish_when_due(engine: Arc<Shared>, table: TableId, group: Arc<Group>
 async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<()> {
     let _only_publisher = group.publishing.lock().await;
     let (mut batches, mut labels, mut positions) = (Vec::new(), Vec::new(), Vec::new());
-    group.queue.lock().due = None;
-    for entry in &group.queue.lock().entries {
-        batches.extend_from_slice(&entry.batches);
-        match &entry.promise {
-            Promise::Logged { position } => positions.push(*position),
-            Promise::Waiting { txn, .. } => labels.push(Arc::clone(txn)),
+    {
+        let mut queue = group.queue.lock();
+        (queue.due, queue.bytes) = (None, 0);
+        for entry in &queue.entries {
+            batches.extend_from_slice(&entry.batches);
+            match &entry.promise {
+                Promise::Logged { position } => positions.push(*position),
+                Promise::Waiting { txn, .. } => labels.push(Arc::clone(txn)),
+            }
         }
     }
     let count = labels.len() + positions.len();
@@ -300,7 +304,7 @@ async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<
     let ended: Vec<Entry> = {
         let mut queue = group.queue.lock();
         let ended: Vec<Entry> = queue.entries.extract_if(..count, is_over).collect();
-        queue.bytes -= ended.iter().map(|entry| entry.bytes).sum::<usize>();
+
         if outcome.is_err() {
             queue.due = Some(Instant::now());
         }

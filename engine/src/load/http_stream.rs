@@ -19,7 +19,10 @@ use crate::variables::Variables;
 
 /// Stream Load's headers that say what the statement says here, and so would be silently ignored.
 const REPLACED_BY_SQL: &str = "columns where partitions temporary_partitions merge_type delete hidden_columns negative \
-    partial_columns unique_key_update_mode function_column.sequence_col";
+    partial_columns unique_key_update_mode function_column.sequence_col load_to_single_tablet";
+/// The same, except that scripts often send these as well as giving them to `http_stream()`.
+const FORMAT_HEADERS: &str = "format column_separator line_delimiter enclose escape trim_double_quotes skip_lines \
+    compress_type jsonpaths json_root strip_outer_array read_json_by_line";
 
 impl Engine {
     /// Runs the INSERT in the option `sql`, which names the database and table, over `body`.
@@ -41,8 +44,8 @@ async fn load(
     body: ByteStream,
     report: &mut LoadReport,
 ) -> Result<()> {
-    let mut statements =
-        quayside_sql::split(&request.options.take("sql").unwrap_or_default(), SqlMode::parse(""))?;
+    let sql = request.options.take("sql").unwrap_or_default();
+    let mut statements = quayside_sql::split(&sql, SqlMode::parse(""))?;
     let (Some(Statement::Insert(insert)), true) =
         (statements.pop().map(|last| last.parse()).transpose()?, statements.is_empty())
     else {
@@ -51,7 +54,10 @@ async fn load(
     let Some(database) = insert.table.database.clone() else {
         bail!(Invalid, "the sql header must name the table with its database, as in db.{}", insert.table.name)
     };
-    if let Some(header) = REPLACED_BY_SQL.split(' ').find(|header| request.options.get(header).is_some()) {
+    let unsaid = FORMAT_HEADERS.split(' ').filter(|header| !sql.to_lowercase().contains(header));
+    if let Some(header) =
+        REPLACED_BY_SQL.split(' ').chain(unsaid).find(|header| request.options.get(header).is_some())
+    {
         bail!(Invalid, "the {header} header does not apply to _http_stream: say it in the sql header");
     }
     (request.database, request.table) = (database, insert.table.name.clone());
@@ -84,8 +90,7 @@ async fn load(
     };
     let (_, plan) = insertion.plan_insert(&table, *insert, None).await?;
     let outcome = run_plan(&plan, insertion.planner.state.task_ctx()).await;
-    (report.counts, report.write_time) = (account.counts(), started.elapsed());
-    (report.error_log, report.first_error) = (account.log_name(), account.first_error());
-    report.group_commit = account.grouped.get().map(|mode| mode.name());
+    report.write_time = started.elapsed();
+    report.fill_in(&account);
     outcome
 }

@@ -20,7 +20,7 @@ use super::{
     Account, Deadline, Ending, Load, LoadOptions, RowOptions, Target, generated_label, plan_mapping,
 };
 use crate::engine::{Engine, Shared};
-use crate::table::RowSink;
+
 use crate::variables::Variables;
 use crate::{Settings, session};
 
@@ -80,6 +80,12 @@ pub struct LoadReport {
 }
 
 impl LoadReport {
+    pub(super) fn fill_in(&mut self, account: &Account) {
+        (self.counts, self.error_log, self.first_error) =
+            (account.counts(), account.log_name(), account.first_error());
+        self.group_commit = account.grouped.get().map(|mode| mode.name());
+    }
+
     pub fn into_result(self) -> Result<Self> {
         self.error.clone().map_or(Ok(self), Err)
     }
@@ -140,9 +146,7 @@ impl Terms {
 }
 
 fn drop_blanks(headers: &mut Properties) {
-    let blank: Vec<String> =
-        headers.iter().filter(|(_, value)| value.is_empty()).map(|(name, _)| name.to_owned()).collect();
-    headers.retain(|name| !blank.iter().any(|blank| blank == name));
+    headers.retain(|_, value| !value.is_empty());
 }
 
 pub(super) fn take_options(headers: &mut Properties, settings: &Settings) -> Result<LoadOptions> {
@@ -211,19 +215,21 @@ pub(super) async fn load_table(
             }
         }
     };
-    let written = load.deadline.limit(write(&load, &reader, Arc::new(mapper), body.map(count).boxed())).await;
+    let written = load.deadline.limit(write(&load, &reader, mapper, body.map(count).boxed())).await;
     (report.write_time, report.receive_time) =
         (lap(), Duration::from_micros(received.last_micros.load(Ordering::Relaxed)));
-    (report.bytes, report.counts) = (received.bytes.load(Ordering::Relaxed), account.counts());
-    (report.error_log, report.first_error) = (account.log_name(), account.first_error());
-    written?;
-    let committed = load.finish().await;
-    report.group_commit = account.grouped.get().map(|mode| mode.name());
+    report.bytes = received.bytes.load(Ordering::Relaxed);
+    let committed = async {
+        written?;
+        load.finish().await
+    }
+    .await;
+    report.fill_in(&account);
     report.commit_time = lap();
     committed
 }
 
-async fn write(load: &Load, reader: &Arc<Reader>, mapper: Arc<Mapper>, body: ByteStream) -> Result<()> {
+async fn write(load: &Load, reader: &Arc<Reader>, mapper: Mapper, body: ByteStream) -> Result<()> {
     let (engine, target) = (&load.engine, &load.targets[0]);
     let _spool;
     let pieces = if reader.options.format("").needs_seeking() {
@@ -233,15 +239,7 @@ async fn write(load: &Load, reader: &Arc<Reader>, mapper: Arc<Mapper>, body: Byt
     } else {
         reader.read_body(body)
     };
-    let decode = |piece: quayside_tvf::Piece| {
-        let mapper = Arc::clone(&mapper);
-        async move { engine.backends.least_busy().run(move || mapper.accept(piece.decode()?)).await }
-    };
-    let decoded = pieces.map_ok(decode).try_buffered(2 * crate::settings::cores());
-    let batches = decoded
-        .map(|outcome| outcome.and_then(|(batch, tally)| load.account.add(&tally).map(|()| batch)))
-        .boxed();
-    Writer::new(engine, &target.written, &load.account).fill(target, 0, batches).await
+    Writer::new(engine, &target.written, &load.account).fill_from_pieces(target, mapper, pieces).await
 }
 
 /// Writes a body to a file, which lasts as long as the folder that is returned with it.

@@ -1,7 +1,7 @@
 //! Two-phase commit, and what has become of a transaction.
 //!
 //! A prepared load is an entry in the catalog that keeps its segments. Its commit or abort removes the
-//! entry, so of two decisions that race, the catalog lets exactly one through.
+//! entry while it holds the load's claim, so of two decisions that race, exactly one goes through.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -114,8 +114,7 @@ pub(super) async fn prepare(engine: &Arc<Shared>, txn: &Arc<Txn>, mut commit: Co
         let held = Arc::clone(&prepared);
         let add = move |edit: &mut Edit| {
             edit.state.prepared.insert(prepared.txn, prepared);
-            // This stores how many AUTO_INCREMENT values have been used.
-            edit.state.edit_table(table, |_, _| Ok(()))
+            edit.state.keep_generated(table)
         };
         owned.catalog.change(held, add).await?;
         owned.two_phase.prepared.lock().insert(txn.id, Arc::new(Some(txn).into()));

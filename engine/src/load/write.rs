@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt32Type;
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quayside_catalog::TableDef;
 use quayside_storage::{Memtable, Run};
+use quayside_tvf::Piece;
 use quayside_types::Result;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::mapper::Mapper;
 use super::memory::Reservation;
 use super::{Account, Target, group};
 use crate::backend::Backend;
 use crate::engine::Shared;
 use crate::error::Lift;
+use crate::table::RowSink;
 
 pub(super) struct Writer {
     pub(super) engine: Arc<Shared>,
@@ -29,6 +33,28 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn new(engine: &Arc<Shared>, def: &Arc<TableDef>, account: &Arc<Account>) -> Self {
         Self { engine: Arc::clone(engine), def: Arc::clone(def), account: Arc::clone(account), backend: None }
+    }
+
+    /// Decodes pieces side by side, and writes their rows in order.
+    pub(super) async fn fill_from_pieces(
+        &self,
+        target: &Target,
+        mapper: Mapper,
+        pieces: BoxStream<'static, Result<Piece>>,
+    ) -> Result<()> {
+        let mapper = Arc::new(mapper);
+        let decode = |piece: Piece| {
+            let mapper = Arc::clone(&mapper);
+            async move { self.backend().run(move || mapper.accept(piece.decode()?)).await }
+        };
+        let decoded = pieces.map_ok(decode).try_buffered(2 * crate::settings::cores());
+        let batches = decoded
+            .map(|outcome| outcome.and_then(|(batch, tally)| self.account.add(&tally).map(|()| batch)));
+        self.fill(target, 0, batches.boxed()).await
+    }
+
+    fn backend(&self) -> &Arc<Backend> {
+        self.backend.as_ref().unwrap_or_else(|| self.engine.backends.least_busy())
     }
 
     /// Writes the part of a target's rows that comes at `position`, or holds it back for Group Commit.
@@ -97,13 +123,13 @@ impl Writer {
 
     fn flush(&self, memtable: Memtable, mut reservation: Reservation) -> AbortOnDropHandle<Result<Run>> {
         reservation.stop_filling();
-        let backend = Arc::clone(self.backend.as_ref().unwrap_or_else(|| self.engine.backends.least_busy()));
+
         let (storage, def) = (Arc::clone(&self.engine.storage), Arc::clone(&self.def));
         let flush = move || {
             let _reservation = reservation;
             memtable.flush(&storage, &def)
         };
-        AbortOnDropHandle::new(tokio::spawn(async move { backend.run(flush).await }))
+        self.backend().spawn(flush)
     }
 }
 

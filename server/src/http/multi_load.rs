@@ -66,7 +66,7 @@ fn reply(outcome: Result<Option<Vec<String>>>) -> Response {
 pub(super) async fn start(call: Call) -> Response {
     reply(call.request.and_then(|StreamLoad { database, user, mut options, .. }| {
         // These describe this request's own body.
-        options.retain(|name| !name.starts_with("content-"));
+        options.retain(|name, _| !name.starts_with("content-"));
         call.backend
             .engine
             .start_multi_load(&database, &required(&options, "label")?, &user, options)

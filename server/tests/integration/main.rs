@@ -3,6 +3,7 @@
 
 mod broker_scenarios;
 mod clients;
+mod course_lab;
 mod durability;
 mod embedded;
 mod formats;
@@ -11,6 +12,7 @@ mod jobs;
 mod model;
 mod multi_load;
 mod providers;
+mod routine_load;
 mod s3;
 mod stream_load;
 mod support;

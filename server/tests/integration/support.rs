@@ -1,5 +1,6 @@
 pub(crate) mod files;
 pub(crate) mod http;
+pub(crate) mod kafka;
 pub(crate) mod mock_store;
 mod server;
 pub(crate) mod services;

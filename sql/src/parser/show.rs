@@ -64,6 +64,8 @@ impl Parser<'_, '_> {
             Show::Transactions { database: self.database_clause()? }
         } else if self.eat("CREATE LOAD FOR") {
             Show::CreateLoad(self.qualified_label()?)
+        } else if let Some(what) = self.show_routine()? {
+            what
         } else if self.eat("LAST INSERT") {
             Show::LastInsert
         } else if self.eat("WARNINGS") {

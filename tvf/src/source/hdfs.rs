@@ -119,7 +119,7 @@ pub(super) fn open(
         ));
     }
     let url = if properties.get("dfs.nameservices").is_some() { url.to_lowercase() } else { url };
-    properties.retain(|key| !is_hadoop(key));
+    properties.retain(|key, _| !is_hadoop(key));
     Ok((Arc::new(Hdfs { url, config, user, kerberos, client: OnceCell::new() }), path.to_owned()))
 }
 

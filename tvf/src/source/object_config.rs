@@ -293,7 +293,7 @@ pub(super) fn open(uri: &str, properties: &mut Properties) -> Result<(Arc<dyn So
         &["aws_max_connections", "fs.gs.project.id", "fs.gs.auth.service.account.enable"],
     );
     take(properties, "bucket", &["aws_bucket"]);
-    properties.retain(|key| {
+    properties.retain(|key, _| {
         !(key.starts_with("fs.") && (key.ends_with(".impl") || key.ends_with(".impl.disable.cache")))
     });
     let retry =

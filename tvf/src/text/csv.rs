@@ -194,6 +194,7 @@ pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Cells {
         by_name.unwrap_or_else(|| (reader.fields.len(), (0..reader.fields.len()).map(Some).collect()));
     let mut splitter = Splitter::new(options, &chunk.bytes, Cells::new(width, positions), chunk.first_line);
     match (&options.separator[..], &options.delimiter[..]) {
+        _ if let Some(messages) = &chunk.messages => splitter.split_messages(messages),
         (&[separator], &[delimiter]) if !splitter.scanner.has_quoting() => {
             splitter.split_plain(separator, delimiter)
         }
@@ -236,6 +237,28 @@ impl<'a> Splitter<'a> {
                     .count() as u64;
             }
             start = last.text.end + options.delimiter.len();
+        }
+    }
+
+    fn split_messages(&mut self, messages: &[Range<usize>]) {
+        let Scanner { options, bytes } = self.scanner;
+        for (line, message) in (0..).zip(messages) {
+            let (within, mut start) = (Scanner::new(options, &bytes[..message.end]), message.start);
+            while start < message.end {
+                let Cells { cells, scratch, .. } = &mut self.out;
+                let last = within.record(start, |field| cells.push(self.scanner.cell(field, scratch)));
+                self.line = line;
+                if last.ending == Ending::InsideQuotes {
+                    self.out.reject(
+                        line,
+                        "a quote is never closed: check enclose and escape".to_owned(),
+                        &bytes[start..message.end],
+                    );
+                } else {
+                    self.end_record(start..last.text.end);
+                }
+                start = last.text.end + options.delimiter.len();
+            }
         }
     }
 

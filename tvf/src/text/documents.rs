@@ -91,6 +91,11 @@ impl Framer for DocumentFramer {
         let first_line = self.next_line;
         self.next_line = self.line_at(buffer, at);
         let bytes = take_front(buffer, at);
-        Ok((!values.is_empty()).then_some(Chunk { bytes, first_line, header: None, values: Some(values) }))
+        Ok((!values.is_empty()).then_some(Chunk {
+            bytes,
+            first_line,
+            values: Some(values),
+            ..Chunk::default()
+        }))
     }
 }

@@ -134,21 +134,23 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
         }
         return Ok((walker.out, walker.unknown));
     }
-    let delimiter = &reader.options.csv.delimiter;
+    let (delimiter, is_lines) = (&reader.options.csv.delimiter, chunk.messages.is_none());
     let mut start = 0;
-    for (line, end) in
-        (chunk.first_line..).zip(memchr::memmem::find_iter(bytes, delimiter).chain([bytes.len()]))
-    {
-        let (range, rows, malformed) = (start..end, walker.out.records.len(), walker.out.malformed.len());
-        start = end + delimiter.len();
+    let lines = memchr::memmem::find_iter(bytes, delimiter)
+        .chain([bytes.len()])
+        .map(|end| std::mem::replace(&mut start, end + delimiter.len())..end);
+    let records =
+        chunk.messages.iter().flatten().cloned().chain(is_lines.then_some(lines).into_iter().flatten());
+    for (line, range) in (chunk.first_line..).zip(records) {
+        let (rows, malformed) = (walker.out.records.len(), walker.out.malformed.len());
         if !is_text(&range) {
             walker.out.reject(line, not_text(), &bytes[range]);
         } else if let Err(cause) = walker.documents(&wanted, range.clone(), line) {
-            let unfinished = cause.error_type.to_string().starts_with("EOF");
+            let unfinished = is_lines && cause.error_type.to_string().starts_with("EOF");
             let hint =
                 if unfinished { "; if documents span lines, set read_json_by_line to false" } else { "" };
             let reason = format!("Parse json data failed: {}{hint}", cause.error_type);
-            if reader.options.json.strip_outer_array {
+            if is_lines && reader.options.json.strip_outer_array {
                 bail!(Invalid, "line {line}: {reason}");
             }
             walker.out.records.truncate(rows);

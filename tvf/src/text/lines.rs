@@ -141,6 +141,6 @@ impl Framer for LineFramer {
         }
         let (bytes, first_line) = (take_front(buffer, length), self.next_line);
         self.count_lines(&bytes);
-        Ok(Some(Chunk { bytes, first_line, header: self.preamble.header.clone(), values: None }))
+        Ok(Some(Chunk { bytes, first_line, header: self.preamble.header.clone(), ..Chunk::default() }))
     }
 }

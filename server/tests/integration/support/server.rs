@@ -126,6 +126,17 @@ impl Server {
         self.try_sql(script).expect_err(script)
     }
 
+    /// One column of a statement's first row.
+    #[track_caller]
+    pub(crate) fn field(&self, statement: &str, column: &str) -> String {
+        let messages = self.runtime.block_on(self.client.simple_query(statement)).unwrap();
+        let value = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some(row.get(column).unwrap_or("NULL").to_owned()),
+            _ => None,
+        };
+        messages.iter().find_map(value).unwrap_or_else(|| panic!("{statement} gave no row"))
+    }
+
     /// The latest row of SHOW LOAD for a label.
     pub(crate) fn job(&self, label: &str) -> String {
         self.sql(&format!("SHOW LOAD WHERE LABEL = '{label}' ORDER BY JobId DESC LIMIT 1"))

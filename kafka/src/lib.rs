@@ -1,0 +1,118 @@
+//! Reads one Kafka topic from offsets that the caller keeps. Every call blocks.
+//!
+//! Only the `librdkafka` feature gives a working client, so that people who embed the engine need not
+//! compile it.
+
+#[cfg(feature = "librdkafka")]
+mod client;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quayside_types::{Properties, Result, bail};
+
+/// An offset for each partition.
+pub type Offsets = BTreeMap<i32, i64>;
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub brokers: String,
+    pub topic: String,
+    /// librdkafka's settings.
+    pub settings: Properties,
+}
+
+#[derive(Clone, Copy)]
+pub enum Point {
+    Beginning,
+    End,
+    /// Milliseconds since the Unix epoch.
+    Time(i64),
+}
+
+pub struct Message<'a> {
+    pub partition: i32,
+    pub offset: i64,
+    pub value: &'a [u8],
+}
+
+/// What one [`Consumer::read`] got through.
+pub struct Reached {
+    /// The next offset of every assigned partition.
+    pub next: Offsets,
+    /// Whether every partition has been read to its end.
+    pub is_caught_up: bool,
+}
+
+/// Errors are `Io` if trying again may help, and `Invalid` if it cannot.
+pub trait Consumer: Send + Sync {
+    fn partitions(&self) -> Result<Vec<i32>>;
+
+    /// Leaves out the partitions that have no message at or after a time.
+    fn offsets(&self, partitions: &[i32], point: Point) -> Result<Offsets>;
+
+    /// Fails if an offset is no longer, or not yet, in its partition.
+    fn assign(&self, next: &Offsets) -> Result<()>;
+
+    /// Passes on messages until they come to `bytes`, the consumer has caught up, or `time` is over.
+    fn read(&self, bytes: usize, time: Duration, take: &mut dyn FnMut(Message)) -> Result<Reached>;
+
+    /// Tells the consumer group, for Kafka's own monitoring tools. Nothing is ever read back.
+    fn announce(&self, next: &Offsets);
+}
+
+/// Settings that run or load code on the server, or that reading exactly once depends on.
+const REFUSED: &[&str] = &[
+    "bootstrap.servers",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "metadata.broker.list",
+    "plugin.",
+    "sasl.kerberos.",
+    "ssl.engine.",
+    "ssl.providers",
+    "test.",
+];
+
+impl Source {
+    /// Checks the settings without touching the network.
+    pub fn check(&self) -> Result<()> {
+        for (key, value) in self.settings.iter() {
+            if REFUSED.iter().any(|refused| key.starts_with(refused)) {
+                bail!(Unsupported, "property.{key} is not supported");
+            }
+            if key.ends_with(".location") && value.starts_with("FILE:") {
+                bail!(
+                    Unsupported,
+                    "property.{key}: FILE: is not supported. Give a path on the server, or the text in a setting such as ssl.ca.pem"
+                );
+            }
+        }
+        client::check(self)
+    }
+
+    /// The first setting that names a file on the server.
+    pub fn local_file(&self) -> Option<&str> {
+        self.settings
+            .iter()
+            .map(|(key, _)| key)
+            .find(|key| key.ends_with(".location") || key.ends_with(".file"))
+    }
+
+    pub fn connect(&self) -> Result<Box<dyn Consumer>> {
+        self.check().and_then(|()| client::connect(self))
+    }
+}
+
+#[cfg(not(feature = "librdkafka"))]
+mod client {
+    use super::{Consumer, Result, Source, bail};
+
+    pub(crate) fn check(source: &Source) -> Result<()> {
+        connect(source).map(drop)
+    }
+
+    pub(crate) fn connect(_: &Source) -> Result<Box<dyn Consumer>> {
+        bail!(Unsupported, "Routine Load needs Quayside to be built with its kafka feature")
+    }
+}
