@@ -25,7 +25,7 @@ async def stream_loads(server: Server, take: Callable[[], int | None]) -> None:
     reader, writer = await asyncio.open_connection("127.0.0.1", server.http_port)
     while (number := take()) is not None:
         head = (
-            "PUT /api/bench/t/_stream_load HTTP/1.1\r\nHost: x\r\nAuthorization: Basic cm9vdDo=\r\n"
+            "PUT /api/bench/t/_stream_load HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic cm9vdDo=\r\n"
             f"group_commit: async_mode\r\nlabel: load{number}\r\nContent-Length: {len(BODY)}\r\n\r\n"
         )
         writer.write(head.encode() + BODY)

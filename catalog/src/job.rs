@@ -22,6 +22,8 @@ pub struct Job {
     /// The tables as they were when it was submitted, so that rows never reach a namesake.
     pub tables: Vec<TableId>,
     pub user: String,
+    pub user_id: i64,
+    pub compute_group: Option<String>,
     pub comment: String,
     pub time_zone: String,
     pub timeout_seconds: u64,

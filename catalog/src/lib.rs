@@ -5,6 +5,7 @@
 //! transaction is Quayside's only commit point.
 
 mod definition;
+mod grantee;
 mod job;
 mod labels;
 mod partition;
@@ -12,14 +13,16 @@ mod pending;
 mod persist;
 mod routine;
 mod rowset;
+mod snapshot;
 mod state;
 mod writer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
+pub use grantee::{Grantee, Verifiers};
 pub use job::{Counts, Job, JobFailure};
 pub use labels::{LabelState, Txn, TxnFilter, TxnInfo};
 pub use partition::{Bounds, Limit, Partition};
@@ -27,6 +30,7 @@ pub use pending::{Logged, Prepared};
 use quayside_types::{DatabaseId, Result};
 pub use routine::{Position, Routine, RoutineProgress, RoutineState, RoutineStatus};
 pub use rowset::{Extent, Reclaim, Rowset, Segment, SegmentFile};
+pub use snapshot::Snapshot;
 pub use state::{Broker, Database, State, Table, View};
 pub use writer::Edit;
 
@@ -35,6 +39,7 @@ use crate::persist::Record;
 use crate::writer::Writer;
 
 pub struct Catalog {
+    path: PathBuf,
     store_id: String,
     labels: Arc<Labels>,
     /// For reading jobs, which unlike the state are not all kept in memory.
@@ -50,7 +55,13 @@ impl Catalog {
         let stored = persist::load(&connection, reclaim).map_err(about)?;
         let labels = Arc::new(Labels::new(persist::connect(path)?, stored.next_txn, label_lifetime));
         let writer = Writer::start(connection, stored.state, Arc::clone(&labels))?;
-        Ok(Self { store_id: stored.id, labels, reader: persist::connect(path)?.into(), writer })
+        Ok(Self {
+            path: path.to_owned(),
+            store_id: stored.id,
+            labels,
+            reader: persist::connect(path)?.into(),
+            writer,
+        })
     }
 
     /// Identifies this catalog, so that it is never paired with another's segments.

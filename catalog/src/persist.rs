@@ -11,8 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Broker, Database, Job, Logged, Partition, Prepared, Reclaim, Routine, Rowset, Segment, SegmentFile,
-    State, Table, View,
+    Broker, Database, Grantee, Job, Logged, Partition, Prepared, Reclaim, Routine, Rowset, Segment,
+    SegmentFile, State, Table, View,
 };
 
 /// Migration n brings the format from version n - 1 to n.
@@ -150,6 +150,7 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim) -> Result<Stored>
     let views = objects(connection, "views", |view: &View| view.id)?;
     let brokers = objects(connection, "brokers", |broker: &Broker| broker.id)?;
     let routines = objects(connection, "routines", |routine: &Routine| routine.id)?;
+    let grantees = objects(connection, "grantees", |grantee: &Grantee| grantee.id)?;
     let mut prepared = BTreeMap::new();
     for (body, files) in rows::<(String, String)>(connection, "SELECT body, segments FROM prepared", ())? {
         let mut load: Prepared = decode(&body)?;
@@ -159,7 +160,7 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim) -> Result<Stored>
     Ok(Stored {
         id,
         next_txn,
-        state: State { databases, tables, views, brokers, prepared, routines, next_id },
+        state: State { databases, tables, views, brokers, prepared, routines, grantees, next_id },
     })
 }
 
@@ -225,6 +226,9 @@ pub(crate) fn store(
     }
     for (id, _, routine) in changed(old.routines.values(), new.routines.values(), |routine| routine.id) {
         store.object("routines", id, routine)?;
+    }
+    for (id, _, grantee) in changed(old.grantees.values(), new.grantees.values(), |grantee| grantee.id) {
+        store.object("grantees", id, grantee)?;
     }
     for (id, before, after) in changed(old.tables.values(), new.tables.values(), |table| table.id.0) {
         let same_entry = before.zip(after).is_some_and(|(before, after)| {

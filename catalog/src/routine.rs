@@ -16,6 +16,7 @@ pub struct Routine {
     /// `None` if each message names its table.
     pub table: Option<TableId>,
     pub user: String,
+    pub user_id: i64,
     pub comment: String,
     /// The mapping clauses, as SQL.
     pub clauses: String,

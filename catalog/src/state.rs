@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-use quayside_types::{DatabaseId, PartitionId, Result, TableId, TxnId, error};
+use quayside_types::{ColumnType, DatabaseId, PartitionId, Result, TableId, TxnId, error};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bounds, Partition, Prepared, Routine, TableDef};
+use crate::{Bounds, Grantee, Partition, Prepared, Routine, Segment, TableDef};
 
 /// The whole catalog at one moment. Holding it keeps its segment files on disk.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,7 @@ pub struct State {
     pub brokers: BTreeMap<i64, Arc<Broker>>,
     pub prepared: BTreeMap<TxnId, Arc<Prepared>>,
     pub routines: BTreeMap<i64, Arc<Routine>>,
+    pub grantees: BTreeMap<i64, Arc<Grantee>>,
     pub(crate) next_id: i64,
 }
 
@@ -62,6 +63,10 @@ pub struct View {
     pub query: String,
     /// The database that names in the query are relative to.
     pub default_database: Option<String>,
+    /// The user whose privileges the query runs with.
+    pub definer: i64,
+    /// Its columns when it was created, for listings that must not plan every view.
+    pub shape: Vec<(String, ColumnType)>,
 }
 
 impl std::fmt::Debug for View {
@@ -89,6 +94,19 @@ impl State {
             buckets,
             tablets: vec![Vec::new(); buckets as usize],
         }
+    }
+
+    /// Every segment that is needed, once for each use of it.
+    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        (self.tables.values().flat_map(|table| &table.partitions))
+            .flat_map(|partition| partition.rowsets())
+            .map(|rowset| &rowset.segment)
+            .chain(self.prepared.values().flat_map(|load| &load.segments))
+    }
+
+    /// Also of a database in the recycle bin.
+    pub fn database_name(&self, id: DatabaseId) -> &str {
+        self.databases.get(&id).map_or("", |database| &database.name)
     }
 
     pub fn live_databases(&self) -> impl Iterator<Item = &Arc<Database>> {

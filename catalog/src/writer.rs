@@ -78,6 +78,12 @@ impl Writer {
         Arc::clone(&self.shared.state.read())
     }
 
+    /// [`Self::state`], for a change to call.
+    pub(crate) fn published(&self) -> impl Fn() -> Arc<State> + use<> {
+        let shared = Arc::clone(&self.shared);
+        move || Arc::clone(&shared.state.read())
+    }
+
     pub(crate) fn check_usable(&self) -> Result<()> {
         self.shared.broken.get().map_or(Ok(()), |error| Err(error.clone()))
     }

@@ -7,14 +7,16 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::Lift;
-use crate::settings::cores;
+use crate::settings::{Settings, cores};
 
 const FIRST_ID: i64 = 1;
+/// The compute group that everyone may use.
+pub(crate) const DEFAULT_GROUP: &str = "default";
 
 #[derive(Debug)]
 pub(crate) struct Backend {
     pub(crate) id: BackendId,
-    pub(crate) compute_group: &'static str,
+    pub(crate) compute_group: String,
     pub(crate) slots: usize,
     free: Arc<Semaphore>,
 }
@@ -57,22 +59,38 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.lift()?
 }
 
-#[derive(Debug)]
+/// Never empty.
+#[derive(Clone, Debug)]
 pub(crate) struct Backends(pub(crate) Vec<Arc<Backend>>);
 
 impl Backends {
-    pub(crate) fn new(count: usize) -> Self {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let others = settings.compute_groups.iter().map(|(name, count)| (name.as_str(), *count));
+        let groups = [(DEFAULT_GROUP, settings.backends)].into_iter().chain(others);
         // More slots than cores, because a flush holds its slot while it waits for the disk.
-        let slots = (2 * cores()).div_ceil(count).max(2);
-        let backend = |id| {
+        let slots = (2 * cores()).div_ceil(settings.backends as usize).max(2);
+        let backend = |(id, group): (i64, &str)| {
             Arc::new(Backend {
                 id: BackendId(id),
-                compute_group: "default",
+                compute_group: group.to_owned(),
                 slots,
                 free: Arc::new(Semaphore::new(slots)),
             })
         };
-        Self((FIRST_ID..).take(count).map(backend).collect())
+        Self(
+            (FIRST_ID..)
+                .zip(groups.flat_map(|(name, count)| std::iter::repeat_n(name, count as usize)))
+                .map(backend)
+                .collect(),
+        )
+    }
+
+    pub(crate) fn in_group(&self, name: &str) -> Result<Self> {
+        let members: Vec<_> =
+            self.0.iter().filter(|backend| backend.compute_group == name).cloned().collect();
+        (!members.is_empty())
+            .then_some(Self(members))
+            .ok_or_else(|| error!(Invalid, "Unknown compute group '{name}'"))
     }
 
     /// The backend that runs this partition of a plan.

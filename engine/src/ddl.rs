@@ -14,7 +14,7 @@ pub(crate) use create::{define_columns, new_table};
 pub(crate) use partitions::sorted_partitions;
 use quayside_catalog::{Broker, Database, State, Table, View};
 use quayside_sql::ast::{Alteration, CreateView, Ddl, Recoverable, TableName};
-use quayside_types::{DatabaseId, Result, TableId, Zone, bail, error};
+use quayside_types::{ColumnType, DatabaseId, Result, TableId, Zone, bail, error};
 pub(crate) use recycle::empty_recycle_bin;
 pub(crate) use schedule::{is_scheduled, maintain_partitions};
 
@@ -63,6 +63,9 @@ pub(crate) fn add_table(state: &mut State, table: Table) -> Result<()> {
 struct Scope {
     database: Option<String>,
     zone: Zone,
+    user: i64,
+    /// The columns of the view that is being created.
+    shape: Vec<(String, ColumnType)>,
 }
 
 impl Scope {
@@ -81,7 +84,12 @@ impl Scope {
 
 /// Returns the statement's verb.
 pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static str> {
-    let scope = Scope { database: planner.database.clone(), zone: planner.env.zone };
+    let mut scope = Scope {
+        database: planner.database.clone(),
+        zone: planner.env.zone,
+        user: planner.variables.user.id,
+        shape: Vec::new(),
+    };
     match &statement {
         Ddl::Compact { name, partitions } => {
             return crate::maintenance::compact_now(&planner.engine, &*planner.table(name)?, partitions)
@@ -89,7 +97,13 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
                 .map(|()| "ADMIN COMPACT");
         }
         Ddl::CreateView(view) => {
-            _ = planner.plan_view(&new_view(TableId(0), &planner.catalog, &scope, view)?, &[]).await?
+            let planned =
+                planner.plan_view(&new_view(TableId(0), &planner.catalog, &scope, view)?, &[]).await?;
+            scope.shape = planned
+                .names
+                .into_iter()
+                .zip(planned.headings.into_iter().map(|heading| heading.column_type))
+                .collect();
         }
         _ => {}
     }
@@ -142,6 +156,8 @@ fn new_view(id: TableId, state: &State, scope: &Scope, view: &CreateView) -> Res
         columns: view.columns.clone(),
         comment: view.comment.clone(),
         query: view.text.clone(),
+        definer: scope.user,
+        shape: scope.shape.clone(),
         default_database: scope.database.clone().or_else(|| view.name.database.clone()),
     })
 }
@@ -159,11 +175,11 @@ fn apply(state: &mut State, scope: &Scope, statement: Ddl) -> Result<&'static st
     Ok(match statement {
         Ddl::CreateDatabase { name, if_not_exists } => {
             check_name("database", &name)?;
-            if state.database(&name).is_err() {
+            if state.database(&name).is_err() && !crate::show::is_system_database(&name) {
                 let id = DatabaseId(state.new_ids(1));
                 state.databases.insert(id, Arc::new(Database { id, name, dropped_at: None }));
             } else if !if_not_exists {
-                bail!(AlreadyExists, "Can't create database '{name}'; database exists");
+                bail!(DatabaseExists, "Can't create database '{name}'; database exists");
             }
             "CREATE DATABASE"
         }

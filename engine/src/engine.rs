@@ -1,7 +1,7 @@
 //! An open data directory.
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock, Weak};
@@ -14,7 +14,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::{Mutex, RwLock};
 use quayside_catalog::Catalog;
 use quayside_storage::{LocalStore, SegmentStore, Storage};
-use quayside_tvf::Access;
+
 use quayside_types::{Error, Result, TableId, bail};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -29,14 +29,25 @@ use crate::load::multi::MultiLoads;
 use crate::load::routine::{self, Routines};
 use crate::load::two_phase::{self, TwoPhase};
 use crate::load::{ErrorLogs, History, MemoryBudget};
+use crate::metrics::Counters;
+use crate::process::Processes;
 use crate::session::Session;
 use crate::table::{CATALOG, Databases};
-use crate::{Settings, maintenance};
+use crate::{Settings, User, directory, maintenance};
 
 /// A data directory, open in this process alone. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) shared: Arc<Shared>,
+}
+
+/// Where clients reach a server.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub scheme: &'static str,
+    pub host: String,
+    pub http_port: u16,
+    pub mysql_port: u16,
 }
 
 pub(crate) struct Shared {
@@ -45,7 +56,10 @@ pub(crate) struct Shared {
     pub(crate) backends: Backends,
     pub(crate) memory: Arc<MemoryBudget>,
     pub(crate) error_logs: Arc<ErrorLogs>,
-    pub(crate) access: Access,
+    /// A private folder for short-lived files.
+    pub(crate) scratch: PathBuf,
+    pub(crate) processes: Processes,
+    pub(crate) counters: Counters,
     pub(crate) jobs: Jobs,
     pub(crate) groups: Groups,
     pub(crate) two_phase: TwoPhase,
@@ -66,7 +80,7 @@ pub(crate) struct Shared {
     pub(crate) closing: CancellationToken,
     pub(crate) tasks: TaskTracker,
     pub(crate) started_at: i64,
-    pub(crate) http_port: OnceLock<u16>,
+    pub(crate) address: OnceLock<Address>,
     /// Last, so that the directory stays locked until all else has closed.
     _lock: File,
 }
@@ -94,8 +108,10 @@ impl Shared {
 
     /// Where a user can read the rejected rows of this log.
     pub(crate) fn error_log_url(&self, name: &str) -> String {
-        match self.http_port.get() {
-            Some(port) => format!("http://127.0.0.1:{port}/api/_load_error_log?file={name}"),
+        match self.address.get() {
+            Some(Address { scheme, host, http_port, .. }) => {
+                format!("{scheme}://{host}:{http_port}/api/_load_error_log?file={name}")
+            }
             None => self.error_logs.folder.join(name).display().to_string(),
         }
     }
@@ -107,53 +123,28 @@ impl Drop for Shared {
     }
 }
 
-fn lock_directory(directory: &Path) -> Result<File> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory)?;
-    let lock = File::options().create(true).append(true).open(directory.join("LOCK"))?;
-    // A process that was just told to stop needs a moment to let go.
-    for _ in 0..100 {
-        match lock.try_lock() {
-            Ok(()) => return Ok(lock),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-        }
-    }
-    bail!(Conflict, "another Quayside has it open; stop that one, or connect to it")
-}
-
-fn reset_scratch(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
-    Ok(fs::create_dir(folder)?)
-}
-
 fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentStore>>) -> Result<Shared> {
     if !(1..=1024).contains(&settings.backends) {
         bail!(Invalid, "backends must be from 1 to 1024");
     }
-    let lock = lock_directory(&directory)?;
+    let lock = directory::lock(&directory)?;
     let directory = directory.canonicalize()?;
-    let store = store
-        .map_or_else(|| LocalStore::open(directory.join("segments")).map(|store| Arc::new(store) as _), Ok)?;
+    directory::prepare(&directory)?;
+    let store = store.map_or_else(
+        || LocalStore::open(directory.join(directory::SEGMENTS)).map(|store| Arc::new(store) as _),
+        Ok,
+    )?;
     let storage = Storage::new(store);
     let catalog = Catalog::open(
-        &directory.join("catalog.db"),
+        &directory.join(directory::CATALOG_FILE),
         Duration::from_secs(settings.label_keep_max_second),
         storage.reclaim(),
     )?;
     storage.recover(catalog.store_id(), &catalog.state())?;
-    let scratch = directory.join("quayside-scratch");
-    reset_scratch(&scratch)?;
-    let error_logs = Arc::new(ErrorLogs::open(directory.join("rejected-rows"))?);
-    // The names of the directory and of what is in it must outlast a power cut too.
-    directory
-        .ancestors()
-        .take(2)
-        .try_for_each(|folder| File::open(folder).map_or(Ok(()), |folder| folder.sync_all()))?;
+    directory::empty_scratch(&directory)?;
+    let scratch = directory.join(directory::SCRATCH);
+    let error_logs = Arc::new(ErrorLogs { folder: directory.join(directory::REJECTED_ROWS) });
+    directory::sync(&directory)?;
     if let Some(root) = &settings.user_files_secure_path {
         let root = root.canonicalize().map_err(|error| {
             Error::from(error).about(format_args!("user_files_secure_path {}", root.display()))
@@ -175,10 +166,12 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
     Ok(Shared {
         catalog,
         storage,
-        backends: Backends::new(settings.backends as usize),
+        backends: Backends::new(&settings),
         memory: Arc::new(MemoryBudget::new(for_loads)),
         error_logs,
-        access: Access { local_root: settings.user_files_secure_path.clone(), scratch },
+        scratch,
+        processes: Processes::default(),
+        counters: Counters::default(),
         jobs: Jobs::default(),
         groups: Groups::new(settings.group_commit_queue_mem_limit),
         two_phase: TwoPhase::default(),
@@ -195,7 +188,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         closing: CancellationToken::new(),
         tasks: TaskTracker::new(),
         started_at: quayside_catalog::now(),
-        http_port: OnceLock::new(),
+        address: OnceLock::new(),
         _lock: lock,
     })
 }
@@ -251,7 +244,13 @@ impl Engine {
     pub fn attach(&self, context: &SessionContext) -> Session {
         context.register_catalog(CATALOG, Arc::new(Databases::new(&self.shared)));
         self.register_functions(context, false);
-        Session::new(&self.shared, Some(context.clone()), "root")
+        Session::new(
+            &self.shared,
+            Some(context.clone()),
+            &User::root(),
+            self.new_connection_id(),
+            String::new(),
+        )
     }
 
     /// Replaces DataFusion's functions in `context` with Doris's wherever the two differ, such as `concat`,
@@ -274,22 +273,21 @@ impl Engine {
         }
     }
 
-    /// Checks a user's password. There are two accounts, `root` and `admin`, and neither has one.
-    pub fn authenticate(&self, user: &str, password: &[u8]) -> Result<()> {
-        if !matches!(user, "root" | "admin") || !password.is_empty() {
-            let user = quayside_types::excerpt(user.as_bytes(), 64);
-            bail!(
-                AccessDenied,
-                "Access denied for user '{user}' (using password: {})",
-                if password.is_empty() { "NO" } else { "YES" }
-            );
-        }
-        Ok(())
+    /// A session with no context of the caller's.
+    pub fn session(&self, user: &User) -> Session {
+        Session::new(&self.shared, None, user, self.new_connection_id(), String::new())
     }
 
-    /// A session of its own for a user whom the caller has authenticated.
-    pub fn session(&self, user: &str) -> Session {
-        Session::new(&self.shared, None, user)
+    /// A session for a client, under an id from [`Self::new_connection_id`].
+    pub fn connect(&self, user: &User, id: u32, client: std::net::SocketAddr) -> Result<Session> {
+        let (session, most) = (
+            Session::new(&self.shared, None, user, id, client.to_string()),
+            self.shared.settings().qe_max_connection,
+        );
+        if self.shared.processes.open.lock().len() as u64 > most {
+            bail!(Limit, "Too many connections: qe_max_connection is {most}");
+        }
+        Ok(session)
     }
 
     /// The file of rejected rows that a [`crate::LoadReport`] names, while it is kept.
@@ -297,8 +295,12 @@ impl Engine {
         self.shared.error_logs.find(name)
     }
 
-    /// Makes messages point to rejected rows by a URL on this loopback port, rather than by a path.
-    pub fn serve_error_logs_on(&self, port: u16) {
-        _ = self.shared.http_port.set(port);
+    pub fn address(&self) -> Option<&Address> {
+        self.shared.address.get()
+    }
+
+    /// For SHOW FRONTENDS, and so that messages point to rejected rows by a URL rather than by a path.
+    pub fn advertise(&self, address: Address) {
+        _ = self.shared.address.set(address);
     }
 }

@@ -24,7 +24,7 @@ use crate::engine::Shared;
 use crate::load::{Account, Deadline};
 use crate::output::Rows;
 use crate::variables::Variables;
-use crate::{explain, session, show};
+use crate::{User, explain, session, show};
 
 /// How often a job is tried when its source fails in a way that may pass.
 const MAX_ATTEMPTS: u32 = 3;
@@ -39,7 +39,9 @@ pub(crate) fn new_job(planner: &Planner, txn: &Txn, timeout_seconds: u64, max_fi
         txn: txn.id,
         statement: None,
         tables: Vec::new(),
-        user: planner.variables.user.clone(),
+        user: planner.variables.user.name.clone(),
+        user_id: planner.variables.user.id,
+        compute_group: planner.variables.compute_group.clone(),
         comment: String::new(),
         time_zone: planner.env.zone.to_string(),
         timeout_seconds,
@@ -157,10 +159,11 @@ fn restore(engine: &Arc<Shared>, job: &Job) -> Result<(Planner, ast::Load)> {
     let mut planner = session::planner(
         engine,
         None,
-        Variables::new(&job.user, Zone::parse(&job.time_zone)?),
+        Variables::new(&User::stored(job.user_id, &job.user), Zone::parse(&job.time_zone)?),
         load.label.database.clone(),
     );
     planner.catalog = state;
+    planner.variables.compute_group.clone_from(&job.compute_group);
     Ok((planner, load))
 }
 

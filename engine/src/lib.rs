@@ -6,9 +6,12 @@
 //!
 //! Every way of loading goes through one pipeline, described in `docs/architecture.md`.
 
+mod access;
 mod backend;
+mod backup;
 mod ddl;
 mod dialect;
+mod directory;
 mod engine;
 mod error;
 mod explain;
@@ -16,22 +19,28 @@ mod functions;
 mod jobs;
 mod load;
 mod maintenance;
+mod metrics;
 mod operator;
 mod output;
+mod process;
+mod schema;
 mod session;
 mod settings;
 mod show;
 mod table;
 mod variables;
 
+pub use access::{Proof, ScramSalt, User};
 pub use datafusion;
-pub use engine::Engine;
+pub use engine::{Address, Engine};
 pub use load::{Decision, LoadReport, MultiLoad, StreamLoad, TxnName, TxnStatus};
 pub use output::{Done, Heading, Outcome, Rows};
+pub use process::Process;
 pub use quayside_catalog::Counts;
-pub use quayside_sql::{Parameter, SqlMode, Unparsed};
+pub use quayside_sql::{Literal, Parameter, SqlMode, Unparsed};
 pub use quayside_storage::{SegmentSink, SegmentStore};
-pub use quayside_types::{ColumnType, Error, ErrorKind, Properties, Result, TxnId, Zone};
+pub use quayside_types::{ColumnType, Error, ErrorKind, KeyModel, Properties, Result, TxnId, Zone};
+pub use schema::{ColumnInfo, TableInfo};
 pub use session::{Description, Session};
 pub use settings::{SettingInfo, Settings};
-pub use variables::MYSQL_VERSION;
+pub use variables::{MYSQL_VERSION, POSTGRES_VERSION};

@@ -10,6 +10,7 @@
 
 mod account;
 mod commit;
+mod copy;
 mod error_logs;
 pub(crate) mod group;
 mod hints;
@@ -38,6 +39,7 @@ use std::time::Duration;
 
 pub(crate) use account::{Account, Reject, Tally};
 pub(crate) use commit::{Commit, TableLock};
+pub(crate) use copy::copy;
 pub(crate) use error_logs::ErrorLogs;
 pub(crate) use history::History;
 pub(crate) use insert::{LastInsert, create_table_as, explain_insert, insert, insert_plan};
@@ -58,6 +60,7 @@ pub(crate) use transaction::Transaction;
 pub use two_phase::{Decision, TxnName, TxnStatus};
 pub(crate) use values::parameters_of_values;
 
+use crate::dialect::Planner;
 use crate::engine::Shared;
 
 /// What happens once a load's rows are written.
@@ -112,7 +115,7 @@ impl Load {
 #[derive(Clone)]
 pub(crate) struct Deadline {
     pub(crate) seconds: u64,
-    at: Instant,
+    pub(crate) at: Instant,
     pub(crate) cancel: CancellationToken,
 }
 
@@ -129,6 +132,13 @@ impl Deadline {
         Self::new(seconds, Duration::ZERO, engine.closing.child_token())
     }
 
+    /// For a write that the session's timeouts limit, and that KILL can stop.
+    pub(crate) fn of_statement(planner: &Planner) -> Self {
+        let seconds =
+            planner.variables.seconds("insert_timeout").max(planner.variables.seconds("query_timeout"));
+        Self::new(if seconds == 0 { u64::MAX } else { seconds }, Duration::ZERO, planner.cancel.child_token())
+    }
+
     pub(crate) fn has_passed(&self) -> bool {
         Instant::now() >= self.at
     }
@@ -136,7 +146,7 @@ impl Deadline {
     pub(crate) async fn limit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
-            () = self.cancel.cancelled() => Err(error!(Conflict, "the load was cancelled")),
+            () = self.cancel.cancelled() => Err(error!(Cancelled, "the load was cancelled")),
             () = tokio::time::sleep_until(self.at) => Err(error!(Timeout, "the load did not finish within its timeout, {} s", self.seconds)),
             outcome = work => outcome,
         }

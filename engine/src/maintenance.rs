@@ -245,5 +245,7 @@ async fn compact(
     if engine.closing.is_cancelled() {
         bail!(Conflict, "compaction was stopped");
     }
-    engine.catalog.change(lock, swap).await.map(|()| true)
+    engine.catalog.change(lock, swap).await?;
+    engine.counters.compactions.add(1);
+    Ok(true)
 }

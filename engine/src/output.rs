@@ -117,7 +117,7 @@ impl Rows {
     }
 
     /// A result from text, which is parsed into the headings' types.
-    pub(crate) fn from_text(headings: Vec<Heading>, rows: &[Vec<Option<String>>]) -> Result<Self> {
+    pub fn from_text(headings: Vec<Heading>, rows: &[Vec<Option<String>>]) -> Result<Self> {
         let column = |(index, heading): (usize, &Heading)| {
             let texts: ArrayRef =
                 Arc::new(rows.iter().map(|row| row[index].as_deref()).collect::<StringArray>());

@@ -1,48 +1,46 @@
 //! The statement layer that every front door uses.
 
+mod describe;
+mod query;
+
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::{self, LogicalPlan};
-use datafusion::physical_plan::execute_stream;
+use bytes::Bytes;
 use datafusion::prelude::SessionContext;
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::sql::sqlparser::ast::{Expr, LimitClause};
+pub use describe::Description;
+use futures::{Stream, StreamExt, TryStreamExt};
 use quayside_sql::ast::{Ddl, Statement};
-use quayside_sql::{Parameter, SqlMode, Unparsed};
+use quayside_sql::{SqlMode, Unparsed, build};
+use quayside_tvf::ByteStream;
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Properties, Result, bail, error};
-use tokio::time::Instant;
+use quayside_types::{Properties, Result, bail, error};
+pub(crate) use query::run_query;
 
+use self::query::explain_query;
+use crate::access::{self, Rights, User};
 use crate::dialect::{Planner, Role};
 use crate::engine::Shared;
-use crate::error::Lift;
 use crate::functions::Env;
 use crate::load::{self, Deadline, LastInsert, Transaction};
-use crate::output::{Done, Heading, Outcome, Rows};
+use crate::output::{Done, Outcome, Rows};
+use crate::process::{self, Process};
 use crate::variables::Variables;
-use crate::{ddl, explain, jobs, show};
+use crate::{backup, ddl, jobs, show};
 
 /// One connection's state: its database and variables.
 pub struct Session {
-    engine: Arc<Shared>,
+    pub(crate) engine: Arc<Shared>,
+    process: Arc<Process>,
+    /// The variables as they were at login.
+    initial: Variables,
     context: Option<SessionContext>,
     variables: Variables,
     database: Option<String>,
     /// Dropping it rolls it back.
     transaction: Option<Arc<Transaction>>,
     last_insert: Option<LastInsert>,
-}
-
-/// What a statement takes and gives, found without running it.
-#[derive(Clone, Debug)]
-pub struct Description {
-    pub parameters: Vec<ColumnType>,
-    /// Empty if it gives no rows.
-    pub headings: Vec<Heading>,
 }
 
 pub(crate) fn planner(
@@ -67,6 +65,7 @@ pub(crate) fn planner(
         account: None,
         transaction: None,
         body: None,
+        cancel: engine.closing.clone(),
     }
 }
 
@@ -74,11 +73,26 @@ fn done(verb: &'static str) -> Outcome {
     Outcome::Done(Done { verb, ..Done::default() })
 }
 
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.engine.processes.open.lock().remove(&self.process.id);
+    }
+}
+
 impl Session {
-    pub(crate) fn new(engine: &Arc<Shared>, context: Option<SessionContext>, user: &str) -> Self {
-        let variables = Variables::new(user, engine.settings().time_zone);
+    pub(crate) fn new(
+        engine: &Arc<Shared>,
+        context: Option<SessionContext>,
+        user: &User,
+        id: u32,
+        client: String,
+    ) -> Self {
+        let mut variables = Variables::new(user, engine.settings().time_zone);
+        variables.connection_id = id;
         Self {
             engine: Arc::clone(engine),
+            process: Process::open(engine, id, user, client),
+            initial: variables.clone(),
             context,
             variables,
             database: None,
@@ -87,13 +101,47 @@ impl Session {
         }
     }
 
+    pub fn user(&self) -> &User {
+        &self.variables.user
+    }
+
+    pub fn process(&self) -> &Arc<Process> {
+        &self.process
+    }
+
+    /// Gives the session the quoting and the version that Postgres clients expect.
+    pub fn speak_postgres(&mut self) {
+        self.variables.speak_postgres();
+        self.initial = self.variables.clone();
+    }
+
+    /// Rolls back and restores every variable, as a connection pool asks between users.
+    pub fn reset(&mut self) {
+        (self.variables, self.transaction, self.last_insert) = (self.initial.clone(), None, None);
+    }
+
     pub fn database(&self) -> Option<&str> {
         self.database.as_deref()
     }
 
+    /// Also takes `database@group` and `@group`, which choose a compute group.
     pub fn use_database(&mut self, name: &str) -> Result<()> {
-        let name = name.strip_prefix("internal.").unwrap_or(name);
-        self.database = Some(self.engine.catalog.state().database(name)?.name.clone());
+        let (state, name) = (self.engine.catalog.state(), name.strip_prefix("internal.").unwrap_or(name));
+        let (name, group) = match name.rsplit_once('@') {
+            Some((database, group)) if state.database(name).is_err() => (database, Some(group)),
+            _ => (name, None),
+        };
+        group.map(|group| self.planner().backends_of(group)).transpose()?;
+        if !name.is_empty() || group.is_none() {
+            Rights::of(&state, self.user().id).require_sight(name, None)?;
+            self.database = Some(if show::is_system_database(name) {
+                name.to_lowercase()
+            } else {
+                state.database(name)?.name.clone()
+            });
+            self.process.activity.lock().database.clone_from(&self.database);
+        }
+        self.variables.compute_group = group.map(str::to_owned).or(self.variables.compute_group.take());
         Ok(())
     }
 
@@ -134,10 +182,83 @@ impl Session {
     }
 
     pub async fn execute(&mut self, statement: Unparsed) -> Result<Outcome> {
+        self.track(statement, None).await
+    }
+
+    /// Runs `COPY ... FROM STDIN` over `body`.
+    pub async fn copy(
+        &mut self,
+        statement: Unparsed,
+        body: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ) -> Result<Outcome> {
+        self.track(statement, Some(body.boxed())).await
+    }
+
+    async fn track(&mut self, statement: Unparsed, body: Option<ByteStream>) -> Result<Outcome> {
+        let running = self.process.begin(&self.engine, statement.summary());
+        let planner = Planner {
+            transaction: self.transaction.clone(),
+            cancel: running.cancel.clone(),
+            ..self.planner()
+        };
+        self.engine.counters.statements.add(1);
+        match self.run(planner, statement, body).await {
+            Ok(Outcome::Rows(Rows { headings, batches })) => {
+                // It is running until its rows have been read.
+                let batches = batches.inspect(move |_| _ = &running).boxed();
+                Ok(Outcome::Rows(Rows { headings, batches }))
+            }
+            other => other.inspect_err(|_| self.engine.counters.failed_statements.add(1)),
+        }
+    }
+
+    async fn run(
+        &mut self,
+        planner: Planner,
+        statement: Unparsed,
+        body: Option<ByteStream>,
+    ) -> Result<Outcome> {
         let statement = statement.parse()?;
-        let planner = Planner { transaction: self.transaction.clone(), ..self.planner() };
+        access::statement::check(&planner, &statement)?;
         Ok(match statement {
-            Statement::Query(query) => Outcome::Rows(run_query(&planner, query).await?),
+            Statement::Query(mut query) => {
+                if let (None, Some(most)) = (
+                    &query.limit_clause,
+                    self.variables.if_set("sql_select_limit").and_then(|most| most.parse::<i64>().ok()),
+                ) {
+                    query.limit_clause = Some(LimitClause::LimitOffset {
+                        limit: Some(build::number(most)),
+                        offset: None,
+                        limit_by: Vec::new(),
+                    });
+                }
+                Outcome::Rows(run_query(&planner, query).await?)
+            }
+            Statement::Copy { table, options } => {
+                let body = body.ok_or_else(|| {
+                    error!(Unsupported, "COPY is not supported here: it needs the Postgres port")
+                })?;
+                Outcome::Done(load::copy(planner, table, options, body).await?)
+            }
+            Statement::Access(change) => done(access::run(&planner, *change).await?),
+            Statement::Backup(name) => backup::run(planner, &name).await.map(|()| done("BACKUP"))?,
+            Statement::Kill { id, only_query } => {
+                process::kill(&self.engine, planner.rights(), id, only_query).map(|()| done("KILL"))?
+            }
+            Statement::Reset => {
+                self.reset();
+                done("DISCARD ALL")
+            }
+            Statement::Savepoint(name) => {
+                self.open_transaction()?.save(name);
+                done("SAVEPOINT")
+            }
+            Statement::Release(name) => {
+                self.open_transaction()?.leave(&name, false).map(|()| done("RELEASE"))?
+            }
+            Statement::RollbackTo(name) => {
+                self.open_transaction()?.leave(&name, true).map(|()| done("ROLLBACK TO"))?
+            }
             Statement::Explain { analyze, verbose, statement } => Outcome::Rows(match *statement {
                 Statement::Query(query) => explain_query(&planner, query, analyze, verbose).await?,
                 Statement::Insert(insert) => load::explain_insert(planner, *insert, analyze, verbose).await?,
@@ -180,6 +301,12 @@ impl Session {
         })
     }
 
+    fn open_transaction(&self) -> Result<&Transaction> {
+        self.transaction
+            .as_deref()
+            .ok_or_else(|| error!(Invalid, "a savepoint needs a transaction: run BEGIN first"))
+    }
+
     fn begin(&mut self, planner: &Planner, label: Option<String>) -> Result<Outcome> {
         let open = match (&self.transaction, label) {
             (Some(_), Some(_)) => {
@@ -188,10 +315,11 @@ impl Session {
             (Some(open), None) => open,
             (None, label) => {
                 let claim = |label: String| {
+                    planner.rights().require_loading_in(planner.database(&None)?)?;
                     self.engine.catalog.begin(planner.catalog.database(planner.database(&None)?)?.id, &label)
                 };
-                let seconds = Some(self.variables.seconds("insert_timeout")).filter(|&seconds| seconds > 0);
-                let deadline = Deadline::from_now(&self.engine, seconds.unwrap_or(u64::MAX));
+                let deadline =
+                    Deadline { cancel: self.engine.closing.child_token(), ..Deadline::of_statement(planner) };
                 let transaction = Transaction::new(label.map(claim).transpose()?, deadline);
                 self.transaction.insert(Arc::new(transaction))
             }
@@ -238,97 +366,4 @@ impl Session {
         self.engine.jobs.wake();
         Ok(())
     }
-
-    /// `declared` holds the parameter types that the client has fixed. The rest are inferred, or else text.
-    pub async fn describe(
-        &self,
-        statement: &Unparsed,
-        declared: &[Option<ColumnType>],
-    ) -> Result<Description> {
-        let count = statement.parameter_count().max(declared.len());
-        let declared = |index: usize| declared.get(index).cloned().flatten();
-        let mut inferred = HashMap::new();
-        if (0..count).any(|index| declared(index).is_none()) {
-            // Whatever is wrong with the statement comes up again below, where its parameters have types.
-            inferred = self.infer_parameters(statement).await.unwrap_or_default();
-        }
-        let parameters: Vec<ColumnType> = (0..count)
-            .map(|index| {
-                declared(index).or(inferred.remove(&format!("${}", index + 1))).unwrap_or(ColumnType::String)
-            })
-            .collect();
-        let nulls: Vec<Parameter> =
-            parameters.iter().map(|of| Parameter { text: None, column_type: of.clone() }).collect();
-        let headings = match statement.bind(&nulls)?.parse()? {
-            Statement::Query(query) => self.planner().query(query).await?.headings,
-            Statement::Explain { .. } => explain::headings(),
-            Statement::Show { what, .. } => {
-                show::show(self.planner(), what, None, None, None).await?.headings
-            }
-            _ => Vec::new(),
-        };
-        Ok(Description { parameters, headings })
-    }
-
-    async fn infer_parameters(&self, statement: &Unparsed) -> Result<HashMap<String, ColumnType>> {
-        let query = match statement.clone().parse()? {
-            Statement::Query(query) => query,
-            Statement::Insert(insert) => match load::parameters_of_values(&self.planner(), &insert)? {
-                Some(types) => return Ok(types),
-                None => insert.source,
-            },
-            _ => return Ok(HashMap::new()),
-        };
-        let plan = self.planner().query(query).await?.plan;
-        let mut types = plan.get_parameter_types().lift()?;
-        // DataFusion leaves these untyped.
-        let type_limits = |node: &LogicalPlan| {
-            if let LogicalPlan::Limit(_) = node {
-                for count in node.expressions() {
-                    if let logical_expr::Expr::Placeholder(parameter) = count {
-                        types.insert(parameter.id, Some(DataType::Int64));
-                    }
-                }
-            }
-            Ok(TreeNodeRecursion::Continue)
-        };
-        plan.apply_with_subqueries(type_limits).lift()?;
-        let known =
-            types.into_iter().filter_map(|(name, data_type)| Some((name, ColumnType::of_arrow(&data_type?))));
-        Ok(known.filter(|(_, of)| *of != ColumnType::Null).collect())
-    }
-}
-
-pub(crate) async fn run_query(planner: &Planner, query: Box<Query>) -> Result<Rows> {
-    let mut planned = planner.query(query).await?;
-    let batches = execute_stream(planner.physical(&mut planned).await?, planner.state.task_ctx()).lift()?;
-    let mut rows = Rows::new(planned.headings, batches, planner.env.casting());
-    let seconds = planner.variables.seconds("query_timeout");
-    if seconds > 0 {
-        let deadline = Instant::now() + Duration::from_secs(seconds);
-        rows.batches = stream::try_unfold(rows.batches, move |mut batches| async move {
-            let next = tokio::time::timeout_at(deadline, batches.try_next())
-                .await
-                .ok()
-                .filter(|_| Instant::now() < deadline);
-            Ok(next
-                .ok_or_else(|| error!(Timeout, "the query took longer than query_timeout, {seconds} s"))??
-                .map(|batch| (batch, batches)))
-        })
-        .boxed();
-    }
-    Ok(rows)
-}
-
-async fn explain_query(planner: &Planner, query: Box<Query>, analyze: bool, verbose: bool) -> Result<Rows> {
-    let mut planned = planner.query(query).await?;
-    let physical = planner.physical(&mut planned).await?;
-    if analyze {
-        execute_stream(Arc::clone(&physical), planner.state.task_ctx())
-            .lift()?
-            .try_for_each(|_| async { Ok(()) })
-            .await
-            .lift()?;
-    }
-    explain::explain(&planner.state.optimize(&planned.plan).lift()?, &physical, analyze, verbose)
 }

@@ -2,6 +2,8 @@ use std::path::PathBuf;
 
 use quayside_types::{Result, Zone, bail, error, parse_flag};
 
+use crate::backend::DEFAULT_GROUP;
+
 /// A setting's text form.
 trait Value: Sized {
     fn read(name: &str, text: &str) -> Result<Self>;
@@ -47,6 +49,31 @@ impl Value for Option<PathBuf> {
 
     fn show(&self) -> String {
         self.as_ref().map_or(String::new(), |path| path.display().to_string())
+    }
+}
+
+/// Such as `etl=2,adhoc=1`.
+impl Value for Vec<(String, u64)> {
+    fn read(name: &str, text: &str) -> Result<Self> {
+        let mut groups = Self::new();
+        for entry in text.split(',').filter(|entry| !entry.trim().is_empty()) {
+            let is_new = |group: &str| {
+                !group.is_empty() && group != DEFAULT_GROUP && groups.iter().all(|(known, _)| known != group)
+            };
+            match entry.split_once('=').map(|(group, count)| (group.trim(), count.trim().parse())) {
+                Some((group, Ok(count @ 1..=1024))) if is_new(group) => {
+                    groups.push((group.to_owned(), count))
+                }
+                _ => {
+                    bail!(Invalid, "{name} must look like etl=2,adhoc=1, with each name once and not default")
+                }
+            }
+        }
+        Ok(groups)
+    }
+
+    fn show(&self) -> String {
+        self.iter().map(|(name, count)| format!("{name}={count}")).collect::<Vec<_>>().join(",")
     }
 }
 
@@ -101,6 +128,12 @@ pub(crate) fn cores() -> usize {
 settings! {
     /// How many backends share the work of loads and file scans
     fixed backends: u64 = cores().clamp(2, 64) as u64,
+    /// Further backends in groups of their own, such as etl=2,adhoc=1
+    fixed compute_groups: Vec<(String, u64)> = Vec::new(),
+    /// The folder that BACKUP writes to; none if empty
+    fixed backup_dir: Option<PathBuf> = None,
+    /// Whether administrators may read S3 with the server's own AWS identity
+    fixed enable_cloud_identity: bool = false,
     /// Bytes for the memtables of all loads (an eighth) and for queries (the rest)
     fixed mem_limit: u64 = 4 << 30,
     /// The one folder that LOCAL may read; none if empty
@@ -109,6 +142,8 @@ settings! {
     fixed label_keep_max_second: u64 = 3 * 86_400,
     /// Bytes of rows that may wait in Group Commit before requests are slowed
     fixed group_commit_queue_mem_limit: u64 = 256 << 20,
+    /// How many SQL sessions may be open
+    mutable qe_max_connection: u64 = 1024,
     /// The time zone of new sessions, and of loads that name none
     mutable time_zone: Zone = Zone::system(),
     /// Whether a load that does not say rejects bad values; false is Doris's default

@@ -1,22 +1,29 @@
 //! SHOW and DESC. Each builds a small table; WHERE, ORDER BY and LIMIT then run over it as a query.
 
 mod create_table;
+mod grants;
 mod loads;
 mod routines;
 mod schema;
+mod server;
+mod system;
 mod transactions;
 
 use std::sync::Arc;
 
+pub(crate) use create_table::default_keyword;
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::compute::kernels::comparison::{ilike, like};
+use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::TryStreamExt;
 pub(crate) use loads::chosen_jobs;
 use quayside_sql::ast::{SHOW_TABLE, Show, TableName};
 use quayside_types::{ColumnType, Result, Zone, bail, format};
+pub(crate) use system::is_system_database;
 
+use self::schema::Style;
 use crate::dialect::Planner;
 use crate::error::Lift;
 use crate::load::LastInsert;
@@ -83,13 +90,25 @@ impl Listing {
         Ok(())
     }
 
-    async fn refined(self, mut planner: Planner, query: Option<Box<Query>>) -> Result<Rows> {
+    fn renamed(mut self, names: &str) -> Self {
+        self.headings
+            .iter_mut()
+            .zip(names.split(','))
+            .for_each(|(heading, name)| name.trim().clone_into(&mut heading.name));
+        self
+    }
+
+    async fn into_table(self) -> Result<Arc<dyn TableProvider>> {
         let rows = Rows::from_text(self.headings, &self.rows)?;
-        let Some(query) = query else { return Ok(rows) };
-        let table =
+        Ok(Arc::new(
             MemTable::try_new(Heading::schema(&rows.headings), vec![rows.batches.try_collect().await?])
-                .lift()?;
-        planner.overrides.insert(SHOW_TABLE.to_owned(), Arc::new(table));
+                .lift()?,
+        ))
+    }
+
+    async fn refined(self, mut planner: Planner, query: Option<Box<Query>>) -> Result<Rows> {
+        let Some(query) = query else { return Rows::from_text(self.headings, &self.rows) };
+        planner.overrides.insert(SHOW_TABLE.to_owned(), self.into_table().await?);
         // One partition keeps the listing's order.
         planner.state.config_mut().options_mut().execution.target_partitions = 1;
         run_query(&planner, query).await
@@ -111,7 +130,26 @@ pub(crate) async fn show(
     let mut listing = match what {
         Show::Databases => schema::databases(&planner),
         Show::Tables { database, full } => schema::tables(&planner, &database, full)?,
-        Show::Columns { table, full } => schema::columns(&planner, &table, full).await?,
+        Show::Columns { table, full } => {
+            schema::columns(&planner, &table, if full { Style::Full } else { Style::Show }).await?
+        }
+        Show::Describe(table) => schema::columns(&planner, &table, Style::Describe).await?,
+        Show::Indexes(table) => {
+            // There are none, but the table must exist.
+            schema::columns(&planner, &table, Style::Show).await?;
+            Listing::new(
+                "Table, Non_unique, Key_name, Seq_in_index#, Column_name, Collation, Cardinality#, Sub_part#, Packed, Null, Index_type, Comment, Properties",
+            )
+        }
+        Show::TableStatus { database } => system::table_status(&planner, planner.database(&database)?)?,
+        Show::CreateDatabase(name) => {
+            let mut listing = Listing::new("Database, Create Database");
+            listing.add(&[
+                &planner.catalog.database(&name)?.name,
+                &format!("CREATE DATABASE {}", quayside_sql::quote_name(&name)),
+            ]);
+            listing
+        }
         Show::Function { name, properties } => schema::function(&planner, &name, properties).await?,
         Show::CreateTable(name) => create_table::show(&planner, &name)?,
         Show::Partitions { table, temporary } => schema::partitions(&planner, &table, temporary)?,
@@ -140,7 +178,20 @@ pub(crate) async fn show(
         Show::RoutineTasks { database, name } => routines::tasks(&planner, &TableName { database, name })?,
         Show::CreateRoutine { all, name } => routines::create(&planner, all, &name)?,
         Show::LastInsert => loads::last_insert(last_insert),
-        other => server(&planner, &other)?,
+        Show::Server(what) => server::listing(&planner, what),
+        Show::Grants(user) => grants::of_user(&planner, user)?,
+        Show::AllGrants => grants::of_all(&planner),
+        Show::Roles => grants::roles(&planner),
+        Show::Property(user) => grants::properties(&planner, user)?,
+        Show::Help(topic) => help(&topic)?,
+        Show::Variable(name) => {
+            let value = if name == "search_path" {
+                planner.database.clone().unwrap_or_default()
+            } else {
+                planner.variables.get(&name)?
+            };
+            Listing { rows: vec![vec![Some(value)]], ..Listing::new(&name) }
+        }
     };
     if let Some(pattern) = like {
         listing.keep_like(&pattern, any_case)?;
@@ -148,58 +199,20 @@ pub(crate) async fn show(
     listing.refined(planner, refine).await
 }
 
-fn server(planner: &Planner, what: &Show) -> Result<Listing> {
-    let engine = &planner.engine;
-    let started = time(engine.started_at, planner.env.zone);
-    let mut listing;
-    match what {
-        Show::Backends => {
-            listing = Listing::new(
-                "BackendId#, Host, HttpPort#, LastStartTime, Alive, ComputeGroup, TaskSlots#, BusySlots#, Version",
-            );
-            for backend in &engine.backends.0 {
-                let (port, version) = (engine.http_port.get().copied(), env!("CARGO_PKG_VERSION"));
-                listing.add(&[
-                    &backend.id.0,
-                    &"127.0.0.1",
-                    &port,
-                    &started,
-                    &true,
-                    &backend.compute_group,
-                    &backend.slots,
-                    &backend.busy_slots(),
-                    &version,
-                ]);
-            }
-        }
-        Show::Brokers => {
-            listing = Listing::new("Name, Host, Port#, Alive, LastStartTime, LastUpdateTime, ErrMsg");
-            planner.catalog.brokers.values().for_each(|broker| {
-                listing.add(&[&broker.name, &broker.host, &broker.port, &true, &started, &started, &""])
-            });
-        }
-        Show::Config => {
-            listing = Listing::new("Key, Value, IsMutable, Comment");
-            engine.settings().describe().iter().for_each(|setting| {
-                listing.add(&[&setting.name, &setting.value, &setting.mutable, &setting.about])
-            });
-        }
-        Show::Variables => {
-            listing = Listing::new("Variable_name, Value");
-            planner.variables.all().iter().for_each(|(name, value)| listing.add(&[name, value]));
-        }
-        Show::Help(topic)
-            if ["broker load", "load label", "load"].contains(&topic.to_lowercase().as_str()) =>
-        {
-            listing = Listing::new("name, description, example");
-            let (description, example) = BROKER_LOAD_HELP.split_once("Example\n").unwrap_or_default();
-            listing.add(&[&"BROKER LOAD", &description, &example]);
-        }
-        Show::Help(topic) => {
-            bail!(Invalid, "there is help on BROKER LOAD, but not on '{topic}': see the manual")
-        }
-        // Quayside raises errors rather than warnings.
-        _ => listing = Listing::new("Level, Code#, Message"),
+fn help(topic: &str) -> Result<Listing> {
+    if !["broker load", "load label", "load"].contains(&topic.to_lowercase().as_str()) {
+        bail!(Invalid, "there is help on BROKER LOAD, but not on '{topic}': see the manual");
     }
+    let mut listing = Listing::new("name, description, example");
+    let (description, example) = BROKER_LOAD_HELP.split_once("Example\n").unwrap_or_default();
+    listing.add(&[&"BROKER LOAD", &description, &example]);
     Ok(listing)
+}
+
+pub(crate) async fn system_table(
+    planner: &Planner,
+    database: &str,
+    name: &str,
+) -> Result<Arc<dyn TableProvider>> {
+    system::listing(planner, database, name)?.into_table().await
 }

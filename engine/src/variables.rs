@@ -1,20 +1,25 @@
 //! Session variables.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use quayside_sql::SqlMode;
 use quayside_types::{Result, Zone, bail, error, parse_flag};
 
+use crate::access::User;
 use crate::load::group::Mode;
 use crate::load::{parse_new_keys, parse_ratio};
 
 /// What Doris announces, and so what its clients expect.
 pub const MYSQL_VERSION: &str = "5.7.99";
 
+pub const POSTGRES_VERSION: &str = concat!("15.0 (Quayside ", env!("CARGO_PKG_VERSION"), ")");
+
 #[derive(Clone, Copy)]
 enum Kind {
     Flag,
     Seconds,
+    Count,
     Ratio,
     Zone,
     NewKeys,
@@ -34,6 +39,9 @@ const KNOWN: &[(&str, &str, Kind)] = &[
     ("insert_timeout", "14400", Kind::Seconds),
     ("group_commit", "off_mode", Kind::GroupMode),
     ("query_timeout", "0", Kind::Seconds),
+    ("sql_select_limit", "9223372036854775807", Kind::Count),
+    ("statement_timeout", "0", Kind::Count),
+    ("max_execution_time", "0", Kind::Count),
     ("enable_strict_cast", "false", Kind::Flag),
     ("enable_unique_key_partial_update", "false", Kind::Flag),
     ("partial_update_new_key_behavior", "APPEND", Kind::NewKeys),
@@ -58,12 +66,51 @@ const KNOWN: &[(&str, &str, Kind)] = &[
     ("parallel_pipeline_task_num", "0", Kind::Free),
     ("send_batch_parallelism", "1", Kind::Free),
     ("wait_timeout", "28800", Kind::Free),
+    ("batch_size", "4064", Kind::Free),
+    ("client_min_messages", "notice", Kind::Free),
+    ("datestyle", "ISO, MDY", Kind::Free),
+    ("enable_memtable_on_sink_node", "true", Kind::Free),
+    ("enable_nereids_dml", "true", Kind::Free),
+    ("enable_pipeline_engine", "true", Kind::Free),
+    ("enable_prepared_stmt_audit_log", "false", Kind::Free),
+    ("enable_query_cache", "false", Kind::Free),
+    ("enable_server_side_prepared_statement", "true", Kind::Free),
+    ("enable_spill", "true", Kind::Free),
+    ("enable_sql_cache", "false", Kind::Free),
+    ("enable_vectorized_engine", "true", Kind::Free),
+    ("foreign_key_checks", "0", Kind::Free),
+    ("intervalstyle", "postgres", Kind::Free),
+    ("load_mem_limit", "0", Kind::Free),
+    ("lock_timeout", "0", Kind::Free),
+    ("parallel_fragment_exec_instance_num", "1", Kind::Free),
+    ("query_cache_type", "0", Kind::Free),
+    ("session_track_schema", "1", Kind::Free),
+    ("session_track_system_variables", "", Kind::Free),
+    ("sql_auto_is_null", "0", Kind::Free),
+    ("sql_quote_show_create", "1", Kind::Free),
+    ("standard_conforming_strings", "on", Kind::Free),
+    ("transaction_read_only", "0", Kind::Free),
+    ("tx_read_only", "0", Kind::Free),
+    ("unique_checks", "1", Kind::Free),
+    ("workload_group", "", Kind::Free),
     ("auto_increment_increment", "1", Kind::ReadOnly),
     ("character_set_database", "utf8mb4", Kind::ReadOnly),
     ("character_set_server", "utf8mb4", Kind::ReadOnly),
     ("collation_server", "utf8mb4_bin", Kind::ReadOnly),
     ("lower_case_table_names", "0", Kind::ReadOnly),
     ("max_allowed_packet", "67108864", Kind::ReadOnly),
+    ("collation_database", "utf8mb4_bin", Kind::ReadOnly),
+    ("character_set_system", "utf8mb4", Kind::ReadOnly),
+    ("init_connect", "", Kind::ReadOnly),
+    ("license", "Apache-2.0", Kind::ReadOnly),
+    ("max_identifier_length", "256", Kind::ReadOnly),
+    ("net_buffer_length", "16384", Kind::ReadOnly),
+    ("performance_schema", "0", Kind::ReadOnly),
+    ("query_cache_size", "0", Kind::ReadOnly),
+    ("server_encoding", "UTF8", Kind::ReadOnly),
+    ("server_version_num", "150000", Kind::ReadOnly),
+    ("server_version", POSTGRES_VERSION, Kind::ReadOnly),
+    ("system_time_zone", "", Kind::ReadOnly),
     ("transaction_isolation", "READ-COMMITTED", Kind::ReadOnly),
     ("tx_isolation", "READ-COMMITTED", Kind::ReadOnly),
     ("version", MYSQL_VERSION, Kind::ReadOnly),
@@ -72,7 +119,9 @@ const KNOWN: &[(&str, &str, Kind)] = &[
 
 #[derive(Clone)]
 pub(crate) struct Variables {
-    pub(crate) user: String,
+    pub(crate) user: User,
+    pub(crate) connection_id: u32,
+    pub(crate) compute_group: Option<String>,
     default_zone: Zone,
     /// Those that have been SET. Values have been checked, and flags are spelt `true` or `false`.
     changed: BTreeMap<&'static str, String>,
@@ -85,18 +134,31 @@ fn known(name: &str) -> Result<(&'static str, &'static str, Kind)> {
 }
 
 impl Variables {
-    pub(crate) fn new(user: &str, default_zone: Zone) -> Self {
-        Self { user: user.to_owned(), default_zone, changed: BTreeMap::new() }
+    pub(crate) fn new(user: &User, default_zone: Zone) -> Self {
+        Self {
+            user: user.clone(),
+            connection_id: 0,
+            compute_group: None,
+            default_zone,
+            changed: BTreeMap::new(),
+        }
     }
 
-    pub(crate) fn account(&self) -> String {
-        format!("'{}'@'%'", self.user)
+    /// Gives the quoting and the answers that Postgres clients expect.
+    pub(crate) fn speak_postgres(&mut self) {
+        let version = format!("PostgreSQL {POSTGRES_VERSION}");
+        let values = [
+            ("sql_mode", SqlMode::POSTGRES),
+            ("version", &version),
+            ("transaction_isolation", "read committed"),
+        ];
+        self.changed.extend(values.map(|(name, value)| (name, value.to_owned())));
     }
 
     pub(crate) fn get(&self, name: &str) -> Result<String> {
         Ok(match known(name)? {
             (name, ..) if let Some(value) = self.changed.get(name) => value.clone(),
-            (_, _, Kind::Zone) => self.default_zone.to_string(),
+            ("time_zone" | "system_time_zone", ..) => self.default_zone.to_string(),
             (_, default, _) => default.to_owned(),
         })
     }
@@ -114,6 +176,11 @@ impl Variables {
                 _ = value
                     .parse::<u32>()
                     .map_err(|_| error!(Invalid, "{name} must be whole seconds, not '{value}'"))?
+            }
+            Kind::Count => {
+                _ = value
+                    .parse::<u64>()
+                    .map_err(|_| error!(Invalid, "{name} must be a whole number, not '{value}'"))?
             }
             Kind::Ratio => _ = parse_ratio(name, &value)?,
             Kind::Zone => value = Zone::parse(&value)?.to_string(),
@@ -149,6 +216,22 @@ impl Variables {
 
     pub(crate) fn seconds(&self, name: &str) -> u64 {
         self.value(name).parse().unwrap_or(0)
+    }
+
+    /// The shortest of the limits that Doris, MySQL and Postgres clients set, and its name.
+    pub(crate) fn query_timeout(&self) -> Option<(Duration, &'static str)> {
+        let limits = [("query_timeout", 1000), ("max_execution_time", 1), ("statement_timeout", 1)];
+        let limit = |(name, millis): (_, u64)| {
+            Some((
+                self.if_set(name)?
+                    .parse::<u32>()
+                    .ok()
+                    .filter(|&count| count > 0)
+                    .map(|count| Duration::from_millis(millis * u64::from(count)))?,
+                name,
+            ))
+        };
+        limits.into_iter().filter_map(limit).min()
     }
 
     pub(crate) fn zone(&self) -> Zone {

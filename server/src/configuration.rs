@@ -2,26 +2,51 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Command};
 use quayside::{Error, Result, Settings};
-use quayside_server::Ports;
-use quayside_types::error;
+use quayside_server::{Network, Ports};
+use quayside_types::{bail, error, parse_flag};
 
-const PORTS: [(&str, &str, &str); 3] = [
+/// Each setting's name, default and meaning.
+type Table = &'static [(&'static str, &'static str, &'static str)];
+
+const LOGGING: Table = &[
+    ("log_level", "info", "error, warn, info or debug"),
+    ("log_format", "text", "text, or json for one object on each line"),
+];
+const SERVING: Table = &[
+    ("bind_address", "127.0.0.1", "The address to listen on; 0.0.0.0 is all of them"),
     ("pg_port", "5432", "The port for Postgres clients; 0 picks a free one"),
     ("mysql_port", "9030", "The port for MySQL clients"),
     ("http_port", "8030", "The port for Stream Load"),
+    ("be_http_port", "", "A second HTTP port, or off; 8040 if http_port is 8030"),
+    ("advertised_host", "", "The server's name in SHOW FRONTENDS and in error URLs"),
+    ("tls_certificate", "", "A PEM file with the certificate chain; it turns TLS on for every port"),
+    ("tls_key", "", "A PEM file with its private key"),
+    ("require_secure_transport", "false", "Whether logins without TLS are refused"),
+    ("initial_root_password", "", "A password for root and admin, if they have none"),
+    ("grace_shutdown_wait_seconds", "8", "How long SIGTERM waits for running work before aborting it"),
 ];
 
 pub(crate) struct Configuration {
     pub(crate) data_dir: PathBuf,
     pub(crate) settings: Settings,
+    pub(crate) log_level: tracing::Level,
+    pub(crate) logs_json: bool,
     pub(crate) task: Task,
 }
 
+pub(crate) struct Serving {
+    pub(crate) network: Network,
+    pub(crate) initial_password: Option<String>,
+    pub(crate) grace: Duration,
+}
+
 pub(crate) enum Task {
-    Serve(Ports),
+    Serve(Serving),
     /// With no script, statements come from standard input.
     Sql {
         database: Option<String>,
@@ -33,7 +58,7 @@ fn setting(name: &'static str, about: &str, default: &str) -> Arg {
     let help = if default.is_empty() { about.to_owned() } else { format!("{about} [default: {default}]") };
     let (flag, variable) =
         (&*name.replace('_', "-").leak(), &*format!("QUAYSIDE_{}", name.to_uppercase()).leak());
-    Arg::new(name).long(flag).env(variable).value_name("VALUE").help(help)
+    Arg::new(name).long(flag).env(variable).hide_env_values(true).value_name("VALUE").help(help)
 }
 
 fn command() -> Command {
@@ -42,14 +67,15 @@ fn command() -> Command {
             .value_name("DIR"),
         setting("config", "A TOML file of settings, named with underscores", "").value_name("FILE"),
     ];
+    let of_table = |table: Table| table.iter().map(|(name, default, about)| setting(name, about, default));
     let engine = || {
         Settings::default()
             .describe()
             .into_iter()
             .map(|info| setting(info.name, info.about, &info.value).help_heading("Engine settings"))
     };
-    let serve = Command::new("serve")
-        .about("Serve loads over HTTP, and SQL over the Postgres and MySQL protocols, on 127.0.0.1");
+    let serve =
+        Command::new("serve").about("Serve loads over HTTP, and SQL over the Postgres and MySQL protocols");
     let sql = Command::new("sql").about("Run SQL on a data directory, without a server").args([
         Arg::new("command")
             .short('c')
@@ -70,13 +96,8 @@ fn command() -> Command {
         .about("Apache Doris's data loading in one binary")
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommand(
-            serve
-                .args(common.clone())
-                .args(PORTS.map(|(name, default, about)| setting(name, about, default)))
-                .args(engine()),
-        )
-        .subcommand(sql.args(common).args(engine()))
+        .subcommand(serve.args(common.clone()).args(of_table(SERVING)).args(of_table(LOGGING)).args(engine()))
+        .subcommand(sql.args(common).args(of_table(LOGGING)).args(engine()))
 }
 
 fn read_text(path: &str) -> Result<String> {
@@ -84,11 +105,18 @@ fn read_text(path: &str) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
+/// The library's own message would quote the line, which may hold a password.
+fn parse_toml(text: &str) -> Result<toml::Table> {
+    text.parse().map_err(|cause: toml::de::Error| {
+        let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        error!(Invalid, "line {}: {}", before.matches('\n').count() + 1, cause.message())
+    })
+}
+
 fn given(matches: &ArgMatches) -> Result<BTreeMap<String, String>> {
     let mut values = BTreeMap::new();
     if let Some(path) = matches.get_one::<String>("config") {
-        let table: toml::Table =
-            read_text(path)?.parse().map_err(|cause| error!(Invalid, "{path}: {cause}"))?;
+        let table: toml::Table = parse_toml(&read_text(path)?).map_err(|error| error.about(path))?;
         values.extend(
             table
                 .into_iter()
@@ -104,6 +132,58 @@ fn given(matches: &ArgMatches) -> Result<BTreeMap<String, String>> {
     Ok(values)
 }
 
+/// The values of one table's settings, with the defaults filled in.
+struct Section(BTreeMap<&'static str, String>);
+
+impl Section {
+    fn take(values: &mut BTreeMap<String, String>, table: Table) -> Self {
+        Self(
+            table
+                .iter()
+                .map(|(name, default, _)| {
+                    (*name, values.remove(*name).unwrap_or_else(|| (*default).to_owned()))
+                })
+                .collect(),
+        )
+    }
+
+    fn optional(&self, name: &str) -> Option<String> {
+        Some(self.0[name].clone()).filter(|value| !value.is_empty())
+    }
+
+    fn parse<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
+        self.0[name].parse().map_err(|cause| error!(Invalid, "{name} cannot be '{}': {cause}", self.0[name]))
+    }
+
+    fn serving(&self) -> Result<Serving> {
+        let http = self.parse("http_port")?;
+        let backend_http = match self.0["be_http_port"].as_str() {
+            "" => (http == 8030).then_some(8040),
+            "off" => None,
+            _ => Some(self.parse("be_http_port")?),
+        };
+        let tls = match (self.optional("tls_certificate"), self.optional("tls_key")) {
+            (Some(chain), Some(key)) => Some((chain.into(), key.into())),
+            (None, None) => None,
+            _ => bail!(Invalid, "give both tls_certificate and tls_key"),
+        };
+        let network = Network {
+            address: self.parse("bind_address")?,
+            ports: Ports {
+                postgres: self.parse("pg_port")?,
+                mysql: self.parse("mysql_port")?,
+                http,
+                backend_http,
+            },
+            advertised_host: self.optional("advertised_host"),
+            tls,
+            requires_tls: parse_flag("require_secure_transport", &self.0["require_secure_transport"])?,
+        };
+        let grace = Duration::from_secs(self.parse::<u32>("grace_shutdown_wait_seconds")?.into());
+        Ok(Serving { network, initial_password: self.optional("initial_root_password"), grace })
+    }
+}
+
 impl Configuration {
     pub(crate) fn read() -> Result<Self> {
         let matches = command().get_matches();
@@ -114,12 +194,14 @@ impl Configuration {
             .remove("data_dir")
             .ok_or_else(|| error!(Invalid, "give --data-dir DIR, the folder to keep the data in"))?
             .into();
-        let [postgres, mysql, http] = PORTS.map(|(name, default, _)| {
-            let text = values.remove(name).unwrap_or_else(|| default.to_owned());
-            text.parse().map_err(|_| error!(Invalid, "{name} must be a port number, not '{text}'"))
-        });
+        let (logging, serving) = (Section::take(&mut values, LOGGING), Section::take(&mut values, SERVING));
+        let logs_json = match logging.0["log_format"].as_str() {
+            "text" => false,
+            "json" => true,
+            other => bail!(Invalid, "log_format must be text or json, not '{other}'"),
+        };
         let task = if name == "serve" {
-            Task::Serve(Ports { postgres: postgres?, mysql: mysql?, http: http? })
+            Task::Serve(serving.serving()?)
         } else {
             let script = values
                 .remove("command")
@@ -130,6 +212,6 @@ impl Configuration {
         };
         let mut settings = Settings::default();
         values.iter().try_for_each(|(name, value)| settings.set(name, value))?;
-        Ok(Self { data_dir, settings, task })
+        Ok(Self { data_dir, settings, log_level: logging.parse("log_level")?, logs_json, task })
     }
 }

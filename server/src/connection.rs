@@ -5,19 +5,32 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use quayside::datafusion::arrow::array::RecordBatch;
-use quayside::{Description, Engine, Outcome, Result, Rows, Session, Unparsed};
-use quayside_types::{ColumnType, error};
+use quayside::{Description, Engine, Outcome, Process, Result, Rows, Session, Unparsed};
+use quayside_types::{ColumnType, bail, error};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone)]
 pub(crate) struct Backend {
     pub(crate) engine: Engine,
     pub(crate) runtime: Handle,
+    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) requires_tls: bool,
+    /// Cancelled when the server begins to stop.
+    pub(crate) stopping: CancellationToken,
 }
 
 impl Backend {
+    pub(crate) fn check_transport(&self, is_secure: bool) -> Result<()> {
+        if self.requires_tls && !is_secure {
+            bail!(AccessDenied, "Access denied: this server takes logins only over TLS");
+        }
+        Ok(())
+    }
+
     /// Dropping the returned future stops the work.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
@@ -56,12 +69,24 @@ impl Backend {
 pub(crate) struct Connection {
     pub(crate) backend: Backend,
     pub(crate) session: Arc<Mutex<Session>>,
+    pub(crate) process: Arc<Process>,
 }
 
 impl Connection {
-    pub(crate) fn log_in(backend: &Backend, user: &str, password: &[u8]) -> Result<Self> {
-        backend.engine.authenticate(user, password)?;
-        Ok(Self { backend: backend.clone(), session: Arc::new(Mutex::new(backend.engine.session(user))) })
+    pub(crate) fn new(backend: &Backend, session: Session) -> Self {
+        Self {
+            backend: backend.clone(),
+            process: Arc::clone(session.process()),
+            session: Arc::new(Mutex::new(session)),
+        }
+    }
+
+    /// Ends when a connection that is between statements should close. An open transaction may finish.
+    pub(crate) async fn dismissed(&self) {
+        self.backend.stopping.cancelled().await;
+        if self.session.lock().await.in_transaction() {
+            std::future::pending().await
+        }
     }
 
     pub(crate) async fn statements(&self, script: String) -> Result<Vec<Unparsed>> {

@@ -1,31 +1,81 @@
 //! Doris's HTTP API.
 
+mod cluster;
 mod multi_load;
+mod sql;
 mod stream_load;
 mod transactions;
+mod visitor;
 
 use std::collections::HashMap;
+use std::io;
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 
 use axum::body::Body;
-use axum::extract::{Query, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::Query;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use axum::serve::ListenerExt;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use axum::{Extension, Router};
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use quayside::Result;
-use quayside_types::error;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
+use self::visitor::Visitor;
 use crate::connection::Backend;
+use crate::socket::{Io, PATIENCE};
 
-pub(crate) async fn serve(listener: TcpListener, backend: Backend) -> std::io::Result<()> {
-    let routes = axum::Router::new()
+/// The first byte of a TLS handshake. No HTTP request starts with it, so one port serves both.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backend) -> io::Result<()> {
+    static ROUTES: LazyLock<Router> = LazyLock::new(|| routes().with_state(()));
+    let (mut first, stopping) = ([0], backend.stopping.clone());
+    let Some(peeked) = stopping.run_until_cancelled(timeout(PATIENCE, socket.peek(&mut first))).await else {
+        return Ok(());
+    };
+    peeked??;
+    let (socket, is_secure): (Box<dyn Io>, _) = match &backend.tls {
+        Some(tls) if first == [TLS_HANDSHAKE] => {
+            (Box::new(timeout(PATIENCE, tls.accept(socket)).await??), true)
+        }
+        _ => (Box::new(socket), false),
+    };
+    let routes = TowerToHyperService::new(ROUTES.clone());
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        let visitor = Visitor::new(&backend, client, is_secure, request.headers());
+        request.extensions_mut().insert(visitor);
+        routes.call(request)
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    // Connectors keep a connection idle for a whole checkpoint interval.
+    builder.timer(TokioTimer::new()).header_read_timeout(std::time::Duration::from_secs(3600));
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
+    if stopping.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        _ = connection.await;
+    }
+    Ok(())
+}
+
+fn routes() -> Router {
+    Router::new()
         .route("/", get(async || concat!("Quayside ", env!("CARGO_PKG_VERSION"), "\n")))
+        .route("/metrics", get(cluster::metrics))
         .route("/api/health", get(async || envelope(json!({"status": "OK"}))))
+        .route("/api/bootstrap", get(async || envelope(json!({}))))
+        .route("/api/backends", get(cluster::backends))
+        .route("/rest/v2/manager/node/{kind}", get(cluster::nodes))
+        .route("/api/query/{catalog}/{database}", post(sql::query))
+        .route("/api/enable_light_schema_change/{database}/{table}", get(sql::light_schema_change))
+        .route("/api/{database}/{table}/_schema", get(sql::schema))
+        .route("/api/internal/{database}/{table}/_schema", get(sql::schema))
         .route("/api/_load_error_log", get(error_log))
         .route("/api/{database}/get_load_state", get(transactions::load_state))
         .route("/api/_http_stream", put(stream_load::by_sql))
@@ -45,12 +95,7 @@ pub(crate) async fn serve(listener: TcpListener, backend: Backend) -> std::io::R
                 StatusCode::METHOD_NOT_ALLOWED,
                 "wrong method: a load is a PUT, as curl -T sends, and a _multi call is a POST",
             )
-        });
-    axum::serve(
-        listener.tap_io(|socket| _ = socket.set_nodelay(true)),
-        routes.with_state(backend).into_make_service_with_connect_info::<SocketAddr>(),
-    )
-    .await
+        })
 }
 
 /// The parts of a path, or of a query.
@@ -75,23 +120,24 @@ fn refusal(status: StatusCode, message: &str) -> Response {
     pretty(status, &json!({"status": "FAILED", "msg": message, "code": status.as_u16()}))
 }
 
-/// Returns the user.
-fn authenticate(backend: &Backend, headers: &HeaderMap) -> Result<String> {
-    let credentials = || {
-        let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?)
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        decoded.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
-    };
-    let (user, password) = credentials()
-        .ok_or_else(|| error!(AccessDenied, "no valid Basic authorization: with curl, add -u root:"))?;
-    backend.engine.authenticate(&user, password.as_bytes()).map(|()| user)
+/// Doris's envelope, which carries a failure in `code`.
+fn answer(outcome: Result<Value>) -> Response {
+    match outcome {
+        Ok(data) => envelope(data),
+        Err(error) => {
+            let (status, code) = if error.kind() == quayside::ErrorKind::AccessDenied {
+                (StatusCode::UNAUTHORIZED, 401)
+            } else {
+                (StatusCode::OK, 1)
+            };
+            pretty(status, &json!({"msg": error.to_string(), "code": code, "data": null, "count": 0}))
+        }
+    }
 }
 
 /// As in Doris, this takes no login. The file's name is the secret.
-async fn error_log(State(backend): State<Backend>, Query(query): Query<Fields>) -> Response {
-    let Some(path) = query.get("file").and_then(|name| backend.engine.error_log(name)) else {
+async fn error_log(Extension(visitor): Extension<Visitor>, Query(query): Query<Fields>) -> Response {
+    let Some(path) = query.get("file").and_then(|name| visitor.backend.engine.error_log(name)) else {
         return refusal(StatusCode::NOT_FOUND, "there is no such log; it may have expired");
     };
     match tokio::fs::File::open(path).await {

@@ -7,13 +7,18 @@ mod connection;
 mod http;
 mod mysql;
 mod postgres;
+mod socket;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use quayside::{Engine, Error, Result};
-use tokio::net::{TcpListener, TcpStream};
+use quayside::{Address, Engine, Error, Result};
+use quayside_types::bail;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::connection::Backend;
 
@@ -29,43 +34,58 @@ pub fn runtime() -> Result<Runtime> {
         .build()?)
 }
 
-/// Ports on 127.0.0.1. Zero picks a free one.
+/// Zero picks a free one.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ports {
     pub postgres: u16,
     pub mysql: u16,
     pub http: u16,
+    /// A second port with the same API, where Doris's backends listen.
+    pub backend_http: Option<u16>,
+}
+
+/// The default is free ports on 127.0.0.1, without TLS.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub address: IpAddr,
+    pub ports: Ports,
+    /// The name that SHOW FRONTENDS and error URLs give.
+    pub advertised_host: Option<String>,
+    /// PEM files: the certificate chain, and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub requires_tls: bool,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            address: Ipv4Addr::LOCALHOST.into(),
+            ports: Ports::default(),
+            advertised_host: None,
+            tls: None,
+            requires_tls: false,
+        }
+    }
 }
 
 /// Dropping it closes the ports and every connection.
 pub struct Server {
     pub ports: Ports,
+    stopping: CancellationToken,
+    connections: TaskTracker,
     network: Option<Runtime>,
-}
-
-fn listen(protocol: &str, port: u16) -> Result<TcpListener> {
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-    let bind = || {
-        let socket = tokio::net::TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(1024)
-    };
-    bind().map_err(|error| {
-        Error::from(error)
-            .about(format_args!("cannot listen on {address}; choose another with --{protocol}-port"))
-    })
 }
 
 async fn accept<F: Future<Output = std::io::Result<()>> + Send + 'static>(
     listener: TcpListener,
-    serve: impl Fn(TcpStream) -> F,
+    (backend, connections): (Backend, TaskTracker),
+    serve: fn(TcpStream, SocketAddr, Backend) -> F,
 ) {
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
+    while let Some(accepted) = backend.stopping.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((socket, client)) => {
                 _ = socket.set_nodelay(true);
-                tokio::spawn(serve(socket));
+                connections.spawn(serve(socket, client, backend.clone()));
             }
             // Such as running out of file descriptors, which passes.
             Err(error) => {
@@ -76,31 +96,77 @@ async fn accept<F: Future<Output = std::io::Result<()>> + Send + 'static>(
     }
 }
 
+/// Replaces a `port` of zero with the one that it got.
+fn listen(address: IpAddr, flag: &str, port: &mut u16) -> Result<TcpListener> {
+    let address = SocketAddr::from((address, *port));
+    let mut bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // So that the sessions and loads of a machine that has vanished end at last.
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        *port = socket.local_addr()?.port();
+        socket.listen(1024)
+    };
+    bind().map_err(|error| {
+        Error::from(error)
+            .about(format_args!("cannot listen on {address}; choose another with --{flag}-port"))
+    })
+}
+
 impl Server {
-    /// Returns once all three ports accept. Must be called on a Tokio runtime: see [`runtime`].
-    pub fn start(engine: &Engine, ports: Ports) -> Result<Self> {
-        let backend = Backend { engine: engine.clone(), runtime: Handle::current() };
-        let network = Builder::new_multi_thread()
+    /// Returns once every port accepts. Must be called on a Tokio runtime: see [`runtime`].
+    pub fn start(engine: &Engine, network: &Network) -> Result<Self> {
+        if network.requires_tls && network.tls.is_none() {
+            bail!(Invalid, "require_secure_transport needs tls_certificate and tls_key");
+        }
+        let backend = Backend {
+            engine: engine.clone(),
+            runtime: Handle::current(),
+            tls: network.tls.as_ref().map(|(chain, key)| socket::tls_acceptor(chain, key)).transpose()?,
+            requires_tls: network.requires_tls,
+            stopping: CancellationToken::new(),
+        };
+        let runtime = Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()
             .thread_name("quayside-network")
             .build()?;
-        let handle = network.handle().clone();
-        let mut server = Self { ports, network: Some(network) };
-        let _on_network = handle.enter();
-        let (postgres, mysql, http) =
-            (listen("pg", ports.postgres)?, listen("mysql", ports.mysql)?, listen("http", ports.http)?);
-        server.ports = Ports {
-            postgres: postgres.local_addr()?.port(),
-            mysql: mysql.local_addr()?.port(),
-            http: http.local_addr()?.port(),
+        let (handle, connections) = (runtime.handle().clone(), TaskTracker::new());
+        let mut server = Self {
+            ports: network.ports,
+            stopping: backend.stopping.clone(),
+            connections: connections.clone(),
+            network: Some(runtime),
         };
-        engine.serve_error_logs_on(server.ports.http);
-        let (for_postgres, for_mysql) = (backend.clone(), backend.clone());
-        handle.spawn(accept(postgres, move |socket| postgres::serve(socket, for_postgres.clone())));
-        handle.spawn(accept(mysql, move |socket| mysql::serve(socket, for_mysql.clone())));
-        handle.spawn(http::serve(http, backend));
+        let (_on_network, ports, address) = (handle.enter(), &mut server.ports, network.address);
+        let (postgres, mysql) =
+            (listen(address, "pg", &mut ports.postgres)?, listen(address, "mysql", &mut ports.mysql)?);
+        let mut http = vec![listen(address, "http", &mut ports.http)?];
+        http.extend(ports.backend_http.as_mut().map(|port| listen(address, "be-http", port)).transpose()?);
+        let own_host = match address {
+            _ if address.is_unspecified() => Ipv4Addr::LOCALHOST.to_string(),
+            IpAddr::V4(address) => address.to_string(),
+            IpAddr::V6(address) => format!("[{address}]"),
+        };
+        engine.advertise(Address {
+            scheme: if network.requires_tls { "https" } else { "http" },
+            host: network.advertised_host.clone().unwrap_or(own_host),
+            http_port: ports.http,
+            mysql_port: ports.mysql,
+        });
+        let shared = (backend, connections);
+        handle.spawn(accept(postgres, shared.clone(), postgres::serve));
+        handle.spawn(accept(mysql, shared.clone(), mysql::serve));
+        http.into_iter().for_each(|listener| _ = handle.spawn(accept(listener, shared.clone(), http::serve)));
         Ok(server)
+    }
+
+    /// Closes the ports and the idle connections, and waits up to `patience` for the others to finish.
+    pub async fn drain(&self, patience: Duration) {
+        self.stopping.cancel();
+        self.connections.close();
+        _ = tokio::time::timeout(patience, self.connections.wait()).await;
     }
 }
 

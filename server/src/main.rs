@@ -4,19 +4,28 @@ mod configuration;
 mod shell;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use quayside::{Engine, Result};
 use quayside_server::Server;
 
-use crate::configuration::{Configuration, Task};
+use crate::configuration::{Configuration, Serving, Task};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let run = || {
         let (configuration, runtime) = (Configuration::read()?, quayside_server::runtime()?);
+        let logs = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .with_max_level(configuration.log_level);
+        if configuration.logs_json {
+            logs.json().flatten_event(true).init()
+        } else {
+            logs.init()
+        }
         // On a worker, which has the deep stack that planning needs.
         let outcome = runtime.block_on(runtime.spawn(run(configuration)));
         // A thread may still be waiting for a line of input.
@@ -35,27 +44,34 @@ fn main() -> ExitCode {
 async fn run(configuration: Configuration) -> Result<()> {
     let engine = Engine::open(&configuration.data_dir, configuration.settings).await?;
     let outcome = match configuration.task {
-        Task::Serve(ports) => serve(&engine, ports).await,
+        Task::Serve(serving) => serve(&engine, serving).await,
         Task::Sql { database, script } => shell::run(&engine, database, script).await,
     };
     engine.close().await;
     outcome
 }
 
-async fn serve(engine: &Engine, ports: quayside_server::Ports) -> Result<()> {
-    let server = Server::start(engine, ports)?;
-    let quayside_server::Ports { postgres, mysql, http } = server.ports;
-    tracing::info!("ready on 127.0.0.1: postgres {postgres}, mysql {mysql}, http {http}");
+async fn serve(engine: &Engine, serving: Serving) -> Result<()> {
+    if let Some(password) = &serving.initial_password {
+        engine.set_initial_password(password).await?;
+    }
     #[cfg(unix)]
     let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     #[cfg(unix)]
     let terminated = terminate.recv();
     #[cfg(not(unix))]
     let terminated = std::future::pending::<()>();
+    let server = Server::start(engine, &serving.network)?;
+    let quayside_server::Ports { postgres, mysql, http, .. } = server.ports;
+    tracing::info!("ready on {}: postgres {postgres}, mysql {mysql}, http {http}", serving.network.address);
     tokio::select! {
         interrupted = tokio::signal::ctrl_c() => interrupted?,
         _ = terminated => {}
     }
     tracing::info!("stopping");
+    server.drain(serving.grace).await;
+    // This aborts the loads that are left. Their clients get a moment to hear of it.
+    engine.clone().close().await;
+    server.drain(Duration::from_secs(1)).await;
     Ok(())
 }

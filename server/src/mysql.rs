@@ -1,28 +1,37 @@
-//! The MySQL client/server protocol, text form.
+//! The MySQL client/server protocol.
 
+mod binary;
 mod login;
 mod packet;
+mod prepared;
 mod reply;
 
 use std::io;
+use std::net::SocketAddr;
 
 use futures::TryStreamExt;
-use quayside::{Outcome, Result, Rows};
+use quayside::datafusion::arrow::array::RecordBatch;
+use quayside::{Heading, Outcome, Result, Rows};
 use quayside_types::{bail, error};
 use tokio::net::TcpStream;
 
 use self::packet::Packets;
+use self::prepared::Statements;
 use crate::connection::{Backend, Connection};
+use crate::socket;
 
 const QUIT: u8 = 0x01;
 const INIT_DB: u8 = 0x02;
 const QUERY: u8 = 0x03;
 const FIELD_LIST: u8 = 0x04;
 const STATISTICS: u8 = 0x09;
+const PROCESS_KILL: u8 = 0x0c;
 const PING: u8 = 0x0e;
 const STMT_PREPARE: u8 = 0x16;
+const STMT_EXECUTE: u8 = 0x17;
 const STMT_SEND_LONG_DATA: u8 = 0x18;
 const STMT_CLOSE: u8 = 0x19;
+const STMT_RESET: u8 = 0x1a;
 const SET_OPTION: u8 = 0x1b;
 const RESET_CONNECTION: u8 = 0x1f;
 
@@ -34,26 +43,44 @@ const NO_BACKSLASH_ESCAPES: u16 = 0x0200;
 struct Client {
     packets: Packets,
     connection: Connection,
-    user: String,
+    statements: Statements,
     multi_statements: bool,
 }
 
-pub(crate) async fn serve(socket: TcpStream, backend: Backend) -> io::Result<()> {
-    let Some(mut client) = login::log_in(Packets::new(socket), &backend).await? else { return Ok(()) };
-    loop {
-        let command = client.packets.read_command().await?;
-        let outcome = match command.split_first() {
-            None | Some((&QUIT, _)) => return Ok(()),
-            Some((&kind, body)) => client.command(kind, body).await,
-        };
-        if let Err(error) = outcome {
-            client.packets.write(&reply::error(&error)).await?;
-        }
-        client.packets.flush().await?;
+pub(crate) async fn serve(socket: TcpStream, address: SocketAddr, backend: Backend) -> io::Result<()> {
+    let (socket, hung_up) = socket::watch(socket)?;
+    let Some(mut client) = login::log_in(Packets::new(socket), address, &backend).await? else {
+        return Ok(());
+    };
+    let process = std::sync::Arc::clone(&client.connection.process);
+    tokio::select! {
+        outcome = client.serve() => outcome,
+        outcome = hung_up => outcome,
+        () = process.killed() => Ok(()),
     }
 }
 
+/// A packet for each row of a batch.
+type Encoding = fn(&[Heading], &RecordBatch) -> Result<Vec<Vec<u8>>>;
+
 impl Client {
+    async fn serve(&mut self) -> io::Result<()> {
+        loop {
+            let command = tokio::select! {
+                command = self.packets.read_command() => command?,
+                () = self.connection.dismissed() => return Ok(()),
+            };
+            let outcome = match command.split_first() {
+                None | Some((&QUIT, _)) => return Ok(()),
+                Some((&kind, body)) => self.command(kind, body).await,
+            };
+            if let Err(error) = outcome {
+                self.packets.write(&reply::error(&error)).await?;
+            }
+            self.packets.flush().await?;
+        }
+    }
+
     async fn status(&self) -> u16 {
         let session = self.connection.session.lock().await;
         // Clients escape their parameters by this flag.
@@ -68,7 +95,29 @@ impl Client {
         };
         let reply = match kind {
             QUERY => return self.query(text()?).await,
-            STMT_CLOSE | STMT_SEND_LONG_DATA => return Ok(()),
+            STMT_PREPARE => return self.prepare(text()?).await,
+            STMT_EXECUTE => {
+                let outcome = self.connection.execute(self.statements.bind(body)?).await?;
+                return self.send(outcome, 0, binary::rows).await;
+            }
+            // These two have no reply, even when they are wrong.
+            STMT_CLOSE => {
+                self.statements.close(body);
+                return Ok(());
+            }
+            STMT_SEND_LONG_DATA => {
+                self.statements.add_long_data(body);
+                return Ok(());
+            }
+            STMT_RESET => {
+                self.statements.reset(body)?;
+                reply::ok(&quayside::Done::default(), self.status().await)
+            }
+            PROCESS_KILL => {
+                return self
+                    .query(&format!("KILL {}", body.first_chunk().map_or(0, |id| u32::from_le_bytes(*id))))
+                    .await;
+            }
             PING => reply::ok(&quayside::Done::default(), self.status().await),
             INIT_DB => {
                 self.connection.session.lock().await.use_database(text()?)?;
@@ -89,17 +138,11 @@ impl Client {
                 reply::end(self.status().await)
             }
             RESET_CONNECTION => {
-                let mut session = self.connection.session.lock().await;
-                let old =
-                    std::mem::replace(&mut *session, self.connection.backend.engine.session(&self.user));
-                old.database().map_or(Ok(()), |database| session.use_database(database))?;
+                self.connection.session.lock().await.reset();
+                self.statements = Statements::default();
                 reply::ok(&quayside::Done::default(), AUTOCOMMIT)
             }
             STATISTICS => concat!("Quayside ", env!("CARGO_PKG_VERSION")).into(),
-            STMT_PREPARE => bail!(
-                Unsupported,
-                "server-side prepared statements are not supported on the MySQL port: let the driver fill in parameters"
-            ),
             _ => bail!(Unsupported, "the command {kind:#04x} is not supported"),
         };
         Ok(self.packets.write(&reply).await?)
@@ -119,20 +162,58 @@ impl Client {
         }
         for (index, statement) in statements.into_iter().enumerate() {
             let outcome = self.connection.execute(statement).await?;
-            let status = self.status().await | if index + 1 < count { MORE_RESULTS } else { 0 };
-            match outcome {
-                Outcome::Done(done) => self.packets.write(&reply::ok(&done, status)).await?,
-                Outcome::Rows(rows) => self.send_rows(rows, status).await?,
+            self.send(outcome, if index + 1 < count { MORE_RESULTS } else { 0 }, reply::rows).await?;
+        }
+        Ok(())
+    }
+
+    async fn prepare(&mut self, text: &str) -> Result<()> {
+        let mut statements = self.connection.statements(text.to_owned()).await?;
+        let (Some(statement), true) = (statements.pop(), statements.is_empty()) else {
+            bail!(Syntax, "Syntax error: a prepared statement must be exactly one statement")
+        };
+        let statement = statement.number_parameters()?;
+        let description = self.connection.describe(statement.clone(), Vec::new()).await?;
+        let parameters = vec![
+            Heading { name: "?".to_owned(), column_type: quayside::ColumnType::String };
+            description.parameters.len()
+        ];
+        let columns = u16::try_from(description.headings.len())
+            .map_err(|_| error!(Limit, "the statement has too many columns to prepare"))?;
+        let (id, status) = (self.statements.add(statement)?, self.status().await);
+        self.packets
+            .write(
+                &[
+                    &[0][..],
+                    &id.to_le_bytes(),
+                    &columns.to_le_bytes(),
+                    &(parameters.len() as u16).to_le_bytes(),
+                    &[0; 3],
+                ]
+                .concat(),
+            )
+            .await?;
+        for list in [parameters, description.headings].iter().filter(|list| !list.is_empty()) {
+            for packet in list.iter().map(reply::column).chain([reply::end(status)]) {
+                self.packets.write(&packet).await?;
             }
         }
         Ok(())
     }
 
-    async fn send_rows(&mut self, rows: Rows, status: u16) -> Result<()> {
+    async fn send(&mut self, outcome: Outcome, flags: u16, encoding: Encoding) -> Result<()> {
+        let status = self.status().await | flags;
+        match outcome {
+            Outcome::Done(done) => Ok(self.packets.write(&reply::ok(&done, status)).await?),
+            Outcome::Rows(rows) => self.send_rows(rows, status, encoding).await,
+        }
+    }
+
+    async fn send_rows(&mut self, rows: Rows, status: u16, encoding: Encoding) -> Result<()> {
         let headings = rows.headings.clone();
         let mut header = vec![reply::count(headings.len() as u64)];
         header.extend(headings.iter().map(reply::column).chain([reply::end(status)]));
-        let mut batches = self.connection.backend.encode(rows, move |batch| reply::rows(&headings, batch));
+        let mut batches = self.connection.backend.encode(rows, move |batch| encoding(&headings, batch));
         // Most failures come with the first batch, and clients report those best before any header.
         let mut next = Some([header, batches.try_next().await?.unwrap_or_default()].concat());
         while let Some(packets) = next {

@@ -7,7 +7,7 @@ use quayside::{Engine, Heading, Outcome, Result, Rows, Session, Unparsed};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 pub(crate) async fn run(engine: &Engine, database: Option<String>, script: Option<String>) -> Result<()> {
-    let mut session = engine.session("root");
+    let mut session = engine.session(&quayside::User::root());
     database.iter().try_for_each(|name| session.use_database(name))?;
     let outcome = match script {
         Some(script) => run_script(engine, &mut session, &script).await,

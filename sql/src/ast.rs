@@ -1,6 +1,8 @@
 //! The statements that Quayside runs. Nothing here has been checked against the catalog.
 
-use quayside_types::{Aggregation, ColumnType, DefaultValue, KeyModel, Properties, TimeUnit};
+use quayside_types::{
+    Aggregation, ColumnType, DefaultValue, KeyModel, Privileges, Properties, Scope, TimeUnit,
+};
 use sqlparser::ast::{Expr, Query, TableWithJoins};
 
 #[derive(Clone, Debug)]
@@ -36,13 +38,30 @@ pub enum Statement {
         like: Option<String>,
         refine: Option<Box<Query>>,
     },
+    Access(Box<Access>),
+    /// `COPY ... FROM STDIN`, with its options as Stream Load's headers.
+    Copy {
+        table: TableName,
+        options: Properties,
+    },
+    Backup(String),
+    Kill {
+        id: u32,
+        only_query: bool,
+    },
+    /// A database, `database@group` or `@group`.
     Use(String),
+    /// Restores every variable, and rolls back.
+    Reset,
     /// `None` is DEFAULT.
     Set(Vec<(String, Option<Expr>)>),
     /// With its label, if it has one.
     Begin(Option<String>),
     Commit,
     Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
     /// Drivers send it to drop prepared statements, which Quayside holds only in the front door.
     Deallocate,
 }
@@ -122,6 +141,12 @@ pub enum Show {
         table: TableName,
         full: bool,
     },
+    Describe(TableName),
+    Indexes(TableName),
+    TableStatus {
+        database: Option<String>,
+    },
+    CreateDatabase(String),
     Function {
         name: String,
         properties: Properties,
@@ -136,9 +161,12 @@ pub enum Show {
     },
     Tablets(TableName),
     RecycleBin,
-    Backends,
-    Brokers,
-    Config,
+    Server(ServerListing),
+    /// `None` is the session's own user.
+    Grants(Option<UserName>),
+    AllGrants,
+    Roles,
+    Property(Option<String>),
     Loads {
         database: Option<String>,
     },
@@ -171,6 +199,28 @@ pub enum Show {
     },
     LastInsert,
     Help(String),
+    /// Postgres's `SHOW name`.
+    Variable(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerListing {
+    AlterJobs,
+    Backends,
+    Brokers,
+    Catalogs,
+    Charsets,
+    Collations,
+    ComputeGroups,
+    Config,
+    Engines,
+    Frontends,
+    Plugins,
+    Privileges,
+    Processes,
+    Routines,
+    Status,
+    Triggers,
     Variables,
     Warnings,
 }
@@ -396,4 +446,59 @@ pub enum Control {
     Pause,
     Resume,
     Stop,
+}
+
+#[derive(Clone, Debug)]
+pub struct UserName {
+    pub name: String,
+    pub host: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Grantee {
+    User(UserName),
+    Role(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Password(pub String);
+
+impl std::fmt::Debug for Password {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(crate::HIDDEN)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Access {
+    Create {
+        grantee: Grantee,
+        if_not_exists: bool,
+        password: Password,
+        roles: Vec<String>,
+    },
+    Drop {
+        grantee: Grantee,
+        if_exists: bool,
+    },
+    SetPassword {
+        user: Option<UserName>,
+        password: Password,
+    },
+    SetProperty {
+        user: Option<String>,
+        properties: Properties,
+    },
+    /// An empty database in `scope` is the current one.
+    Grant {
+        revoke: bool,
+        privileges: Privileges,
+        scope: Scope,
+        grantee: Grantee,
+    },
+    GrantRoles {
+        revoke: bool,
+        roles: Vec<String>,
+        user: UserName,
+    },
 }

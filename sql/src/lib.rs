@@ -12,7 +12,7 @@ mod script;
 
 pub use ast::Statement;
 pub use dialect::SqlMode;
-pub use script::{HIDDEN, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
+pub use script::{HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
 
 use quayside_types::{ColumnType, Result};
 use sqlparser::ast::{Expr, Query};

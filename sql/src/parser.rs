@@ -1,10 +1,13 @@
 //! A recursive-descent parser for Doris's statements, on top of sqlparser's tokens and expressions.
 
+mod access;
 mod alter;
+mod copy;
 mod create;
 mod expression;
 mod load;
 mod routine;
+mod session;
 mod show;
 mod write;
 
@@ -14,7 +17,7 @@ use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::Token;
 
 use crate::ast::{Ddl, Mapping, Statement, TableName};
-use crate::build;
+
 use crate::script::string_of;
 
 pub(crate) struct Parser<'a, 'dialect> {
@@ -57,6 +60,10 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.show()
         } else if self.eat("DESC") || self.eat("DESCRIBE") {
             self.describe()
+        } else if let Some(access) = self.access()? {
+            Ok(Statement::Access(Box::new(access)))
+        } else if let Some(statement) = self.session_statement()? {
+            Ok(statement)
         } else if let Some(routine) = self.routine()? {
             Ok(Statement::Routine(Box::new(routine)))
         } else if self.eat("CREATE") {
@@ -83,65 +90,13 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.show()
         } else if self.eat("HELP") {
             self.help()
-        } else if self.eat("USE") {
-            self.database_name().map(Statement::Use)
-        } else if self.eat("SET") {
-            self.set()
-        } else if self.eat("BEGIN") || self.eat("START TRANSACTION") {
-            self.eat_any(&["WORK", "TRANSACTION"]);
-            self.eat("WITH LABEL").then(|| self.label()).transpose().map(Statement::Begin)
-        } else if let Some(ending) = self.eat_any(&["COMMIT", "ROLLBACK"]) {
-            self.eat_any(&["WORK", "TRANSACTION"]);
-            Ok(if ending == "COMMIT" { Statement::Commit } else { Statement::Rollback })
-        } else if self.eat("DEALLOCATE") {
-            self.eat("PREPARE");
-            self.name().map(|_| Statement::Deallocate)
-        } else if self.at("COPY") {
-            bail!(
-                Unsupported,
-                "COPY is not supported: read files with S3() or LOCAL(), or send them by Stream Load"
-            )
+        } else if self.eat("COPY") {
+            self.copy()
+        } else if self.eat("BACKUP TO") {
+            self.string().map(Statement::Backup)
         } else {
             self.expected("a statement that Quayside supports")
         }
-    }
-
-    fn set(&mut self) -> Result<Statement> {
-        if self.eat("NAMES") {
-            let charset = self.name_or_string()?;
-            if self.eat("COLLATE") {
-                self.name_or_string()?;
-            }
-            return Ok(Statement::Set(vec![("character_set_client".to_owned(), Some(build::text(charset)))]));
-        }
-        if self.eat("TIME ZONE") {
-            return Ok(Statement::Set(vec![("time_zone".to_owned(), Some(build::text(self.string()?)))]));
-        }
-        if self.eat("SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED") {
-            return Ok(Statement::Set(Vec::new()));
-        }
-        let assignment = |parser: &mut Self| {
-            if parser.at("GLOBAL") || parser.at("@@GLOBAL") {
-                bail!(Unsupported, "SET GLOBAL is not supported: change the server's settings, or use SET");
-            }
-            if parser.eat_any(&["SESSION", "LOCAL", "@@SESSION", "@@LOCAL"]).is_some() {
-                parser.eat_token(&Token::Period);
-            }
-            let name = parser.name()?.trim_start_matches("@@").to_lowercase();
-            if !parser.eat("TO") {
-                parser.expect_token(&Token::Eq)?;
-            }
-            let value = match parser.eat_any(&["DEFAULT", "ON"]) {
-                Some("DEFAULT") => None,
-                Some(word) => Some(build::text(word)),
-                None => Some(match parser.expr()? {
-                    Expr::Identifier(word) if !word.value.starts_with('@') => build::text(word.value),
-                    value => value,
-                }),
-            };
-            Ok((name, value))
-        };
-        self.list(assignment).map(Statement::Set)
     }
 
     pub(crate) fn end(&mut self) -> Result<()> {

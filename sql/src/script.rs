@@ -1,5 +1,7 @@
 //! Statements as tokens: splitting, limits, parameters, and hiding secrets.
 
+use std::fmt::Write;
+
 use quayside_types::{ColumnType, Error, Result, bail, error};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
@@ -27,6 +29,14 @@ pub struct Parameter {
     /// `None` is NULL.
     pub text: Option<String>,
     pub column_type: ColumnType,
+}
+
+/// The value of a `?`, as the client would have written it into the statement.
+#[derive(Clone, Debug)]
+pub enum Literal {
+    Null,
+    Number(String),
+    Text(String),
 }
 
 /// Splits a script at its semicolons, leaving out empty statements.
@@ -85,6 +95,64 @@ impl Unparsed {
             let hide = |message: String, secret: &String| message.replace(secret.as_str(), HIDDEN);
             Error::new(error.kind(), secrets.iter().filter(|s| !s.is_empty()).fold(error.to_string(), hide))
         })
+    }
+
+    pub fn is_copy(&self) -> bool {
+        let first = self.tokens.iter().find(|token| !is_space(token));
+        first.is_some_and(|first| matches!(&first.token, Token::Word(word) if word.keyword == Keyword::COPY))
+    }
+
+    /// The start of the statement, with its secrets hidden.
+    pub fn summary(&self) -> String {
+        const MOST: usize = 1000;
+        let tokens = &self.tokens[..self.tokens.len().min(MOST / 2)];
+        let (mut hidden, mut text) = (secrets(tokens).peekable(), String::new());
+        for (at, token) in tokens.iter().enumerate() {
+            _ = match string_of(&token.token) {
+                _ if hidden.next_if_eq(&at).is_some() => write!(text, "'{HIDDEN}'"),
+                Some(long) if long.len() > MOST => write!(text, "'...'"),
+                _ => write!(text, "{}", token.token),
+            };
+        }
+        quayside_types::excerpt(text.trim().replace('\n', " ").as_bytes(), MOST)
+    }
+
+    /// Turns each `?` into `$n`.
+    pub fn number_parameters(mut self) -> Result<Self> {
+        let marks = self
+            .tokens
+            .iter_mut()
+            .filter(|token| matches!(&token.token, Token::Placeholder(mark) if mark == "?"));
+        for (number, token) in (1_u32..).zip(marks) {
+            if number > u16::MAX.into() {
+                bail!(Limit, "a prepared statement may have at most {} parameters", u16::MAX);
+            }
+            token.token = Token::Placeholder(format!("${number}"));
+        }
+        Ok(self)
+    }
+
+    /// Like [`Self::bind`], for values that carry no type.
+    pub fn bind_literals(&self, values: &[Literal]) -> Result<Self> {
+        let mut tokens = Vec::with_capacity(self.tokens.len());
+        for token in &self.tokens {
+            let mut push = |part| tokens.push(TokenWithSpan::new(part, token.span));
+            match parameter_number(&token.token).map(|number| (number, values.get(number - 1))) {
+                None => push(token.token.clone()),
+                Some((_, Some(Literal::Null))) => push(Token::make_keyword("NULL")),
+                Some((_, Some(Literal::Text(text)))) => push(Token::SingleQuotedString(text.clone())),
+                Some((_, Some(Literal::Number(text)))) if text.parse().is_ok_and(f64::is_finite) => {
+                    if text.starts_with('-') {
+                        push(Token::Minus);
+                    }
+                    push(Token::Number(text.trim_start_matches(['-', '+']).to_owned(), false));
+                }
+                Some((number, _)) => {
+                    bail!(Invalid, "parameter {number} is missing, or is not a finite number")
+                }
+            }
+        }
+        Ok(Self { tokens, mode: self.mode })
     }
 
     /// The highest `n` among the statement's `$n`.
@@ -228,15 +296,24 @@ pub fn is_secret(key: &str) -> bool {
     marks.iter().any(|mark| key.contains(mark))
 }
 
-/// The positions of the strings that follow a secret key, with or without the `=` between.
+/// The positions of the strings that follow a secret key, with or without the `=` between, and of passwords.
 fn secrets(tokens: &[TokenWithSpan]) -> impl Iterator<Item = usize> {
-    let mut after_key = false;
+    let (mut after_key, mut sets_password, mut previous) = (false, false, Keyword::NoKeyword);
     (0..tokens.len()).filter(move |&at| match &tokens[at].token {
-        Token::Whitespace(_) | Token::Eq | Token::DoubleEq | Token::Colon | Token::RArrow => false,
+        Token::Whitespace(_) | Token::Colon | Token::RArrow | Token::DoubleEq => false,
+        Token::Eq => {
+            after_key |= std::mem::take(&mut sets_password);
+            false
+        }
+        Token::LParen if previous == Keyword::PASSWORD => false,
         token => {
+            let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
             let is_value = after_key && string_of(token).is_some();
             let key = if let Token::Word(word) = token { Some(&word.value) } else { string_of(token) };
-            after_key = !is_value && key.is_some_and(|key| key.len() < 100 && is_secret(key));
+            let words = (std::mem::replace(&mut previous, keyword), keyword);
+            sets_password |= words == (Keyword::PASSWORD, Keyword::FOR);
+            after_key = words == (Keyword::IDENTIFIED, Keyword::BY)
+                || !is_value && key.is_some_and(|key| key.len() < 100 && is_secret(key));
             is_value
         }
     })

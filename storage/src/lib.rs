@@ -95,13 +95,38 @@ impl Storage {
             }
             self.store.create(&stamp)?.finish()?;
         }
-        let named: HashSet<&String> = (state.tables.values().flat_map(|table| &table.partitions))
-            .flat_map(|partition| partition.rowsets())
-            .map(|rowset| &rowset.segment)
-            .chain(state.prepared.values().flat_map(|load| &load.segments))
-            .map(|segment| &segment.file.name)
-            .collect();
+        let named: HashSet<&String> = state.segments().map(|segment| &segment.file.name).collect();
         segments.into_iter().filter(|name| !named.contains(name)).try_for_each(|name| self.store.delete(name))
+    }
+
+    /// Copies the state's segments, so that `target` is a store for a copy of its catalog.
+    pub fn copy_to(
+        &self,
+        target: &dyn SegmentStore,
+        store_id: &str,
+        state: &State,
+        is_stopped: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        const STEP: u64 = 8 << 20;
+        target.create(&format!("{STAMP}-{store_id}"))?.finish()?;
+        let mut copied = HashSet::new();
+        for SegmentFile { name, bytes, .. } in
+            state.segments().map(|segment| &segment.file).filter(|file| copied.insert(&file.name))
+        {
+            let mut sink = target.create(name)?;
+            for start in (0..*bytes).step_by(STEP as usize) {
+                if is_stopped() {
+                    bail!(Cancelled, "the backup was cancelled");
+                }
+                let range = start..(start + STEP).min(*bytes);
+                match &self.store.read(name, std::slice::from_ref(&range))?[..] {
+                    [part] if part.len() as u64 == range.end - start => sink.append(part)?,
+                    _ => bail!(Corrupt, "segment {name} is shorter than the catalog says"),
+                }
+            }
+            sink.finish()?;
+        }
+        Ok(())
     }
 }
 

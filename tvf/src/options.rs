@@ -20,7 +20,7 @@ pub enum Format {
 impl Format {
     pub fn parse(name: &str) -> Result<Self> {
         Ok(match name.trim().to_lowercase().as_str() {
-            "csv" => Self::Csv { headers: 0 },
+            "csv" | "pg_text" | "pg_csv" => Self::Csv { headers: 0 },
             "csv_with_names" => Self::Csv { headers: 1 },
             "csv_with_names_and_types" => Self::Csv { headers: 2 },
             "json" => Self::Json,
@@ -58,6 +58,8 @@ pub(crate) struct CsvOptions {
     pub(crate) trim_double_quotes: bool,
     pub(crate) empty_is_null: bool,
     pub(crate) skip_lines: usize,
+    /// Set for the formats of Postgres's COPY: the unquoted text that means NULL.
+    pub(crate) postgres_null: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +72,21 @@ pub(crate) struct JsonOptions {
 
 impl ReadOptions {
     pub fn take(properties: &mut Properties) -> Result<Self> {
+        let postgres_defaults: &[_] = match properties.get("format").map(str::to_lowercase).as_deref() {
+            Some("pg_text") => &[("escape", "\\"), ("null_format", "\\N")],
+            Some("pg_csv") => &[("enclose", "\""), ("column_separator", ","), ("null_format", "")],
+            _ => &[],
+        };
+        for (key, default) in postgres_defaults {
+            if properties.get(key).is_none() {
+                properties.insert(key, *default);
+            }
+        }
         let csv = CsvOptions {
+            postgres_null: postgres_defaults
+                .first()
+                .and_then(|_| properties.take("null_format"))
+                .map(String::into_bytes),
             separator: take_bytes(properties, "column_separator")?.unwrap_or_else(|| b"\t".to_vec()),
             delimiter: take_bytes(properties, "line_delimiter")?.unwrap_or_else(|| b"\n".to_vec()),
             enclose: take_byte(properties, "enclose")?,

@@ -1,6 +1,7 @@
 //! Places that hold files, and the files that a path pattern finds there.
 
 mod hdfs;
+mod identity;
 mod local;
 mod object;
 mod object_config;
@@ -60,13 +61,36 @@ pub enum StorageKind {
     ByScheme,
 }
 
-/// What statements may reach on the server itself.
+/// What a statement may reach.
 #[derive(Clone, Debug)]
 pub struct Access {
     /// The one folder that `LOCAL` reads. `None` turns it off.
     pub local_root: Option<PathBuf>,
     /// A private folder for short-lived files.
     pub scratch: PathBuf,
+    /// Whether the server's settings let its own cloud identity be used.
+    pub has_cloud_identity: bool,
+    /// Whether the user may have the server read its own files, or act as itself.
+    pub is_administrator: bool,
+    /// Whether the user may reach object stores.
+    pub s3: bool,
+    pub hdfs: bool,
+}
+
+impl Access {
+    fn require_administrator(&self, what: &str) -> Result<()> {
+        if !self.is_administrator {
+            bail!(AccessDenied, "Access denied: {what} needs ADMIN_PRIV");
+        }
+        Ok(())
+    }
+}
+
+fn require_usage(is_allowed: bool, resource: &str) -> Result<()> {
+    if !is_allowed {
+        bail!(AccessDenied, "Access denied: this needs USAGE_PRIV on RESOURCE '{resource}'");
+    }
+    Ok(())
 }
 
 /// A path pattern in some storage, with the keys to read it.
@@ -87,9 +111,13 @@ impl Location {
             ),
             (StorageKind::Local, _) | (StorageKind::ByScheme, "file") => local::open(uri, access)?,
             (StorageKind::Hdfs, _) | (StorageKind::ByScheme, "hdfs" | "viewfs" | "") => {
+                require_usage(access.hdfs, "hdfs")?;
                 hdfs::open(uri, properties, access)?
             }
-            (StorageKind::S3 | StorageKind::ByScheme, _) => object_config::open(uri, properties)?,
+            (StorageKind::S3 | StorageKind::ByScheme, _) => {
+                require_usage(access.s3, "s3")?;
+                object_config::open(uri, properties, access)?
+            }
         };
         Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?) })
     }

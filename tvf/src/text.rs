@@ -7,6 +7,7 @@ mod documents;
 mod json;
 mod lines;
 mod messages;
+mod postgres;
 #[cfg(test)]
 mod tests;
 

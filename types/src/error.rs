@@ -12,9 +12,12 @@ pub enum ErrorKind {
     /// The statement, option or input is wrong; sending it again fails again.
     Invalid,
     Unsupported,
+    /// A table was named without a database, and none is in use.
+    NoDatabase,
     UnknownDatabase,
     UnknownTable,
     UnknownColumn,
+    DatabaseExists,
     AlreadyExists,
     /// Another load holds the label. If it has `finished`, its rows are already in.
     LabelInUse {
@@ -27,6 +30,8 @@ pub enum ErrorKind {
     /// A concurrent change got in the way; trying again may work.
     Conflict,
     Timeout,
+    /// By KILL, a cancel request, an abort or the server's shutdown.
+    Cancelled,
     /// A stated limit of size or memory was passed.
     Limit,
     Io,

@@ -9,7 +9,7 @@ use quayside_types::{Result, TimeUnit, bail};
 
 use super::rewrite::{cast, interval, shift};
 use crate::functions::result_of_parsing;
-use crate::variables::{MYSQL_VERSION, Variables};
+use crate::variables::Variables;
 
 /// Doris's name, and DataFusion's for the same function.
 const RENAMED: [(&str, &str); 16] = [
@@ -77,13 +77,15 @@ pub(super) fn rewrite(mut function: Function, variables: &Variables, database: O
         ("database" | "schema" | "current_schema" | "current_database", 0) => {
             return Ok(database.map_or(cast(build::null(), "text"), build::text));
         }
-        ("user" | "current_user" | "session_user", 0) => return Ok(build::text(variables.account())),
+        ("user" | "current_user" | "session_user", 0) => return Ok(build::text(variables.user.to_string())),
         ("if", 3) => {
             let branches = arguments.split_off(1);
             let chooser = call("if", [arguments.remove(0), build::number(1), build::number(2)]);
             return Ok(call("__choose", [vec![chooser], branches].concat()));
         }
-        ("version", 0) => return Ok(build::text(MYSQL_VERSION)),
+        ("version", 0) => return Ok(build::text(variables.value("version"))),
+        ("connection_id" | "pg_backend_pid", 0) => return Ok(build::number(variables.connection_id)),
+        ("current_catalog", 0) => return Ok(build::text("internal")),
         ("date_add" | "adddate" | "days_add" | "date_sub" | "subdate" | "days_sub", 2) => {
             let interval = interval(&arguments[1]).unwrap_or_else(|| (arguments[1].clone(), TimeUnit::Day));
             return Ok(shift(

@@ -18,17 +18,21 @@ use datafusion::sql::sqlparser::ast::{self, Query, VisitMut};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use quayside_catalog::{State, View};
-use quayside_types::{ColumnType, ErrorKind, Result, bail, error};
+use quayside_types::{ColumnType, ErrorKind, Privileges, Result, Scope, bail, error};
+use tokio_util::sync::CancellationToken;
 
 use super::coercion::Coercion;
 use super::names::headings;
 use super::provider::{Provider, simplify};
 use super::rewrite::{Relation, Rewriter, truth};
+use crate::access::Rights;
+use crate::backend::{Backends, DEFAULT_GROUP};
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::functions::{self, Env};
 use crate::load::{Account, Transaction};
 use crate::output::Heading;
+use crate::show;
 use crate::table::{self, TabletTable};
 use crate::variables::Variables;
 
@@ -50,6 +54,7 @@ pub(crate) struct Planner {
     pub(crate) transaction: Option<Arc<Transaction>>,
     /// What `http_stream()` reads.
     pub(crate) body: Option<quayside_tvf::File>,
+    pub(crate) cancel: CancellationToken,
 }
 
 pub(crate) struct Planned {
@@ -66,6 +71,28 @@ impl Planner {
 
     pub(crate) fn table(&self, name: &quayside_sql::ast::TableName) -> Result<Arc<quayside_catalog::Table>> {
         self.catalog.table(self.database(&name.database)?, &name.name).cloned()
+    }
+
+    pub(crate) fn rights(&self) -> Rights<'_> {
+        Rights::of(&self.catalog, self.variables.user.id)
+    }
+
+    /// Inside a view, it is the definer's privileges that count.
+    fn rights_in(&self, views: &[&View]) -> Rights<'_> {
+        views.last().map_or(self.rights(), |view| Rights::of(&self.catalog, view.definer))
+    }
+
+    /// The compute group that the request or session names, or else the user's own.
+    pub(crate) fn backends(&self) -> Result<Backends> {
+        let users = || self.catalog.grantees.get(&self.variables.user.id)?.compute_group.as_deref();
+        self.backends_of(self.variables.compute_group.as_deref().or_else(users).unwrap_or(DEFAULT_GROUP))
+    }
+
+    pub(crate) fn backends_of(&self, group: &str) -> Result<Backends> {
+        if group != DEFAULT_GROUP {
+            self.rights().require(Privileges::USAGE, &Scope::ComputeGroup(group.to_owned()))?;
+        }
+        self.engine.backends.in_group(group)
     }
 
     pub(crate) async fn query(&self, query: Box<Query>) -> Result<Planned> {
@@ -95,7 +122,8 @@ impl Planner {
                         self.named(&parts, &partitions, database, views).await
                     }
                     Relation::Function { name, properties } => {
-                        Ok(table::function(self, &name, properties, has_wildcard).await?)
+                        Ok(table::function(self, self.rights_in(views), &name, properties, has_wildcard)
+                            .await?)
                     }
                 };
                 let folded = source.and_then(|source| fold_names(&key, source, &mut names.spellings));
@@ -152,6 +180,15 @@ impl Planner {
             ),
             _ => bail!(Invalid, "'{}' has too many parts for a table's name", parts.join(".")),
         };
+        match ours {
+            Some((database, name)) if show::is_system_database(database) => {
+                return show::system_table(self, database, name).await;
+            }
+            Some((database, name)) => {
+                self.rights_in(views).require(Privileges::SELECT, &Scope::table(database, name))?
+            }
+            None => {}
+        }
         let missing = match ours
             .map(|(database, name)| (self.catalog.view(database, name), self.catalog.table(database, name)))
         {
@@ -285,7 +322,7 @@ pub(crate) enum Role {
 }
 
 pub(crate) fn no_database() -> quayside_types::Error {
-    error!(UnknownDatabase, "No database selected: run USE, or write the table as database.table")
+    error!(NoDatabase, "No database selected: run USE, or write the table as database.table")
 }
 
 fn renamed(plan: LogicalPlan, names: impl IntoIterator<Item = String>) -> Result<Arc<dyn TableProvider>> {

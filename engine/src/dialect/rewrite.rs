@@ -97,7 +97,7 @@ impl<'a> Rewriter<'a> {
             Expr::Identifier(name)
                 if name.quote_style.is_none() && name.value.eq_ignore_ascii_case("current_user") =>
             {
-                build::text(self.variables.account())
+                build::text(self.variables.user.to_string())
             }
             Expr::Identifier(name) => Expr::Identifier(self.names.column(name)),
             Expr::CompoundIdentifier(parts) => Expr::CompoundIdentifier(self.names.qualified(parts)),

@@ -113,23 +113,21 @@ fn describe(
     };
     let locate = |path: &String| {
         let mut storage = storage.clone();
-        let location = Location::new(kind, path, &mut storage, &planner.engine.access)?;
+        let location = Location::new(kind, path, &mut storage, &planner.rights().storage(&planner.engine))?;
         // A broker is handed these whatever the storage, and any backend can read a local file.
         storage.take_any(&["username", "password", "backend_id", "shared_storage"]);
         storage.refuse_rest(&format!("WITH {}", load.storage)).map(|()| location)
     };
     let locations = written.paths.iter().map(locate).collect::<Result<_>>()?;
-    let target = Target::for_load(table, &rows.partitions, options)?;
+    let target = Target::for_load(planner, table, &rows.partitions, options)?;
     let (reader, mapper) = load::plan_mapping(planner, &target, &rows, options, read)?;
     Ok(Description { target, locations, reader, mapper: Arc::new(mapper) })
 }
 
 /// Doris's formula for how many scanners share `bytes`.
-fn scanners(bytes: u64, settings: &Settings, parallelism: u64) -> Result<usize> {
-    let count = (bytes / settings.min_bytes_per_broker_scanner)
-        .min(settings.max_broker_concurrency)
-        .min(settings.backends.saturating_mul(parallelism))
-        .max(1);
+fn scanners(bytes: u64, settings: &Settings, most: u64) -> Result<usize> {
+    let count =
+        (bytes / settings.min_bytes_per_broker_scanner).min(settings.max_broker_concurrency).min(most).max(1);
     if bytes / count > settings.max_bytes_per_broker_scanner {
         bail!(
             Limit,
@@ -171,11 +169,14 @@ impl Attempt {
                 // A file that two patterns match is still one file.
                 files.extend(found.into_iter().filter(|file| seen.insert(file.to_string())));
             }
-            let count =
-                scanners(files.iter().map(File::size).sum(), &engine.settings(), checked.parallelism)?;
+            let count = scanners(
+                files.iter().map(File::size).sum(),
+                &engine.settings(),
+                checked.parallelism.saturating_mul(target.backends.0.len() as u64),
+            )?;
             let shares = quayside_tvf::split(&files, &reader.options, count);
             progress.scans.push(Arc::new(FileScan::new(
-                &engine.backends,
+                &target.backends,
                 files.len(),
                 shares,
                 Arc::clone(reader),

@@ -132,8 +132,12 @@ impl Locked {
     ) -> Result<()> {
         let Self(commit, locks) = self;
         let commit = Arc::new(commit);
+        let rowsets = commit.written.iter().flat_map(|written| &written.runs).flat_map(|run| &run.rowsets);
+        let rows = rowsets.map(|(_, extent)| extent.rows).sum();
         let held = (locks, Arc::clone(&commit));
         engine.catalog.change(held, move |edit| also(edit).and_then(|()| commit.apply(edit))).await?;
+        engine.counters.commits.add(1);
+        engine.counters.committed_rows.add(rows);
         engine.committed.notify_one();
         Ok(())
     }

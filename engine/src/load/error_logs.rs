@@ -18,11 +18,6 @@ fn is_log(name: &str) -> bool {
 }
 
 impl ErrorLogs {
-    pub(crate) fn open(folder: PathBuf) -> Result<Self> {
-        fs::create_dir_all(&folder)?;
-        Ok(Self { folder })
-    }
-
     pub(super) fn create(&self) -> Result<(String, File)> {
         let name = format!("{PREFIX}{:032x}", rand::random::<u128>());
         Ok((name.clone(), File::create_new(self.folder.join(name))?))

@@ -23,6 +23,7 @@ use super::target::Effect;
 use super::write::Writer;
 use super::written::{Written, has_exact_sums};
 use super::{Account, Commit, Load, Target};
+use crate::backend::DEFAULT_GROUP;
 use crate::engine::Shared;
 use crate::error::Lift;
 
@@ -175,7 +176,7 @@ pub(super) async fn offer(load: &Load) -> Result<bool> {
         return Ok(true);
     }
     for (position, batches) in held {
-        let writer = Writer::new(&load.engine, &target.written, &load.account);
+        let writer = Writer::new(&load.engine, target, &load.account);
         let runs = load.deadline.limit(writer.write(stream::iter(batches).map(Ok))).await?;
         target.runs.lock().insert(position, runs);
     }
@@ -285,8 +286,10 @@ async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<
     let outcome = async {
         let def = Arc::clone(&engine.catalog.state().current(table)?.def);
         let (routed, destinations) = rows::with_slots(batches)?;
-        let runs =
-            Writer::new(engine, &def, &Account::new(engine, 0.0)).write(stream::iter(routed).map(Ok)).await?;
+        let (account, backends) = (Account::new(engine, 0.0), engine.backends.in_group(DEFAULT_GROUP)?);
+        let writer =
+            Writer { engine: Arc::clone(engine), def: Arc::clone(&def), account, backends, backend: None };
+        let runs = writer.write(stream::iter(routed).map(Ok)).await?;
         let written = vec![Written { table, def, effect: Effect::Append, destinations, runs, created: None }];
         let unlog = move |edit: &mut Edit| {
             positions.into_iter().for_each(|position| edit.remove_from_log(position));

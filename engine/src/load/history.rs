@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use quayside_types::excerpt;
 
 use super::{LoadReport, StreamLoad};
+use crate::engine::Shared;
 
 const KEPT: usize = 5000;
 
@@ -21,8 +22,20 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct History(pub(crate) Mutex<VecDeque<Entry>>);
 
-impl History {
-    pub(super) fn add(&self, request: &StreamLoad, report: &LoadReport, started_at: i64) {
+impl Shared {
+    pub(super) fn record_stream_load(&self, request: &StreamLoad, report: &LoadReport, started_at: i64) {
+        self.counters.stream_loads.add(1);
+        self.counters.failed_stream_loads.add(report.error.is_some().into());
+        self.counters.stream_load_bytes.add(report.bytes);
+        tracing::debug!(
+            request.database,
+            request.table,
+            report.label,
+            user = request.user.name,
+            rows = report.counts.loaded,
+            failed = report.error.is_some(),
+            "stream load"
+        );
         let short = |text: &str| excerpt(text.as_bytes(), 1000);
         let (user, client) = (request.user.clone(), request.client.clone());
         let entry = Entry {
@@ -36,7 +49,7 @@ impl History {
             started_at,
             finished_at: quayside_catalog::now(),
         };
-        let mut entries = self.0.lock();
+        let mut entries = self.history.0.lock();
         if entries.len() == KEPT {
             entries.pop_front();
         }

@@ -14,8 +14,6 @@ use super::insert::Insertion;
 use super::stream::{Terms, spool, take_options};
 use super::{Account, Deadline, LoadReport, StreamLoad, run_plan};
 use crate::engine::{Engine, Shared};
-use crate::session;
-use crate::variables::Variables;
 
 /// Stream Load's headers that say what the statement says here, and so would be silently ignored.
 const REPLACED_BY_SQL: &str = "columns where partitions temporary_partitions merge_type delete hidden_columns negative \
@@ -33,7 +31,7 @@ impl Engine {
     ) -> LoadReport {
         let (mut report, started_at) = (LoadReport::default(), quayside_catalog::now());
         report.error = load(&self.shared, &mut request, body.boxed(), &mut report).await.err();
-        self.shared.history.add(&request, &report, started_at);
+        self.shared.record_stream_load(&request, &report, started_at);
         report
     }
 }
@@ -67,18 +65,19 @@ async fn load(
         bail!(Invalid, "the label header and WITH LABEL differ");
     }
     let terms = Terms::begin(engine, request, report)?;
-    let options = take_options(&mut request.options, &engine.settings())?;
+    let (options, mut planner) = take_options(engine, request, &mut request.options.clone())?;
+    let table = planner.table(&insert.table)?;
     let (started, deadline) = (Instant::now(), Deadline::from_now(engine, options.timeout_seconds));
-    let _abortable = terms.allow_abort(engine, &deadline);
+    let _abortable = terms.allow_abort(engine, table.id, &deadline);
     // The columns are inferred from the body, and the query may read it more than once.
     let (file, _spool) = deadline.limit(spool(engine, body)).await?;
     (report.bytes, report.receive_time) = (file.size(), started.elapsed());
 
-    let variables = Variables::new(&request.user, options.zone);
-    let mut planner = session::planner(engine, None, variables, Some(request.database.clone()));
-    let (table, account) = (planner.table(&insert.table)?, Account::new(engine, options.max_filter_ratio));
+    planner.catalog = engine.catalog.state();
+    let (table, account) =
+        (Arc::clone(planner.catalog.current(table.id)?), Account::new(engine, options.max_filter_ratio));
     (planner.body, planner.account) = (Some(file), Some(Arc::clone(&account)));
-    let Terms { txn, ending, group } = terms;
+    let Terms { txn, ending, group, .. } = terms;
     let mut insertion = Insertion {
         planner,
         txn,

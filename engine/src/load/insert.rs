@@ -79,12 +79,7 @@ impl Insertion {
         };
         let account = Account::new(&planner.engine, ratio);
         planner.account = Some(Arc::clone(&account));
-        let seconds = ["insert_timeout", "query_timeout"]
-            .map(|name| planner.variables.seconds(name))
-            .into_iter()
-            .max()
-            .filter(|&seconds| seconds > 0);
-        let deadline = Deadline::from_now(&planner.engine, seconds.unwrap_or(u64::MAX));
+        let deadline = Deadline::of_statement(&planner);
         Ok(Self { planner, txn, account, strict, deadline, ending, group: None })
     }
 
@@ -127,7 +122,7 @@ impl Insertion {
             parse::Options { zone: env.zone, empty_is_null: input.logical.is_some(), cut_text: !self.strict };
         let mapper = Mapper::new(target, input.types.clone(), sources, self.strict, conversion)?;
         let convert = ConvertExec {
-            engine: Arc::clone(engine),
+            backends: target.backends.clone(),
             mapper,
             account: Arc::clone(&self.account),
             rows_seen: 0.into(),
@@ -208,6 +203,7 @@ impl Insertion {
             false => Effect::Append,
         };
         let target = Target::new(
+            &self.planner,
             table,
             &insert.partitions,
             effect,
@@ -241,7 +237,8 @@ impl Insertion {
     }
 
     async fn insert(&mut self, table: &Arc<Table>, insert: Insert) -> Result<(Done, LogicalPlan, Plan)> {
-        let (job, transaction) = (self.job(), self.planner.transaction.clone());
+        let (job, transaction) =
+            (Job { tables: vec![table.id], ..self.job() }, self.planner.transaction.clone());
         let has_own_label = transaction.is_none() || insert.label.is_some();
         let outcome = async {
             let (logical, physical) =
@@ -338,7 +335,7 @@ pub(crate) async fn create_table_as(planner: Planner, mut statement: CreateTable
         return Ok(Done { verb: "CREATE TABLE", ..Done::default() });
     }
     let mut insertion = Insertion::begin(planner, database, None)?;
-    let planned = insertion.planner.query(query).await?;
+    let planned = insertion.deadline.limit(insertion.planner.query(query)).await?;
     ddl::define_columns(&mut statement, names, &planned)?;
     let zone = insertion.planner.env.zone;
     // This change only draws ids.
@@ -349,7 +346,7 @@ pub(crate) async fn create_table_as(planner: Planner, mut statement: CreateTable
         .change((), move |edit| ddl::new_table(&mut edit.state, database, &statement, zone))
         .await
         .map(Arc::new)?;
-    let target = Target::new(&table, &PartitionChoice::All, Effect::Create, true, false)?;
+    let target = Target::new(&insertion.planner, &table, &PartitionChoice::All, Effect::Create, true, false)?;
     let input = insertion.query(planned, table.def.model).await?;
     let plan = insertion.plan(&target, &table.def.visible_columns().collect::<Vec<_>>(), &input, |_| {})?;
     insertion.run(&plan, "CREATE TABLE").await
@@ -369,10 +366,18 @@ pub(crate) fn insert_plan(
             bail!(Unsupported, "REPLACE INTO is not supported: INSERT into a Unique Key table replaces rows")
         }
     };
-    let planner = session::planner(engine, None, Variables::new("root", engine.settings().time_zone), None);
+    let planner = session::planner(
+        engine,
+        None,
+        Variables::new(&crate::User::root(), engine.settings().time_zone),
+        None,
+    );
     let insertion = Insertion::begin(planner, table.database, None)?;
     let types = input.schema().fields().iter().map(|field| ColumnType::of_arrow(field.data_type())).collect();
-    let (target, job) = (Target::new(table, &PartitionChoice::All, effect, true, false)?, insertion.job());
+    let (target, job) = (
+        Target::new(&insertion.planner, table, &PartitionChoice::All, effect, true, false)?,
+        insertion.job(),
+    );
     insertion.plan(
         &target,
         &table.def.visible_columns().collect::<Vec<_>>(),

@@ -20,6 +20,10 @@ impl MemoryBudget {
         Self { limit, used: 0.into(), filling: 0.into(), memtables: 0.into(), pressure: Notify::new() }
     }
 
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
     pub(super) fn is_exceeded(&self) -> bool {
         self.used.load(Relaxed) > self.limit
     }

@@ -78,7 +78,7 @@ async fn rewrite(
         }
         _ => PartitionChoice::All,
     };
-    let target = Target::new(&table, &partitions, Effect::Append, false, false)?;
+    let target = Target::new(&planner, &table, &partitions, Effect::Append, false, false)?;
     let mut insertion = Insertion::begin(planner, table.database, None)?;
     let planned = insertion.planner.query(query).await?;
     let input = insertion.query(planned, KeyModel::Unique).await?;

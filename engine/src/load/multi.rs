@@ -12,9 +12,10 @@ use quayside_types::{DatabaseId, Properties, Result, bail, error};
 
 use super::stream::{self, Terms};
 use super::{Commit, Deadline, Ending, LoadOptions, LoadReport, StreamLoad};
+use crate::access::Rights;
 use crate::engine::{Engine, Shared};
 use crate::variables::Variables;
-use crate::{jobs, session};
+use crate::{User, jobs, session};
 
 const DEFAULT_TIMEOUT: u64 = 3600;
 const MAX_UPLOADS: usize = 10_000;
@@ -63,9 +64,10 @@ impl Engine {
         &self,
         database: &str,
         label: &str,
-        user: &str,
+        user: &User,
         mut options: Properties,
     ) -> Result<MultiLoad> {
+        Rights::of(&self.shared.catalog.state(), user.id).require_loading_in(database)?;
         let (engine, settings) = (&self.shared, self.shared.settings());
         let checked =
             LoadOptions::take(&mut options.clone(), &settings, settings.time_zone, DEFAULT_TIMEOUT)?;
@@ -88,17 +90,26 @@ impl Engine {
         Ok(MultiLoad { engine: Arc::clone(engine), open })
     }
 
-    pub fn multi_load(&self, database: &str, label: &str) -> Result<MultiLoad> {
-        let key = (self.shared.catalog.state().database(database)?.id, label.to_owned());
-        let open = self.shared.multi_loads.0.lock().get(&key).cloned();
+    pub fn multi_load(&self, database: &str, label: &str, user: &User) -> Result<MultiLoad> {
+        let open = self.open_multi_loads(database, user)?.into_iter().find(|open| open.job.label == label);
         Ok(MultiLoad { engine: Arc::clone(&self.shared), open: open.ok_or_else(|| unknown(label))? })
     }
 
     /// The labels of a database's open Multi Loads.
-    pub fn multi_loads(&self, database: &str) -> Result<Vec<String>> {
-        let database = self.shared.catalog.state().database(database)?.id;
-        let open = self.shared.multi_loads.0.lock();
-        Ok(open.keys().filter(|key| key.0 == database).map(|key| key.1.clone()).collect())
+    pub fn multi_loads(&self, database: &str, user: &User) -> Result<Vec<String>> {
+        Ok(self.open_multi_loads(database, user)?.iter().map(|open| open.job.label.clone()).collect())
+    }
+
+    /// A job is its user's alone, and the administrators'.
+    fn open_multi_loads(&self, database: &str, user: &User) -> Result<Vec<Arc<Open>>> {
+        let state = self.shared.catalog.state();
+        let rights = Rights::of(&state, user.id);
+        rights.require_loading_in(database)?;
+        let database = state.database(database)?.id;
+        let is_theirs = |open: &&Arc<Open>| {
+            open.job.database == database && (open.job.user_id == user.id || rights.is_administrator())
+        };
+        Ok(self.shared.multi_loads.0.lock().values().filter(is_theirs).cloned().collect())
     }
 }
 
@@ -140,9 +151,15 @@ impl MultiLoad {
                 request.options.insert(key, value);
             }
         }
+        stream::drop_blanks(&mut request.options);
         let mut report = LoadReport { label: txn.label.clone(), txn: Some(txn.id), ..LoadReport::default() };
-        let terms = Terms { txn, ending: Ending::Join(Arc::clone(&pending)), group: None };
-        let loaded = stream::load_table(&self.engine, request, terms, body.boxed(), &mut report);
+        let terms = Terms {
+            txn,
+            ending: Ending::Join(Arc::clone(&pending)),
+            group: None,
+            cancel: self.open.deadline.cancel.clone(),
+        };
+        let loaded = stream::load_table(&self.engine, &request, terms, body.boxed(), &mut report);
         report.error = self.open.deadline.limit(loaded).await.err();
         self.with_parts(|parts| {
             let upload = parts.uploads.iter_mut().find(|upload| Arc::ptr_eq(&upload.pending, &pending));

@@ -24,7 +24,7 @@ use tokio::task::JoinSet;
 use super::mapper::Mapper;
 use super::write::Writer;
 use super::{Account, Load, Target};
-use crate::backend::Backend;
+use crate::backend::{Backend, Backends};
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::operator::{self, BatchStream, Operator, Plan};
@@ -78,7 +78,7 @@ pub(crate) fn logical_plan(targets: &[Arc<Target>], inputs: Vec<LogicalPlan>) ->
 }
 
 pub(super) struct ConvertExec {
-    pub(super) engine: Arc<Shared>,
+    pub(super) backends: Backends,
     pub(super) mapper: Mapper,
     pub(super) account: Arc<Account>,
     pub(super) rows_seen: AtomicU64,
@@ -105,7 +105,7 @@ impl Operator for ConvertExec {
         inputs: &[Plan],
         context: Arc<TaskContext>,
     ) -> Result<BatchStream> {
-        let backend = Arc::clone(self.engine.backends.of_partition(partition));
+        let backend = Arc::clone(self.backends.of_partition(partition));
         let (account, ahead) = (Arc::clone(&self.account), backend.slots);
         let convert = move |batch: RecordBatch| {
             let first_row = self.rows_seen.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
@@ -127,7 +127,7 @@ struct WriteExec {
 
 impl WriteExec {
     fn backend(&self, partition: usize) -> &Arc<Backend> {
-        self.engine.backends.of_partition(partition)
+        self.target.backends.of_partition(partition)
     }
 }
 
@@ -162,7 +162,7 @@ impl Operator for WriteExec {
         let input = operator::run(&inputs[0], partition, context)?;
         let write = async move {
             let backend = Some(Arc::clone(self.backend(partition)));
-            let writer = Writer { backend, ..Writer::new(&self.engine, &self.target.written, &self.account) };
+            let writer = Writer { backend, ..Writer::new(&self.engine, &self.target, &self.account) };
             writer.fill(&self.target, partition, input).await?;
             if let Some(runs) = self.target.runs.lock().get(&partition) {
                 let rows = runs.iter().flat_map(|run| &run.rowsets).map(|(_, extent)| extent.rows).sum();

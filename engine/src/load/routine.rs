@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use quayside_catalog::{Edit, Routine, RoutineProgress, RoutineState, RoutineStatus, State, now};
 use quayside_sql::ast::{self, Control, TableName};
-use quayside_types::{DatabaseId, Properties, Result, bail, error};
+use quayside_types::{DatabaseId, Privileges, Properties, Result, Scope, bail, error};
 pub(crate) use scheduler::{Routines, start};
 
 use self::spec::Spec;
@@ -32,7 +32,8 @@ pub(crate) async fn run(planner: &Planner, statement: ast::Routine) -> Result<&'
                 database: database_of(planner, &name.database)?,
                 table: table.map(|table| table_of(planner, &name, table)).transpose()?,
                 name: name.name,
-                user: planner.variables.user.clone(),
+                user: planner.variables.user.name.clone(),
+                user_id: planner.variables.user.id,
                 comment,
                 clauses,
                 properties: Properties::default(),
@@ -62,7 +63,9 @@ pub(crate) async fn run(planner: &Planner, statement: ast::Routine) -> Result<&'
 }
 
 fn database_of(planner: &Planner, name: &Option<String>) -> Result<DatabaseId> {
-    Ok(planner.catalog.database(planner.database(name)?)?.id)
+    let name = planner.database(name)?;
+    planner.rights().require_loading_in(name)?;
+    Ok(planner.catalog.database(name)?.id)
 }
 
 fn table_of(planner: &Planner, job: &TableName, table: TableName) -> Result<quayside_types::TableId> {
@@ -70,15 +73,29 @@ fn table_of(planner: &Planner, job: &TableName, table: TableName) -> Result<quay
     if table.database.as_ref().is_some_and(|named| named != database) {
         bail!(Invalid, "a routine load job must be in the database of its table");
     }
+    planner.rights().require(Privileges::LOAD, &Scope::table(database, &table.name))?;
     Ok(planner.catalog.table(database, &table.name)?.id)
 }
 
 /// The job of that name that has not ended.
 pub(crate) fn find<'a>(planner: &'a Planner, name: &TableName) -> Result<&'a Arc<Routine>> {
     let database = database_of(planner, &name.database)?;
-    unfinished(&planner.catalog)
-        .find(|job| job.database == database && job.name == name.name)
-        .ok_or_else(|| error!(Invalid, "There is no operable routine load job with name {}", name.name))
+    let job = unfinished(&planner.catalog).find(|job| job.database == database && job.name == name.name);
+    let job =
+        job.ok_or_else(|| error!(Invalid, "There is no operable routine load job with name {}", name.name))?;
+    check_control(planner, job).map(|()| job)
+}
+
+/// A job is seen and controlled by those who may load its table, or all the tables of its database.
+pub(crate) fn check_control(planner: &Planner, job: &Routine) -> Result<()> {
+    let (rights, whole) =
+        (planner.rights(), Scope::Database(planner.catalog.database_name(job.database).to_owned()));
+    rights.require(
+        Privileges::LOAD,
+        &job.table
+            .and_then(|table| planner.catalog.tables.get(&table))
+            .map_or(whole, |table| rights.scope_of(table)),
+    )
 }
 
 fn unfinished(state: &State) -> impl Iterator<Item = &Arc<Routine>> {
@@ -105,6 +122,12 @@ async fn create(
     // Fixed now, so that a later change of the server's defaults does not change what the job loads.
     job.properties.insert("strict_mode", settings.strict_mode.to_string());
     job.properties.insert("timezone", planner.env.zone.to_string());
+    planner
+        .backends()?
+        .0
+        .first()
+        .map(|backend| job.properties.insert("compute_group", &backend.compute_group));
+    check_control(planner, &job)?;
     spec::apply(planner, &mut job, properties, source)?;
     let add = move |edit: &mut Edit| {
         if unfinished(&edit.state).any(|other| other.database == job.database && other.name == job.name) {
@@ -139,6 +162,12 @@ async fn alter(
             job.status.state.name()
         );
     }
+    // The job keeps its creator's credentials, so nobody else may point it elsewhere.
+    let moves_offsets_only =
+        source.iter().all(|(key, _)| matches!(key, "kafka_partitions" | "kafka_offsets"));
+    if job.user_id != planner.variables.user.id && !moves_offsets_only {
+        planner.rights().require_administrator()?;
+    }
     if source.get("kafka_topic").is_some_and(|topic| Some(topic) != job.source.get("kafka_topic")) {
         // Offsets in one topic say nothing about another.
         job.progress.positions.clear();
@@ -162,10 +191,13 @@ async fn control(planner: &Planner, verb: Control, name: Option<TableName>) -> R
         Some(name) => vec![find(planner, name)?.id],
         None => {
             let database = database_of(planner, &None)?;
-            unfinished(&planner.catalog).filter(|job| job.database == database).map(|job| job.id).collect()
+            unfinished(&planner.catalog)
+                .filter(|job| job.database == database && check_control(planner, job).is_ok())
+                .map(|job| job.id)
+                .collect()
         }
     };
-    let user = planner.variables.user.clone();
+    let user = planner.variables.user.name.clone();
     let change = move |edit: &mut Edit| {
         for &id in &ids {
             let job = edit.state.routine_mut(id)?;

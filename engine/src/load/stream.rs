@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
-use quayside_catalog::{Counts, Txn};
+use quayside_catalog::{Counts, Table, Txn};
 use quayside_tvf::{ByteStream, File, ReadOptions, Reader};
-use quayside_types::{Error, Properties, Result, TxnId, bail, error};
+use quayside_types::{Error, Privileges, Properties, Result, Scope, TableId, TxnId, error};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
+use tokio_util::sync::CancellationToken;
 
 use super::group::Mode;
 use super::mapper::Mapper;
@@ -21,14 +22,16 @@ use super::{
 };
 use crate::engine::{Engine, Shared};
 
+use crate::access::Rights;
+use crate::dialect::Planner;
 use crate::variables::Variables;
-use crate::{Settings, session};
+use crate::{User, session};
 
 #[derive(Clone, Debug)]
 pub struct StreamLoad {
     pub database: String,
     pub table: String,
-    pub user: String,
+    pub user: User,
     /// Where it came from, for SHOW STREAM LOAD.
     pub client: String,
     /// Stream Load's headers. As in HTTP, unknown ones are ignored.
@@ -40,7 +43,7 @@ impl StreamLoad {
         Self {
             database: database.to_owned(),
             table: table.to_owned(),
-            user: "root".to_owned(),
+            user: User::root(),
             client: String::new(),
             options: Properties::default(),
         }
@@ -101,17 +104,16 @@ impl Engine {
     /// Loads `body` in one transaction. A body that ends with an error loads nothing.
     pub async fn stream_load(
         &self,
-        request: StreamLoad,
+        mut request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        let (mut report, started_at, mut sent) =
-            (LoadReport::default(), quayside_catalog::now(), request.clone());
+        let (mut report, started_at) = (LoadReport::default(), quayside_catalog::now());
         let load = async {
-            let terms = Terms::begin(&self.shared, &mut sent, &mut report)?;
-            load_table(&self.shared, sent, terms, body.boxed(), &mut report).await
+            let terms = Terms::begin(&self.shared, &mut request, &mut report)?;
+            load_table(&self.shared, &request, terms, body.boxed(), &mut report).await
         };
         report.error = load.await.err();
-        self.shared.history.add(&request, &report, started_at);
+        self.shared.record_stream_load(&request, &report, started_at);
         report
     }
 }
@@ -121,6 +123,7 @@ pub(super) struct Terms {
     pub(super) txn: Arc<Txn>,
     pub(super) ending: Ending,
     pub(super) group: Option<Mode>,
+    pub(super) cancel: CancellationToken,
 }
 
 impl Terms {
@@ -129,47 +132,73 @@ impl Terms {
         drop_blanks(headers);
         let label = headers.take("label");
         report.label = label.clone().unwrap_or_default();
-        let table = Arc::clone(engine.catalog.state().table(&request.database, &request.table)?);
+        let table = find_table(engine, &request.user, &request.database, &request.table)?;
         let is_two_phase = headers.take_flag("two_phase_commit")? == Some(true);
         let group = Mode::choose(headers.get("group_commit"), &table.def)?.filter(|_| !is_two_phase);
         report.label =
             label.unwrap_or_else(|| generated_label(if group.is_some() { "group_commit_" } else { "" }));
         let txn = Arc::new(engine.catalog.begin(table.database, &report.label)?);
         (report.txn, report.begin_time) = (Some(txn.id), started.elapsed());
-        Ok(Self { txn, ending: if is_two_phase { Ending::Prepare } else { Ending::Commit }, group })
+        Ok(Self {
+            txn,
+            ending: if is_two_phase { Ending::Prepare } else { Ending::Commit },
+            group,
+            cancel: engine.closing.clone(),
+        })
     }
 
-    pub(super) fn allow_abort<'a>(&self, engine: &'a Shared, deadline: &Deadline) -> Option<Abortable<'a>> {
+    pub(super) fn allow_abort<'a>(
+        &self,
+        engine: &'a Shared,
+        table: TableId,
+        deadline: &Deadline,
+    ) -> Option<Abortable<'a>> {
         matches!(self.ending, Ending::Prepare)
-            .then(|| engine.two_phase.allow_abort(self.txn.id, &deadline.cancel))
+            .then(|| engine.two_phase.allow_abort(self.txn.id, table, &deadline.cancel))
     }
 }
 
-fn drop_blanks(headers: &mut Properties) {
+/// A header with no value counts as not sent.
+pub(super) fn drop_blanks(headers: &mut Properties) {
     headers.retain(|_, value| !value.is_empty());
 }
 
-pub(super) fn take_options(headers: &mut Properties, settings: &Settings) -> Result<LoadOptions> {
-    if let Some(group) =
-        headers.take_any(&["compute_group", "cloud_cluster"]).filter(|group| group != "default")
-    {
-        bail!(Invalid, "Unknown compute group '{group}': every backend is in 'default'");
-    }
-    LoadOptions::take(headers, settings, settings.time_zone, settings.stream_load_default_timeout_second)
+/// The privilege comes first, so that a stranger learns nothing of tables or labels.
+fn find_table(engine: &Shared, user: &User, database: &str, table: &str) -> Result<Arc<Table>> {
+    let state = engine.catalog.state();
+    Rights::of(&state, user.id).require(Privileges::LOAD, &Scope::table(database, table))?;
+    state.table(database, table).cloned()
+}
+
+/// The request's options, and a planner for its user, time zone and compute group.
+pub(super) fn take_options(
+    engine: &Arc<Shared>,
+    request: &StreamLoad,
+    headers: &mut Properties,
+) -> Result<(LoadOptions, Planner)> {
+    let settings = engine.settings();
+    let options = LoadOptions::take(
+        headers,
+        &settings,
+        settings.time_zone,
+        settings.stream_load_default_timeout_second,
+    )?;
+    let mut variables = Variables::new(&request.user, options.zone);
+    variables.compute_group = headers.take_any(&["compute_group", "cloud_cluster"]);
+    Ok((options, session::planner(engine, None, variables, Some(request.database.clone()))))
 }
 
 pub(super) async fn load_table(
     engine: &Arc<Shared>,
-    request: StreamLoad,
+    request: &StreamLoad,
     terms: Terms,
     body: ByteStream,
     report: &mut LoadReport,
 ) -> Result<()> {
     let mut clock = Instant::now();
     let mut lap = move || std::mem::replace(&mut clock, Instant::now()).elapsed();
-    let StreamLoad { database, table, user, options: mut headers, .. } = request;
-    drop_blanks(&mut headers);
-    let table = Arc::clone(engine.catalog.state().table(&database, &table)?);
+    let (table, mut headers) =
+        (find_table(engine, &request.user, &request.database, &request.table)?, request.options.clone());
     // Connectors name one layer of compression in both headers.
     if let (None, Some(encoding)) = (headers.get("compress_type"), headers.get("content-encoding")) {
         headers.insert("compress_type", encoding.to_owned());
@@ -185,18 +214,18 @@ pub(super) async fn load_table(
     if let Some(bytes) = headers.take_number("content-length")?.filter(|&bytes: &u64| bytes > limit) {
         return Err(too_large(bytes));
     }
-    let options = take_options(&mut headers, &settings)?;
+    let (options, planner) = take_options(engine, request, &mut headers)?;
     let rows = RowOptions::take_headers(&mut headers)?;
-    let target = Target::for_load(&table, &rows.partitions, &options)?;
-    let planner = session::planner(engine, None, Variables::new(&user, options.zone), Some(database));
+    let target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
+
     let (reader, mapper) =
         plan_mapping(&planner, &target, &rows, &options, ReadOptions::take(&mut headers)?)?;
     // The planner holds a snapshot of the catalog, which would keep old segments on disk.
     drop((planner, table));
     let account = Account::new(engine, options.max_filter_ratio);
     target.ask_for_group(terms.group);
-    let deadline = Deadline::from_now(engine, options.timeout_seconds);
-    let _abortable = terms.allow_abort(engine, &deadline);
+    let deadline = Deadline::new(options.timeout_seconds, Duration::ZERO, terms.cancel.child_token());
+    let _abortable = terms.allow_abort(engine, target.table.id, &deadline);
     let load = Load {
         ending: terms.ending,
         ..Load::new(engine, terms.txn, Arc::clone(&account), vec![target], deadline)
@@ -239,12 +268,12 @@ async fn write(load: &Load, reader: &Arc<Reader>, mapper: Mapper, body: ByteStre
     } else {
         reader.read_body(body)
     };
-    Writer::new(engine, &target.written, &load.account).fill_from_pieces(target, mapper, pieces).await
+    Writer::new(engine, target, &load.account).fill_from_pieces(target, mapper, pieces).await
 }
 
 /// Writes a body to a file, which lasts as long as the folder that is returned with it.
 pub(super) async fn spool(engine: &Shared, mut body: ByteStream) -> Result<(File, TempDir)> {
-    let folder = TempDir::new_in(&engine.access.scratch)?;
+    let folder = TempDir::new_in(&engine.scratch)?;
     let path = folder.path().join("body");
     let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(&path).await?);
     let mut room = engine.settings().streaming_load_max_mb.saturating_mul(1 << 20);

@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use quayside_catalog::{Table, TableDef};
 use quayside_sql::ast::PartitionChoice;
 use quayside_storage::{NewKeys, Router, Run, staged_def};
-use quayside_types::{KeyModel, PartitionId, Result, bail};
+use quayside_types::{KeyModel, PartitionId, Privileges, Result, bail};
 
 use serde::{Deserialize, Serialize};
 
 use super::group::Mode;
 use super::spec::{LoadOptions, UpdateMode};
+use crate::backend::Backends;
+use crate::dialect::Planner;
 
 /// What the commit does besides adding rows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +35,7 @@ pub(crate) struct Target {
     pub(crate) table: Arc<Table>,
     pub(super) effect: Effect,
     pub(super) router: Router,
+    pub(crate) backends: Backends,
     /// The columns that are written, and how their equal keys fold.
     pub(super) written: Arc<TableDef>,
     /// The written columns, then each row's [`quayside_storage::Slot`].
@@ -49,12 +52,14 @@ pub(crate) struct Target {
 
 impl Target {
     pub(super) fn new(
+        planner: &Planner,
         table: &Arc<Table>,
         partitions: &PartitionChoice,
         effect: Effect,
         may_create: bool,
         single_tablet: bool,
     ) -> Result<Arc<Self>> {
+        planner.rights().require(Privileges::LOAD, &planner.rights().scope_of(table))?;
         let def = &table.def;
         if def.property("mutable") == Some("false") {
             bail!(Invalid, "table {} takes no loads: its property mutable is false", table.name);
@@ -94,6 +99,7 @@ impl Target {
             written.columns.iter().map(|column| Field::new(&column.name, column.column_type.arrow(), true));
         Ok(Arc::new(Self {
             table: Arc::clone(table),
+            backends: planner.backends()?,
             effect,
             router: Router::new(Arc::clone(def), &chosen, may_create && !is_named, single_tablet)?,
             schema: Arc::new(Schema::new(
@@ -108,6 +114,7 @@ impl Target {
     }
 
     pub(crate) fn for_load(
+        planner: &Planner,
         table: &Arc<Table>,
         partitions: &PartitionChoice,
         options: &LoadOptions,
@@ -117,7 +124,7 @@ impl Target {
         } else {
             Effect::Patch(options.new_keys)
         };
-        Self::new(table, partitions, effect, true, options.single_tablet)
+        Self::new(planner, table, partitions, effect, true, options.single_tablet)
     }
 
     pub(super) fn is_patch(&self) -> bool {

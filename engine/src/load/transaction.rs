@@ -18,6 +18,13 @@ pub(crate) struct Transaction {
     /// The tables written so far, and whether only by DELETE.
     written: Mutex<HashMap<TableId, bool>>,
     deadline: Deadline,
+    savepoints: Mutex<Vec<Savepoint>>,
+}
+
+struct Savepoint {
+    name: String,
+    pending: Commit,
+    written: HashMap<TableId, bool>,
 }
 
 impl Transaction {
@@ -26,6 +33,7 @@ impl Transaction {
             pending: Arc::default(),
             txn: Mutex::new(txn.map(Arc::new)),
             written: Mutex::default(),
+            savepoints: Mutex::default(),
             deadline,
         }
     }
@@ -57,6 +65,27 @@ impl Transaction {
 
     pub(super) fn note_write(&self, table: TableId, verb: &str) {
         *self.written.lock().entry(table).or_insert(true) &= verb == "DELETE";
+    }
+
+    pub(crate) fn save(&self, name: String) {
+        let savepoint =
+            Savepoint { name, pending: self.pending.lock().clone(), written: self.written.lock().clone() };
+        self.savepoints.lock().push(savepoint);
+    }
+
+    /// Either way, later savepoints are forgotten.
+    pub(crate) fn leave(&self, name: &str, roll_back: bool) -> Result<()> {
+        let mut savepoints = self.savepoints.lock();
+        let Some(at) = savepoints.iter().rposition(|savepoint| savepoint.name.eq_ignore_ascii_case(name))
+        else {
+            bail!(Invalid, "savepoint {name} does not exist")
+        };
+        if roll_back {
+            (*self.pending.lock(), *self.written.lock()) =
+                (savepoints[at].pending.clone(), savepoints[at].written.clone());
+        }
+        savepoints.truncate(at + usize::from(roll_back));
+        Ok(())
     }
 
     pub(crate) async fn commit(&self, engine: &Arc<Shared>) -> Result<()> {

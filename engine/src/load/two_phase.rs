@@ -10,11 +10,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use quayside_catalog::{Edit, Extent, LabelState, Prepared, Txn, TxnFilter, TxnInfo, now};
 use quayside_storage::{Run, Slot};
-use quayside_types::{DatabaseId, Result, TxnId, bail, error};
+use quayside_types::{DatabaseId, Privileges, Result, Scope, TableId, TxnId, bail, error};
 use tokio_util::sync::CancellationToken;
 
 use super::Commit;
 use super::written::Written;
+use crate::access::{Rights, User};
 use crate::engine::{Engine, Shared};
 use crate::error::Lift;
 
@@ -70,7 +71,7 @@ pub(crate) struct TwoPhase {
     /// Each prepared load's claim on its label, which a decision holds locked.
     prepared: Mutex<HashMap<TxnId, Claim>>,
     /// Loads in their first phase, which a connector that has restarted may abort.
-    writing: Mutex<HashMap<TxnId, CancellationToken>>,
+    writing: Mutex<HashMap<TxnId, (TableId, CancellationToken)>>,
 }
 
 type Claim = Arc<tokio::sync::Mutex<Option<Arc<Txn>>>>;
@@ -81,8 +82,13 @@ type Plan = (Written, Vec<Vec<(Slot, Extent)>>);
 pub(super) struct Abortable<'a>(&'a TwoPhase, TxnId);
 
 impl TwoPhase {
-    pub(super) fn allow_abort(&self, txn: TxnId, cancel: &CancellationToken) -> Abortable<'_> {
-        self.writing.lock().insert(txn, cancel.clone());
+    pub(super) fn allow_abort(
+        &self,
+        txn: TxnId,
+        table: TableId,
+        cancel: &CancellationToken,
+    ) -> Abortable<'_> {
+        self.writing.lock().insert(txn, (table, cancel.clone()));
         Abortable(self, txn)
     }
 }
@@ -132,6 +138,11 @@ pub(crate) fn resume(engine: &Shared) -> Result<()> {
     Ok(())
 }
 
+fn plan_of(prepared: &Prepared) -> Result<Plan> {
+    serde_json::from_str(&prepared.plan)
+        .map_err(|cause| error!(Corrupt, "transaction [{}] is unreadable: {cause}", prepared.txn))
+}
+
 /// Returns false if the load is not, or is no longer, prepared.
 async fn carry_out(engine: &Arc<Shared>, id: TxnId, decision: Decision) -> Result<bool> {
     let Some(claim) = engine.two_phase.prepared.lock().get(&id).cloned() else { return Ok(false) };
@@ -150,8 +161,7 @@ async fn carry_out(engine: &Arc<Shared>, id: TxnId, decision: Decision) -> Resul
             drop(txn);
             engine.catalog.change((), remove).await?;
         } else {
-            let (mut written, rowsets): Plan = serde_json::from_str(&prepared.plan)
-                .map_err(|cause| error!(Corrupt, "transaction [{id}] is unreadable: {cause}"))?;
+            let (mut written, rowsets) = plan_of(&prepared)?;
             let segments = prepared.segments.iter().cloned();
             written.runs.extend(segments.zip(rowsets).map(|(segment, rowsets)| Run { segment, rowsets }));
             let commit = Commit { written: vec![written], labels: vec![txn], ..Commit::default() };
@@ -201,7 +211,8 @@ pub(crate) fn statuses(
 }
 
 impl Engine {
-    fn find_txn(&self, database: &str, name: &TxnName) -> Result<Option<(TxnInfo, TxnStatus)>> {
+    fn find_txn(&self, database: &str, name: &TxnName, user: &User) -> Result<Option<(TxnInfo, TxnStatus)>> {
+        Rights::of(&self.shared.catalog.state(), user.id).require_loading_in(database)?;
         let filter = match name {
             TxnName::Id(id) => TxnFilter::Id(*id),
             TxnName::Label(label) => TxnFilter::Label(label.clone()),
@@ -209,23 +220,45 @@ impl Engine {
         Ok(statuses(&self.shared, self.shared.catalog.state().database(database)?.id, &filter)?.pop())
     }
 
-    pub fn txn_status(&self, database: &str, name: &TxnName) -> Result<TxnStatus> {
-        Ok(self.find_txn(database, name)?.map_or(TxnStatus::Unknown, |(_, status)| status))
+    pub fn txn_status(&self, database: &str, name: &TxnName, user: &User) -> Result<TxnStatus> {
+        Ok(self.find_txn(database, name, user)?.map_or(TxnStatus::Unknown, |(_, status)| status))
+    }
+
+    fn check_decider(&self, database: &str, id: TxnId, writing: Option<TableId>, user: &User) -> Result<()> {
+        let state = self.shared.catalog.state();
+        let prepared =
+            state.prepared.get(&id).map(|load| plan_of(load)).transpose()?.map(|(written, _)| written.table);
+        let Some(table) = prepared.or(writing) else { return Ok(()) };
+        let rights = Rights::of(&state, user.id);
+        rights.require(
+            Privileges::LOAD,
+            &state
+                .tables
+                .get(&table)
+                .map_or(Scope::Database(database.to_owned()), |table| rights.scope_of(table)),
+        )
     }
 
     /// Commits or aborts a load that had `two_phase_commit`. Connectors parse these messages.
-    pub async fn decide(&self, database: &str, name: &TxnName, decision: Decision) -> Result<()> {
+    pub async fn decide(
+        &self,
+        database: &str,
+        name: &TxnName,
+        decision: Decision,
+        user: &User,
+    ) -> Result<()> {
         let mut has_cancelled = false;
         loop {
-            let Some((TxnInfo { id, .. }, status)) = self.find_txn(database, name)? else {
+            let Some((TxnInfo { id, .. }, status)) = self.find_txn(database, name, user)? else {
                 bail!(Invalid, "{name} not found")
             };
             let writing = self.shared.two_phase.writing.lock().get(&id).cloned();
+            self.check_decider(database, id, writing.as_ref().map(|(table, _)| *table), user)?;
             match (status, decision) {
                 (TxnStatus::Prepared, _) if carry_out(&self.shared, id, decision).await? => return Ok(()),
                 (TxnStatus::Prepared, _) => {}
                 (TxnStatus::Running, Decision::Abort) if has_cancelled || writing.is_some() => {
-                    writing.iter().for_each(CancellationToken::cancel);
+                    writing.iter().for_each(|(_, cancel)| cancel.cancel());
                     has_cancelled = true;
                     tokio::time::sleep(Duration::from_millis(5)).await;
                 }

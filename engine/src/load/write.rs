@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::mapper::Mapper;
 use super::memory::Reservation;
 use super::{Account, Target, group};
-use crate::backend::Backend;
+use crate::backend::{Backend, Backends};
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::table::RowSink;
@@ -26,13 +26,15 @@ pub(super) struct Writer {
     /// The columns that are written.
     pub(super) def: Arc<TableDef>,
     pub(super) account: Arc<Account>,
+    pub(super) backends: Backends,
     /// `None` flushes on whichever backend is least busy, on all cores at once.
     pub(super) backend: Option<Arc<Backend>>,
 }
 
 impl Writer {
-    pub(super) fn new(engine: &Arc<Shared>, def: &Arc<TableDef>, account: &Arc<Account>) -> Self {
-        Self { engine: Arc::clone(engine), def: Arc::clone(def), account: Arc::clone(account), backend: None }
+    pub(super) fn new(engine: &Arc<Shared>, target: &Target, account: &Arc<Account>) -> Self {
+        let (def, backends) = (Arc::clone(&target.written), target.backends.clone());
+        Self { engine: Arc::clone(engine), def, account: Arc::clone(account), backends, backend: None }
     }
 
     /// Decodes pieces side by side, and writes their rows in order.
@@ -54,7 +56,7 @@ impl Writer {
     }
 
     fn backend(&self) -> &Arc<Backend> {
-        self.backend.as_ref().unwrap_or_else(|| self.engine.backends.least_busy())
+        self.backend.as_ref().unwrap_or_else(|| self.backends.least_busy())
     }
 
     /// Writes the part of a target's rows that comes at `position`, or holds it back for Group Commit.

@@ -20,6 +20,7 @@ fn comment_clause(before: &str, comment: &str) -> String {
 pub(super) fn show(planner: &Planner, name: &TableName) -> Result<Listing> {
     let mut listing;
     if let Some(view) = planner.catalog.view(planner.database(&name.database)?, &name.name) {
+        planner.rights().require_view_text(view)?;
         let columns = if view.columns.is_empty() {
             String::new()
         } else {
@@ -40,7 +41,7 @@ pub(super) fn show(planner: &Planner, name: &TableName) -> Result<Listing> {
     Ok(listing)
 }
 
-pub(super) fn default_keyword(default: &DefaultValue) -> String {
+pub(crate) fn default_keyword(default: &DefaultValue) -> String {
     match default {
         DefaultValue::Literal(text) => quote_text(text),
         DefaultValue::CurrentDate => "CURRENT_DATE".to_owned(),

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, visit_express
 use quayside_catalog::{Counts, Job};
 use quayside_sql::ast::TableName;
 use quayside_sql::build;
-use quayside_types::{Result, bail, error};
+use quayside_types::{Privileges, Result, Scope, bail, error};
 use serde_json::json;
 
 use super::{Listing, time};
@@ -114,7 +114,22 @@ pub(super) fn loads(planner: &Planner, database: &Option<String>) -> Result<(Lis
     let stored = planner.engine.catalog.jobs(database)?;
     let live = planner.engine.jobs.all();
     let has_just_ended = stored.iter().any(|job| job.finished_at.is_none() && !live.contains_key(&job.id));
-    let jobs = if has_just_ended { planner.engine.catalog.jobs(database)? } else { stored };
+    let mut jobs = if has_just_ended { planner.engine.catalog.jobs(database)? } else { stored };
+    // A job's messages quote its rows.
+    let (rights, whole) =
+        (planner.rights(), Scope::Database(planner.catalog.database_name(database).to_owned()));
+    let may_load = |table: &quayside_types::TableId| {
+        planner
+            .catalog
+            .tables
+            .get(table)
+            .is_some_and(|table| rights.on(&rights.scope_of(table)).contains(Privileges::LOAD))
+    };
+    if !rights.on(&whole).contains(Privileges::LOAD) {
+        jobs.retain(|job| {
+            job.user_id == rights.user || !job.tables.is_empty() && job.tables.iter().all(may_load)
+        });
+    }
     let mut listing = Listing::new(
         "JobId#, Label, State, Progress, Type, EtlInfo, TaskInfo, ErrorMsg, CreateTime, EtlStartTime, EtlFinishTime, LoadStartTime, LoadFinishTime, \
          URL, JobDetails, TransactionId#, ErrorTablets, User, Comment",

@@ -25,6 +25,7 @@ fn chosen<'a>(
     let database = planner.catalog.database(planner.database(database)?)?;
     let is_chosen = |job: &&Arc<Routine>| {
         job.database == database.id
+            && routine::check_control(planner, job).is_ok()
             && (all || !job.status.state.is_final())
             && name.is_none_or(|name| name == job.name)
     };
@@ -94,8 +95,7 @@ fn add_job(listing: &mut Listing, planner: &Planner, job: &Routine) -> Result<()
         .filter(|_| status.state.is_active())
         .flat_map(|run| run.lanes.lock().clone())
         .collect::<Vec<_>>();
-    let ends = run.as_ref().map(|run| run.ends.lock().clone()).unwrap_or_default();
-    let (mut consumed, mut lag) = (BTreeMap::new(), BTreeMap::new());
+    let (mut consumed, lag) = (BTreeMap::new(), planner.engine.routines.lag(job));
     for (partition, &position) in &progress.positions {
         let shown = match position {
             Position::Offset(0) => "OFFSET_ZERO".to_owned(),
@@ -103,9 +103,6 @@ fn add_job(listing: &mut Listing, planner: &Planner, job: &Routine) -> Result<()
             _ => position_text(position, spec.options.zone),
         };
         consumed.insert(partition, shown);
-        if let (Position::Offset(next), Some(end)) = (position, ends.get(partition)) {
-            lag.insert(partition, (end - next).max(0));
-        }
     }
     let per_second = |amount: u64| (amount as f64 * 1e6 / progress.micros.max(1) as f64) as u64;
     let statistic = json!({
@@ -168,13 +165,17 @@ pub(super) fn jobs(
     database: &Option<String>,
     name: Option<&str>,
 ) -> Result<Listing> {
+    listing_of(planner, chosen(planner, all, database, name)?)
+}
+
+pub(super) fn listing_of(planner: &Planner, jobs: Vec<&Arc<Routine>>) -> Result<Listing> {
     let mut listing = Listing::new(
         "Id#, Name, CreateTime, PauseTime, EndTime, DbName, TableName, IsMultiTable, State, DataSourceType, CurrentTaskNum#, \
          JobProperties, DataSourceProperties, CustomProperties, Statistic, Progress, Lag, ReasonOfStateChanged, ErrorLogUrls, \
          OtherMsg, User, Comment, ComputeGroup, FirstErrorMsg",
     );
     listing.like_column = 1;
-    chosen(planner, all, database, name)?.iter().try_for_each(|job| add_job(&mut listing, planner, job))?;
+    jobs.iter().try_for_each(|job| add_job(&mut listing, planner, job))?;
     Ok(listing)
 }
 

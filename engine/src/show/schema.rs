@@ -8,38 +8,55 @@ use quayside_sql::ast::TableName;
 use quayside_types::{ColumnType, DefaultValue, Properties, Result};
 
 use super::create_table::{default_keyword, list_values};
-use super::{Listing, NULL, time};
+use super::{Listing, NULL, system, time};
 use crate::dialect::Planner;
 use crate::{ddl, table};
 
 pub(super) fn databases(planner: &Planner) -> Listing {
     let mut listing = Listing::new("Database");
-    planner.catalog.live_databases().for_each(|database| listing.add(&[&database.name]));
+    let names =
+        planner.catalog.live_databases().map(|database| database.name.as_str()).chain(system::DATABASES);
+    names.filter(|name| planner.rights().sees_database(name)).for_each(|name| listing.add(&[&name]));
     listing.sorted()
 }
 
 pub(super) fn tables(planner: &Planner, database: &Option<String>, full: bool) -> Result<Listing> {
-    let database = planner.catalog.database(planner.database(database)?)?;
-    let mut listing = Listing::new(if full { "Tables, Table_type" } else { "Tables" });
-    listing.headings[0].name = format!("Tables_in_{}", database.name);
-    planner.catalog.tables_in(database.id).for_each(|table| listing.add(&[&table.name, &"BASE TABLE"]));
-    planner.catalog.views_in(database.id).for_each(|view| listing.add(&[&view.name, &"VIEW"]));
+    let (database, mut listing) =
+        (planner.database(database)?, Listing::new(if full { "Tables, Table_type" } else { "Tables" }));
+    listing.headings[0].name = format!("Tables_in_{database}");
+    if system::is_system_database(database) {
+        system::table_names(database).iter().for_each(|name| listing.add(&[name, &"SYSTEM VIEW"]));
+        return Ok(listing.sorted());
+    }
+    let id = planner.catalog.database(database)?.id;
+    let tables = planner.catalog.tables_in(id).map(|table| (&table.name, "BASE TABLE"));
+    let all = tables.chain(planner.catalog.views_in(id).map(|view| (&view.name, "VIEW")));
+    all.filter(|(name, _)| planner.rights().sees_table(database, name))
+        .for_each(|(name, kind)| listing.add(&[name, &kind]));
     Ok(listing.sorted())
+}
+
+/// DESC spells its flags otherwise than SHOW COLUMNS does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    Describe,
+    Show,
+    Full,
 }
 
 struct Columns {
     listing: Listing,
-    full: bool,
+    style: Style,
 }
 
 impl Columns {
-    fn new(full: bool) -> Self {
-        let names = if full {
+    fn new(style: Style) -> Self {
+        let names = if style == Style::Full {
             "Field, Type, Collation, Null, Key, Default, Extra, Privileges, Comment"
         } else {
             "Field, Type, Null, Key, Default, Extra"
         };
-        Self { listing: Listing::new(names), full }
+        Self { listing: Listing::new(names), style }
     }
 
     fn add(
@@ -51,26 +68,21 @@ impl Columns {
         extra: &str,
         comment: &str,
     ) {
-        let (of, nullable) = (of.to_string(), if nullable { "Yes" } else { "No" });
-        if self.full {
-            self.listing.add(&[
-                &name,
-                &of,
-                &NULL,
-                &nullable.to_uppercase(),
-                &key,
-                &default,
-                &extra,
-                &"",
-                &comment,
-            ]);
+        let yes = |flag| if flag { "YES" } else { "NO" };
+        let (nullable, key) = match self.style {
+            Style::Describe => (if nullable { "Yes" } else { "No" }, if key { "true" } else { "false" }),
+            _ => (yes(nullable), yes(key)),
+        };
+        let of = of.to_string();
+        if self.style == Style::Full {
+            self.listing.add(&[&name, &of, &NULL, &nullable, &key, &default, &extra, &"", &comment]);
         } else {
             self.listing.add(&[&name, &of, &nullable, &key, &default, &extra]);
         }
     }
 
-    fn of_schema(schema: &Schema, full: bool) -> Listing {
-        let mut columns = Self::new(full);
+    fn of_schema(schema: &Schema, style: Style) -> Listing {
+        let mut columns = Self::new(style);
         schema.fields().iter().for_each(|field| {
             columns.add(field.name(), &ColumnType::of_field(field), [true, false], None, "NONE", "")
         });
@@ -78,11 +90,19 @@ impl Columns {
     }
 }
 
-pub(super) async fn columns(planner: &Planner, name: &TableName, full: bool) -> Result<Listing> {
-    if let Some(view) = planner.catalog.view(planner.database(&name.database)?, &name.name) {
-        return Ok(Columns::of_schema(&planner.view(view, &[]).await?.schema(), full));
+pub(super) async fn columns(planner: &Planner, name: &TableName, style: Style) -> Result<Listing> {
+    if let Some(database) =
+        Some(planner.database(&name.database)?).filter(|name| system::is_system_database(name))
+    {
+        return Ok(Columns::of_schema(
+            &super::system_table(planner, database, &name.name).await?.schema(),
+            style,
+        ));
     }
-    let (table, mut columns) = (planner.table(name)?, Columns::new(full));
+    if let Some(view) = planner.catalog.view(planner.database(&name.database)?, &name.name) {
+        return Ok(Columns::of_schema(&planner.view(view, &[]).await?.schema(), style));
+    }
+    let (table, mut columns) = (planner.table(name)?, Columns::new(style));
     for column in table
         .def
         .columns
@@ -108,7 +128,10 @@ pub(super) async fn columns(planner: &Planner, name: &TableName, full: bool) -> 
 }
 
 pub(super) async fn function(planner: &Planner, name: &str, properties: Properties) -> Result<Listing> {
-    Ok(Columns::of_schema(&table::function(planner, name, properties, false).await?.schema(), false))
+    Ok(Columns::of_schema(
+        &table::function(planner, planner.rights(), name, properties, false).await?.schema(),
+        Style::Describe,
+    ))
 }
 
 fn names(def: &TableDef, positions: Vec<usize>) -> String {
@@ -227,7 +250,11 @@ pub(super) fn dynamic_tables(planner: &Planner, database: &Option<String>) -> Re
     let scheduled = Some(planner.engine.last_housekeeping.load(Ordering::Relaxed))
         .filter(|at| *at > 0)
         .map(|at| time(at, planner.env.zone));
-    for table in planner.catalog.tables_in(database.id) {
+    for table in planner
+        .catalog
+        .tables_in(database.id)
+        .filter(|table| planner.rights().sees_table(&database.name, &table.name))
+    {
         let get = |name: &str| table.def.property(&format!("dynamic_partition.{name}"));
         let Some(unit) = get("time_unit").map(str::to_uppercase) else { continue };
         let buckets = get("buckets").map_or(table.def.buckets.to_string(), str::to_owned);

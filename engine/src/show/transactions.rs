@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, visit_expressions_mut};
 use quayside_catalog::TxnFilter;
 use quayside_sql::build;
-use quayside_types::{Result, TxnId, format};
+use quayside_types::{Privileges, Result, Scope, TxnId, format};
 
 use super::{Listing, time};
 use crate::dialect::Planner;
@@ -17,7 +17,11 @@ pub(super) fn stream_loads(planner: &Planner, database: &Option<String>) -> Resu
         "Label, Db, Table, ClientIp, Status, Message, Url, TotalRows#, LoadedRows#, FilteredRows#, UnselectedRows#, \
          LoadBytes#, StartTime, FinishTime, User, Comment",
     );
-    for entry in planner.engine.history.0.lock().iter().filter(|entry| entry.request.database == *database) {
+    let may_load = |table| planner.rights().on(&Scope::table(database, table)).contains(Privileges::LOAD);
+    let history = planner.engine.history.0.lock();
+    for entry in
+        history.iter().filter(|entry| entry.request.database == *database && may_load(&entry.request.table))
+    {
         let (request, report) = (&entry.request, &entry.report);
         let [started, finished] = [entry.started_at, entry.finished_at]
             .map(|at| format::datetime(planner.env.zone.to_local(at), 3));
@@ -36,7 +40,7 @@ pub(super) fn stream_loads(planner: &Planner, database: &Option<String>) -> Resu
             &report.bytes,
             &started,
             &finished,
-            &request.user,
+            &request.user.name,
             &entry.comment,
         ]);
     }

@@ -62,7 +62,7 @@ impl SchemaProvider for Database {
             let planner = crate::session::planner(
                 engine,
                 None,
-                Variables::new("root", engine.settings().time_zone),
+                Variables::new(&crate::User::root(), engine.settings().time_zone),
                 None,
             );
             return planner.view(view, &[]).await.map(Some).lift();

@@ -18,8 +18,9 @@ use quayside_types::{ColumnStats, ColumnType, Properties, Result, bail, error, p
 
 use super::file_scan::{FileScan, RowSink};
 use super::prune::{Pruning, values};
+use crate::access::Rights;
+use crate::backend::Backends;
 use crate::dialect::Planner;
-use crate::engine::Shared;
 use crate::error::Lift;
 use crate::load::{Account, Reject, Tally};
 use crate::operator::{self, Plan};
@@ -37,6 +38,7 @@ pub(crate) fn is_table_function(name: &str) -> bool {
 /// `has_wildcard` says whether the statement uses `*`, which must not silently drop a JSON key.
 pub(crate) async fn function(
     planner: &Planner,
+    rights: Rights<'_>,
     name: &str,
     mut properties: Properties,
     has_wildcard: bool,
@@ -71,7 +73,7 @@ pub(crate) async fn function(
     let mut locate = |kind| {
         let key = if kind == StorageKind::Local { "file_path" } else { "uri" };
         let uri = properties.take_any(&["uri", "file_path"]).ok_or_else(|| missing(key))?;
-        Location::new(kind, &uri, &mut properties, &planner.engine.access)
+        Location::new(kind, &uri, &mut properties, &rights.storage(&planner.engine))
     };
     let location = kind.map(&mut locate).transpose()?;
     properties.refuse_rest(&owner)?;
@@ -122,7 +124,7 @@ pub(crate) async fn function(
         ..Reader::new(options, fields(columns), parse::Options::cast(planner.env.zone))
     };
     Ok(Arc::new(FileTable {
-        engine: Arc::clone(&planner.engine),
+        backends: planner.backends()?,
         files,
         reader,
         schema,
@@ -168,7 +170,7 @@ fn csv_schema(text: &str) -> Result<Vec<(String, ColumnType)>> {
 }
 
 struct FileTable {
-    engine: Arc<Shared>,
+    backends: Backends,
     files: Vec<File>,
     /// With every field typed.
     reader: Reader,
@@ -244,8 +246,7 @@ impl TableProvider for FileTable {
         }
         let worthwhile =
             files.len().max((files.iter().map(File::size).sum::<u64>() / MIN_SPLIT_BYTES) as usize);
-        let shares =
-            quayside_tvf::split(&files, &reader.options, worthwhile.min(self.engine.backends.0.len()));
+        let shares = quayside_tvf::split(&files, &reader.options, worthwhile.min(self.backends.0.len()));
         let reader = Arc::new(reader);
         let sink = Projection {
             reader: Arc::clone(&reader),
@@ -253,14 +254,8 @@ impl TableProvider for FileTable {
             projection,
             strict: self.strict,
         };
-        let mut scan = FileScan::new(
-            &self.engine.backends,
-            files.len(),
-            shares,
-            reader,
-            Arc::new(sink),
-            self.account.clone(),
-        );
+        let mut scan =
+            FileScan::new(&self.backends, files.len(), shares, reader, Arc::new(sink), self.account.clone());
         scan.notes = format!(", files={}/{}{notes}", files.len(), self.files.len());
         Ok(operator::plan(scan, Vec::new()))
     }

@@ -1,5 +1,6 @@
 //! The `_multi_*` calls and `_load`. An option may be a query parameter or a header; the header wins.
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
@@ -10,7 +11,7 @@ use quayside_types::error;
 use serde_json::json;
 
 use super::stream_load::{options, receive};
-use super::{Fields, authenticate, pretty};
+use super::{Fields, Visitor, pretty};
 use crate::connection::Backend;
 
 pub(super) struct Call {
@@ -19,21 +20,23 @@ pub(super) struct Call {
     request: Result<StreamLoad>,
 }
 
-impl FromRequestParts<Backend> for Call {
+impl FromRequestParts<()> for Call {
     type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, backend: &Backend) -> Result<Self, Response> {
+    async fn from_request_parts(parts: &mut Parts, state: &()) -> Result<Self, Response> {
+        let Extension(Visitor { backend, user, .. }) =
+            Extension::from_request_parts(parts, state).await.map_err(IntoResponse::into_response)?;
         let Path(path) =
-            Path::<Fields>::from_request_parts(parts, backend).await.map_err(IntoResponse::into_response)?;
+            Path::<Fields>::from_request_parts(parts, state).await.map_err(IntoResponse::into_response)?;
         let Query(query) = Query::<Fields>::try_from_uri(&parts.uri).map_err(IntoResponse::into_response)?;
-        let request = authenticate(backend, &parts.headers).and_then(|user| {
+        let request = user.and_then(|user| {
             let headers = options(&parts.headers)?;
             let given =
                 query.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(headers.iter());
             let table = path.get("table").map_or("", String::as_str);
             Ok(StreamLoad { user, options: given.collect(), ..StreamLoad::new(&path["database"], table) })
         });
-        Ok(Self { backend: backend.clone(), request })
+        Ok(Self { backend, request })
     }
 }
 
@@ -48,7 +51,11 @@ impl Call {
     fn job(&self) -> Result<(MultiLoad, StreamLoad)> {
         let request = self.request.clone()?;
         Ok((
-            self.backend.engine.multi_load(&request.database, &required(&request.options, "label")?)?,
+            self.backend.engine.multi_load(
+                &request.database,
+                &required(&request.options, "label")?,
+                &request.user,
+            )?,
             request,
         ))
     }
@@ -79,7 +86,11 @@ pub(super) async fn describe(call: Call) -> Response {
 }
 
 pub(super) async fn list(call: Call) -> Response {
-    reply(call.request.and_then(|request| call.backend.engine.multi_loads(&request.database)).map(Some))
+    reply(
+        call.request
+            .and_then(|request| call.backend.engine.multi_loads(&request.database, &request.user))
+            .map(Some),
+    )
 }
 
 pub(super) async fn unload(call: Call) -> Response {

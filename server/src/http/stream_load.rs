@@ -1,11 +1,11 @@
 //! `_stream_load` and `_http_stream`. The status is 200 whatever happens, because connectors drop a
 //! batch on any other.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use axum::Extension;
 use axum::body::Body;
-use axum::extract::{ConnectInfo, Path, State};
+use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use bytes::Bytes;
@@ -15,42 +15,34 @@ use quayside_types::{bail, error};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{authenticate, pretty};
-use crate::connection::Backend;
+use super::{Visitor, pretty};
 
 /// How long the sender of a refused body may pause before we hang up.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) async fn into_table(
-    State(backend): State<Backend>,
-    ConnectInfo(client): ConnectInfo<SocketAddr>,
+    Extension(visitor): Extension<Visitor>,
     Path(table): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    load(backend, client, Some(table), headers, body).await
+    load(visitor, Some(table), headers, body).await
 }
 
 pub(super) async fn by_sql(
-    State(backend): State<Backend>,
-    ConnectInfo(client): ConnectInfo<SocketAddr>,
+    Extension(visitor): Extension<Visitor>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    load(backend, client, None, headers, body).await
+    load(visitor, None, headers, body).await
 }
 
-async fn load(
-    backend: Backend,
-    client: SocketAddr,
-    table: Option<(String, String)>,
-    headers: HeaderMap,
-    body: Body,
-) -> Response {
+async fn load(visitor: Visitor, table: Option<(String, String)>, headers: HeaderMap, body: Body) -> Response {
+    let Visitor { backend, client, user, authority, scheme } = visitor;
     let (started, body, has_table) = (Instant::now(), receive(body), table.is_some());
     let ((database, table), client) = (table.unwrap_or_default(), client.ip().to_string());
-    let request = authenticate(&backend, &headers)
-        .and_then(|user| Ok(StreamLoad { database, table, user, client, options: options(&headers)? }));
+    let request =
+        user.and_then(|user| Ok(StreamLoad { database, table, user, client, options: options(&headers)? }));
     let engine = backend.engine.clone();
     let work = async move {
         Ok(if has_table {
@@ -70,9 +62,9 @@ async fn load(
         label: text("label"),
         ..LoadReport::default()
     });
-    let host = Some(text("host")).filter(|host| !host.is_empty()).unwrap_or_else(|| "127.0.0.1".to_owned());
+    let site = format!("{scheme}://{authority}");
     let is_two_phase = text("two_phase_commit").eq_ignore_ascii_case("true");
-    pretty(StatusCode::OK, &reply(&report, &text("comment"), is_two_phase, &host, started.elapsed()))
+    pretty(StatusCode::OK, &reply(&report, &text("comment"), is_two_phase, &site, started.elapsed()))
 }
 
 pub(super) fn options(headers: &HeaderMap) -> Result<Properties> {
@@ -125,6 +117,7 @@ fn message(error: &Error) -> String {
         ErrorKind::Timeout => "TIMEOUT",
         ErrorKind::Limit => "EXCEEDED_LIMIT",
         ErrorKind::Conflict => "ABORTED",
+        ErrorKind::Cancelled => "CANCELLED",
         ErrorKind::Io => "IO_ERROR",
         ErrorKind::Corrupt | ErrorKind::Internal => "INTERNAL_ERROR",
         _ => "ANALYSIS_ERROR",
@@ -132,7 +125,7 @@ fn message(error: &Error) -> String {
     format!("[{code}]{error}")
 }
 
-fn reply(report: &LoadReport, comment: &str, is_two_phase: bool, host: &str, elapsed: Duration) -> Value {
+fn reply(report: &LoadReport, comment: &str, is_two_phase: bool, site: &str, elapsed: Duration) -> Value {
     let (status, existing) = match report.error.as_ref().map(Error::kind) {
         None => ("Success", None),
         Some(ErrorKind::LabelInUse { finished, .. }) => {
@@ -164,7 +157,7 @@ fn reply(report: &LoadReport, comment: &str, is_two_phase: bool, host: &str, ela
         "WriteDataTimeMs": millis(report.write_time),
         "ReceiveDataTimeMs": millis(report.receive_time),
         "CommitAndPublishTimeMs": millis(report.commit_time),
-        "ErrorURL": report.error_log.as_ref().map(|name| format!("http://{host}/api/_load_error_log?file={name}")),
+        "ErrorURL": report.error_log.as_ref().map(|name| format!("{site}/api/_load_error_log?file={name}")),
         "FirstErrorMsg": report.first_error.as_ref().filter(|_| report.error.is_some()),
     });
     reply.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));

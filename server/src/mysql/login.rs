@@ -1,20 +1,21 @@
 //! The handshake.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::net::SocketAddr;
 
-use quayside::{Done, MYSQL_VERSION, Result};
+use quayside::{Done, MYSQL_VERSION, Proof, Result};
 use quayside_types::error;
 use rand::Rng;
 
 use super::packet::Packets;
 use super::{AUTOCOMMIT, Client, reply};
 use crate::connection::{Backend, Connection};
+use crate::socket::PATIENCE;
 
 const LONG_PASSWORD_AND_FLAGS: u32 = 0x5;
 const CONNECT_WITH_DB: u32 = 0x8;
 const PROTOCOL_41: u32 = 0x200;
+const SSL: u32 = 0x800;
 const TRANSACTIONS: u32 = 0x2000;
 const SECURE_CONNECTION: u32 = 0x8000;
 const MULTI_STATEMENTS: u32 = 0x1_0000;
@@ -31,7 +32,8 @@ const CAPABILITIES: u32 = LONG_PASSWORD_AND_FLAGS
 
 const NATIVE: &str = "mysql_native_password";
 const CACHING_SHA2: &str = "caching_sha2_password";
-const PATIENCE: Duration = Duration::from_secs(30);
+
+const FAST_AUTH_SUCCESS: [u8; 2] = [1, 3];
 
 struct Response {
     capabilities: u32,
@@ -41,10 +43,9 @@ struct Response {
     plugin: String,
 }
 
-fn greeting(salt: &[u8; 20]) -> Vec<u8> {
-    static CONNECTIONS: AtomicU32 = AtomicU32::new(1);
+fn greeting(id: u32, salt: &[u8; 20], offers_tls: bool) -> Vec<u8> {
     let (id, [a, b, c, d]) =
-        (CONNECTIONS.fetch_add(1, Ordering::Relaxed).to_le_bytes(), CAPABILITIES.to_le_bytes());
+        (id.to_le_bytes(), (CAPABILITIES | if offers_tls { SSL } else { 0 }).to_le_bytes());
     let parts: [&[u8]; 12] = [
         &[10],
         MYSQL_VERSION.as_bytes(),
@@ -81,13 +82,31 @@ fn parse(packet: &[u8]) -> Option<Response> {
     Some(Response { capabilities, user, proof: proof.to_vec(), database, plugin })
 }
 
-async fn handshake(packets: &mut Packets, backend: &Backend) -> Result<(Connection, Response)> {
-    let salt: [u8; 20] = std::array::from_fn(|_| rand::rng().random_range(b'!'..=b'~'));
-    packets.write(&greeting(&salt)).await?;
-    let packet = packets.read_login().await?;
-    let mut response = parse(&packet).ok_or_else(|| {
-        error!(Invalid, "Bad handshake: TLS and clients older than MySQL 4.1 are not supported")
-    })?;
+async fn handshake(
+    packets: &mut Packets,
+    address: SocketAddr,
+    backend: &Backend,
+) -> Result<(Connection, Response)> {
+    let (id, salt): (_, [u8; 20]) =
+        (backend.engine.new_connection_id(), std::array::from_fn(|_| rand::rng().random_range(b'!'..=b'~')));
+    packets.write(&greeting(id, &salt, backend.tls.is_some())).await?;
+    let mut packet = packets.read_login().await?;
+    let wants_tls =
+        packet.first_chunk().is_some_and(|flags| u32::from_le_bytes(*flags) & SSL != 0) && packet.len() == 32;
+    if wants_tls {
+        packets
+            .start_tls(
+                backend
+                    .tls
+                    .as_ref()
+                    .ok_or_else(|| error!(Invalid, "Bad handshake: this server has no TLS certificate"))?,
+            )
+            .await?;
+        packet = packets.read_login().await?;
+    }
+    backend.check_transport(wants_tls)?;
+    let mut response = parse(&packet)
+        .ok_or_else(|| error!(Invalid, "Bad handshake: clients older than MySQL 4.1 are not supported"))?;
     // A client that prefers another plugin sends no proof at first, whether or not it has a password.
     if response.plugin != NATIVE {
         let plugin = if response.plugin == CACHING_SHA2 { CACHING_SHA2 } else { NATIVE };
@@ -95,28 +114,39 @@ async fn handshake(packets: &mut Packets, backend: &Backend) -> Result<(Connecti
         response.proof = packets.read_login().await?;
     }
     // Every plugin proves an empty password by sending nothing, or one zero byte.
-    let connection = Connection::log_in(
-        backend,
+    let (salt, proof) = (&salt[..], if response.proof == [0] { &[] } else { &response.proof[..] });
+    let is_sha2 = response.plugin == CACHING_SHA2;
+    let user = backend.engine.authenticate(
         &response.user,
-        if response.proof == [0] { &[] } else { &response.proof },
+        address.ip(),
+        if is_sha2 { Proof::MysqlSha2 { salt, proof } } else { Proof::MysqlNative { salt, proof } },
     )?;
-    if !response.database.is_empty() {
-        connection.session.lock().await.use_database(&response.database)?;
+    if is_sha2 && !proof.is_empty() {
+        packets.write(&FAST_AUTH_SUCCESS).await?;
     }
+    let mut session = backend.engine.connect(&user, id, address)?;
+    if !response.database.is_empty() {
+        session.use_database(&response.database)?;
+    }
+    let connection = Connection::new(backend, session);
     Ok((connection, response))
 }
 
 /// `None` if the client was refused.
-pub(super) async fn log_in(mut packets: Packets, backend: &Backend) -> io::Result<Option<Client>> {
-    let outcome = tokio::time::timeout(PATIENCE, handshake(&mut packets, backend)).await?;
+pub(super) async fn log_in(
+    mut packets: Packets,
+    address: SocketAddr,
+    backend: &Backend,
+) -> io::Result<Option<Client>> {
+    let outcome = tokio::time::timeout(PATIENCE, handshake(&mut packets, address, backend)).await?;
     packets
-        .write(&outcome.as_ref().map_or_else(reply::error, |_| reply::ok(&Done::default(), AUTOCOMMIT)))
+        .write(&outcome.as_ref().map_or_else(reply::login_error, |_| reply::ok(&Done::default(), AUTOCOMMIT)))
         .await?;
     packets.flush().await?;
     Ok(outcome.ok().map(|(connection, response)| Client {
         packets,
         connection,
-        user: response.user,
+        statements: super::Statements::default(),
         multi_statements: response.capabilities & MULTI_STATEMENTS != 0,
     }))
 }

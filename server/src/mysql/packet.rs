@@ -3,21 +3,30 @@
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
-use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use crate::socket::Io;
 
 const FULL: usize = 0xFF_FFFF;
 /// What `@@max_allowed_packet` says.
-const MAX_COMMAND_BYTES: usize = 64 << 20;
+pub(super) const MAX_COMMAND_BYTES: usize = 64 << 20;
 const MAX_LOGIN_BYTES: usize = 64 << 10;
 
 pub(super) struct Packets {
-    socket: BufStream<TcpStream>,
+    socket: BufStream<Box<dyn Io>>,
     sequence: u8,
 }
 
 impl Packets {
-    pub(super) fn new(socket: TcpStream) -> Self {
-        Self { socket: BufStream::with_capacity(16 << 10, 64 << 10, socket), sequence: 0 }
+    pub(super) fn new(socket: impl Io + 'static) -> Self {
+        Self { socket: BufStream::with_capacity(16 << 10, 64 << 10, Box::new(socket)), sequence: 0 }
+    }
+
+    /// TLS goes over the old buffer, which may hold the start of its handshake.
+    pub(super) async fn start_tls(&mut self, tls: &TlsAcceptor) -> io::Result<()> {
+        let plain = std::mem::replace(&mut self.socket, BufStream::new(Box::new(tokio::io::empty())));
+        self.socket = Self::new(tls.accept(plain).await?).socket;
+        Ok(())
     }
 
     pub(super) async fn read_command(&mut self) -> io::Result<Vec<u8>> {
@@ -52,7 +61,7 @@ impl Packets {
         if total > limit {
             let error =
                 quayside_types::error!(Limit, "Got a packet bigger than 'max_allowed_packet', {limit} bytes");
-            self.write(&super::reply::error(&error)).await?;
+            self.write(&super::reply::too_large(&error)).await?;
             self.flush().await?;
             return Err(io::Error::other(error));
         }

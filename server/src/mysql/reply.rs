@@ -20,7 +20,7 @@ fn push_count(count: u64, out: &mut Vec<u8>) {
     out.extend_from_slice(&count.to_le_bytes()[..width]);
 }
 
-fn push_text(text: &str, out: &mut Vec<u8>) {
+pub(super) fn push_text(text: &str, out: &mut Vec<u8>) {
     push_count(text.len() as u64, out);
     out.extend_from_slice(text.as_bytes());
 }
@@ -45,19 +45,39 @@ pub(super) fn end(status: u16) -> Vec<u8> {
     [&[0xFE, 0, 0][..], &status.to_le_bytes()].concat()
 }
 
+fn error_packet(code: u16, state: &str, error: &Error) -> Vec<u8> {
+    [&[0xFF][..], &code.to_le_bytes(), format!("#{state}{error}").as_bytes()].concat()
+}
+
+pub(super) fn login_error(error: &Error) -> Vec<u8> {
+    match error.kind() {
+        ErrorKind::AccessDenied => error_packet(1045, "28000", error),
+        ErrorKind::Limit => error_packet(1040, "08004", error),
+        _ => self::error(error),
+    }
+}
+
+pub(super) fn too_large(error: &Error) -> Vec<u8> {
+    error_packet(1153, "08S01", error)
+}
+
 pub(super) fn error(error: &Error) -> Vec<u8> {
-    let (code, state): (u16, _) = match error.kind() {
+    let (code, state) = match error.kind() {
         ErrorKind::Syntax => (1064, "42000"),
         ErrorKind::Unsupported => (1235, "42000"),
+        ErrorKind::NoDatabase => (1046, "3D000"),
         ErrorKind::UnknownDatabase => (1049, "42000"),
         ErrorKind::UnknownTable => (1146, "42S02"),
         ErrorKind::UnknownColumn => (1054, "42S22"),
+        ErrorKind::DatabaseExists => (1007, "HY000"),
         ErrorKind::AlreadyExists => (1050, "42S01"),
-        ErrorKind::AccessDenied => (1045, "28000"),
+        ErrorKind::AccessDenied => (1227, "42000"),
+        ErrorKind::Cancelled => (1317, "70100"),
+        ErrorKind::Timeout => (3024, "HY000"),
         ErrorKind::DataQuality => (5025, "HY000"),
         _ => (1105, "HY000"),
     };
-    [&[0xFF][..], &code.to_le_bytes(), format!("#{state}{error}").as_bytes()].concat()
+    error_packet(code, state, error)
 }
 
 pub(super) fn column(heading: &Heading) -> Vec<u8> {

@@ -41,7 +41,7 @@ async fn the_callers_functions_keep_their_meaning_until_it_asks() {
 async fn a_running_query_keeps_its_rows_through_compaction_and_a_drop() {
     let directory = tempfile::tempdir().unwrap();
     let engine = Engine::open(directory.path(), Settings::default()).await.unwrap();
-    let mut session = engine.session("root");
+    let mut session = engine.session(&quayside::User::root());
     let script = "CREATE DATABASE d; USE d; CREATE TABLE t (id INT) UNIQUE KEY(id); INSERT INTO t VALUES (1), (2); \
         INSERT INTO t VALUES (2), (3); SELECT * FROM t ORDER BY id";
     let running = session.sql(script).await.unwrap();

@@ -29,7 +29,7 @@ async fn open(directory: &Path) -> (Engine, Session) {
     let mut settings = Settings::default();
     settings.write_buffer_size = 1;
     let engine = Engine::open(directory, settings).await.unwrap();
-    let mut session = engine.session("root");
+    let mut session = engine.session(&quayside::User::root());
     session.sql("CREATE DATABASE IF NOT EXISTS d; USE d").await.unwrap();
     (engine, session)
 }

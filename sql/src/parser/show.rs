@@ -5,15 +5,39 @@ use sqlparser::ast::Query;
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
-use crate::ast::{SHOW_TABLE, Show, Statement, TableName};
+use crate::ast::{SHOW_TABLE, ServerListing, Show, Statement, TableName};
 use crate::script::render;
+
+const SERVER_LISTINGS: &[(&[&str], ServerListing)] = &[
+    (
+        &["ALTER TABLE COLUMN", "ALTER TABLE ROLLUP", "ALTER TABLE MATERIALIZED VIEW"],
+        ServerListing::AlterJobs,
+    ),
+    (&["BACKENDS"], ServerListing::Backends),
+    (&["BROKER"], ServerListing::Brokers),
+    (&["CATALOGS"], ServerListing::Catalogs),
+    (&["CHARSET", "CHARACTER SET"], ServerListing::Charsets),
+    (&["COLLATION"], ServerListing::Collations),
+    (&["COMPUTE GROUPS", "CLUSTERS"], ServerListing::ComputeGroups),
+    (&["FRONTEND CONFIG"], ServerListing::Config),
+    (&["ENGINES", "STORAGE ENGINES"], ServerListing::Engines),
+    (&["FRONTENDS"], ServerListing::Frontends),
+    (&["PLUGINS"], ServerListing::Plugins),
+    (&["PRIVILEGES"], ServerListing::Privileges),
+    (&["PROCESSLIST"], ServerListing::Processes),
+    (&["PROCEDURE STATUS", "FUNCTION STATUS", "EVENTS"], ServerListing::Routines),
+    (&["STATUS", "SESSION STATUS", "GLOBAL STATUS"], ServerListing::Status),
+    (&["TRIGGERS"], ServerListing::Triggers),
+    (&["VARIABLES", "SESSION VARIABLES", "GLOBAL VARIABLES"], ServerListing::Variables),
+    (&["WARNINGS", "ERRORS"], ServerListing::Warnings),
+];
 
 impl Parser<'_, '_> {
     pub(super) fn describe(&mut self) -> Result<Statement> {
         let what = if self.eat("FUNCTION") {
             Show::Function { name: self.name()?, properties: self.properties()? }
         } else {
-            Show::Columns { table: self.table_name()?, full: false }
+            Show::Describe(self.table_name()?)
         };
         Ok(Statement::Show { what, like: None, refine: None })
     }
@@ -21,6 +45,7 @@ impl Parser<'_, '_> {
     pub(super) fn show(&mut self) -> Result<Statement> {
         let full = self.eat("FULL");
         let what = if self.eat("DATABASES") || self.eat("SCHEMAS") {
+            self.eat("FROM INTERNAL");
             Show::Databases
         } else if self.eat("TABLES") {
             Show::Tables { database: self.database_clause()?, full }
@@ -40,14 +65,33 @@ impl Parser<'_, '_> {
             Show::Tablets(self.table_clause()?)
         } else if self.eat("CATALOG RECYCLE BIN") {
             Show::RecycleBin
-        } else if self.eat("BACKENDS") {
-            Show::Backends
-        } else if self.eat_any(&["VARIABLES", "SESSION VARIABLES", "GLOBAL VARIABLES"]).is_some() {
-            Show::Variables
-        } else if self.eat("BROKER") {
-            Show::Brokers
-        } else if self.eat("FRONTEND CONFIG") {
-            Show::Config
+        } else if let Some((_, listing)) =
+            SERVER_LISTINGS.iter().find(|(words, _)| self.eat_any(words).is_some())
+        {
+            self.database_clause()?;
+            Show::Server(*listing)
+        } else if self.eat("TABLE STATUS") {
+            Show::TableStatus { database: self.database_clause()? }
+        } else if self.eat_any(&["INDEX", "INDEXES", "KEYS"]).is_some() {
+            let table = self.table_clause()?;
+            Show::Indexes(TableName { database: self.database_clause()?.or(table.database), ..table })
+        } else if self.eat("CREATE DATABASE") {
+            Show::CreateDatabase(self.database_name()?)
+        } else if self.eat("ALL GRANTS") {
+            Show::AllGrants
+        } else if self.eat("GRANTS FOR CURRENT_USER") {
+            _ = self.eat_token(&Token::LParen) && self.eat_token(&Token::RParen);
+            Show::Grants(None)
+        } else if self.eat("GRANTS") {
+            Show::Grants(self.eat("FOR").then(|| self.user_name()).transpose()?)
+        } else if self.eat("ROLES") {
+            Show::Roles
+        } else if self.eat("PROPERTY") {
+            Show::Property(self.eat("FOR").then(|| self.user_name()).transpose()?.map(|user| user.name))
+        } else if self.eat("TRANSACTION ISOLATION LEVEL") {
+            Show::Variable("transaction_isolation".to_owned())
+        } else if self.eat("TIME ZONE") {
+            Show::Variable("time_zone".to_owned())
         } else if self.eat("LOAD WARNINGS") {
             let (database, url) =
                 (self.database_clause()?, self.eat("ON").then(|| self.string()).transpose()?);
@@ -68,8 +112,8 @@ impl Parser<'_, '_> {
             what
         } else if self.eat("LAST INSERT") {
             Show::LastInsert
-        } else if self.eat("WARNINGS") {
-            Show::Warnings
+        } else if self.inner.peek_nth_token_ref(1).token == Token::EOF {
+            Show::Variable(self.name()?.to_lowercase())
         } else {
             return self.expected("something that Quayside can SHOW");
         };

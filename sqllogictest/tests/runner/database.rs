@@ -3,7 +3,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use quayside::datafusion::prelude::SessionContext;
 use quayside::{Engine, Error, ErrorKind, Outcome, Result, Session, Settings, StreamLoad, Zone};
-use quayside_server::{Ports, Server};
+use quayside_server::{Network, Server};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
 use tempfile::TempDir;
 use tokio_postgres::types::Type;
@@ -18,8 +18,8 @@ pub(crate) enum FrontDoor {
 }
 
 enum Client {
-    Embedded(Session),
-    Postgres { client: tokio_postgres::Client, _server: Server },
+    Embedded(Box<Session>),
+    Postgres { client: tokio_postgres::Client, _server: Box<Server> },
 }
 
 pub(crate) struct Database {
@@ -103,13 +103,13 @@ async fn open(folder: &Path, door: FrontDoor) -> Result<(Engine, Client)> {
         if door == FrontDoor::Postgres { (3, 1) } else { (2, settings.write_buffer_size) };
     let engine = Engine::open(folder.join("data"), settings).await?;
     let mut client = if door == FrontDoor::Embedded {
-        Client::Embedded(engine.attach(&SessionContext::new()))
+        Client::Embedded(Box::new(engine.attach(&SessionContext::new())))
     } else {
-        let server = Server::start(&engine, Ports::default())?;
+        let server = Server::start(&engine, &Network::default())?;
         let address = format!("host=127.0.0.1 user=root port={}", server.ports.postgres);
         let (client, connection) = tokio_postgres::connect(&address, NoTls).await.map_err(postgres_error)?;
         tokio::spawn(connection);
-        Client::Postgres { client, _server: server }
+        Client::Postgres { client, _server: Box::new(server) }
     };
     client.run("SET sql_mode = ''; CREATE DATABASE IF NOT EXISTS d; USE d").await?;
     Ok((engine, client))

@@ -89,7 +89,13 @@ pub(super) fn open(
             )?;
             Some(Keytab::Content(file))
         }
-        (path, None) => path.map(|path| Keytab::Path(path.into())),
+        (Some(path), None) => {
+            access.require_administrator(
+                "naming a keytab on the server, rather than giving kerberos_keytab_content,",
+            )?;
+            Some(Keytab::Path(path.into()))
+        }
+        (None, None) => None,
     };
     let kerberos = match (method.as_deref(), principal, keytab) {
         (Some("kerberos") | None, Some(principal), Some(keytab)) => Some((principal, keytab)),

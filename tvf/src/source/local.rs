@@ -23,6 +23,7 @@ pub(super) struct Local {
 }
 
 pub(super) fn open(uri: &str, access: &Access) -> Result<(Arc<dyn Source>, String)> {
+    access.require_administrator("reading the server's files")?;
     let Some(root) = &access.local_root else {
         bail!(
             AccessDenied,

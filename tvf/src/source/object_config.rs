@@ -1,7 +1,7 @@
 //! From a URI and Doris's storage properties to an object store client.
 //!
-//! A client has the keys that the statement gave, or sends unsigned requests. It never looks for the
-//! server's own cloud identity.
+//! A client has the keys that the statement gave, or sends unsigned requests. It uses the server's own
+//! cloud identity only if the statement asks for that and may.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +13,9 @@ use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use quayside_types::{Properties, Result, bail, error, parse_flag};
 use url::{Host, Url};
 
-use super::Source;
+use super::identity;
 use super::object::Bucket;
+use super::{Access, Source};
 
 /// Each of these may stand where `s3` does in a property's name.
 const VENDORS: [&str; 8] = ["s3", "oss", "cos", "obs", "bos", "gs", "azure", "minio"];
@@ -219,7 +220,11 @@ fn take_milliseconds(properties: &mut Properties, name: &str, alias: &str, defau
     Ok(Duration::from_millis(take(properties, name, &[alias]).map_or(Ok(default), parse)?))
 }
 
-pub(super) fn open(uri: &str, properties: &mut Properties) -> Result<(Arc<dyn Source>, String)> {
+pub(super) fn open(
+    uri: &str,
+    properties: &mut Properties,
+    access: &Access,
+) -> Result<(Arc<dyn Source>, String)> {
     let ids = [
         "aws_access_key",
         "s3.access-key-id",
@@ -258,14 +263,14 @@ pub(super) fn open(uri: &str, properties: &mut Properties) -> Result<(Arc<dyn So
             "s3.role_arn is not supported: give the role's temporary keys and s3.session_token"
         );
     }
-    let anonymous =
+    let (anonymous, identity) =
         match take(properties, "credentials_provider_type", &[]).map(|kind| kind.to_uppercase()).as_deref() {
-            None | Some("DEFAULT") => false,
-            Some("ANONYMOUS") => true,
-            Some(kind) => bail!(
-                Unsupported,
-                "s3.credentials_provider_type {kind} is not supported: give keys, or ANONYMOUS"
-            ),
+            None | Some("DEFAULT") => (false, None),
+            Some("ANONYMOUS") => (true, None),
+            Some(kind) if address.provider == Provider::S3 && id.is_none() => {
+                (false, Some(identity::builder(kind, access)?))
+            }
+            Some(kind) => bail!(Invalid, "s3.credentials_provider_type {kind} is for S3, and without keys"),
         };
     if id.is_some() != secret.is_some() && address.provider != Provider::Azure {
         bail!(Invalid, "give both s3.access_key and s3.secret_key, or neither for a public bucket");
@@ -326,7 +331,15 @@ pub(super) fn open(uri: &str, properties: &mut Properties) -> Result<(Arc<dyn So
             .map(|store| Arc::new(store) as _)
     } else {
         let (id, secret) = id.zip(secret).unzip();
-        let builder = AmazonS3Builder::new()
+        // Even empty keys keep the builder from falling back to the instance metadata service.
+        let with_keys = || {
+            AmazonS3Builder::new()
+                .with_skip_signature(secret.is_none())
+                .with_access_key_id(id.unwrap_or_default())
+                .with_secret_access_key(secret.unwrap_or_default())
+        };
+        let builder = identity
+            .unwrap_or_else(with_keys)
             .with_bucket_name(bucket)
             .with_region(&address.region)
             .with_endpoint(if address.path_style {
@@ -335,10 +348,6 @@ pub(super) fn open(uri: &str, properties: &mut Properties) -> Result<(Arc<dyn So
                 endpoint.replacen("://", &format!("://{bucket}."), 1)
             })
             .with_virtual_hosted_style_request(!address.path_style)
-            .with_skip_signature(secret.is_none())
-            // Even empty keys keep the builder from falling back to the instance metadata service.
-            .with_access_key_id(id.unwrap_or_default())
-            .with_secret_access_key(secret.unwrap_or_default())
             .with_client_options(client)
             .with_retry(retry);
         token.into_iter().fold(builder, AmazonS3Builder::with_token).build().map(|store| Arc::new(store) as _)

@@ -125,7 +125,19 @@ impl<'a> Scanner<'a> {
         };
         let text = &self.bytes[range.clone()];
         let quote = self.options.enclose.filter(|quote| text.first() == Some(quote));
-        if text == b"\\N" || quote.is_none() && !field.needs_unescaping {
+        if let Some(null) = &self.options.postgres_null {
+            if text == null {
+                return Cell::NULL;
+            }
+            if quote.is_none() && !field.needs_unescaping {
+                return Cell::at(range);
+            }
+            if self.options.enclose.is_none() {
+                let start = self.bytes.len() + scratch.len();
+                super::postgres::unescape(text, scratch);
+                return Cell::at(start..self.bytes.len() + scratch.len());
+            }
+        } else if text == b"\\N" || quote.is_none() && !field.needs_unescaping {
             return self.plain_cell(range);
         }
         if !field.needs_unescaping && text.len() >= 2 && text.last() == text.first() {
@@ -195,7 +207,9 @@ pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Cells {
     let mut splitter = Splitter::new(options, &chunk.bytes, Cells::new(width, positions), chunk.first_line);
     match (&options.separator[..], &options.delimiter[..]) {
         _ if let Some(messages) = &chunk.messages => splitter.split_messages(messages),
-        (&[separator], &[delimiter]) if !splitter.scanner.has_quoting() => {
+        (&[separator], &[delimiter])
+            if !splitter.scanner.has_quoting() && options.postgres_null.is_none() =>
+        {
             splitter.split_plain(separator, delimiter)
         }
         _ => splitter.split_any(),
@@ -214,9 +228,11 @@ pub(super) struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     pub(super) fn new(options: &'a CsvOptions, bytes: &'a [u8], mut out: Cells, line: u64) -> Self {
-        let all_text = [bytes, &options.separator, &options.delimiter]
-            .iter()
-            .all(|part| simdutf8::basic::from_utf8(part).is_ok());
+        // An escape such as \xFF can make any byte.
+        let all_text = options.postgres_null.is_none()
+            && [bytes, &options.separator, &options.delimiter]
+                .iter()
+                .all(|part| simdutf8::basic::from_utf8(part).is_ok());
         out.cells.reserve((bytes.len() / 6).min(super::CHUNK_BYTES));
         Self { scanner: Scanner::new(options, bytes), out, line, all_text }
     }
@@ -305,7 +321,12 @@ impl<'a> Splitter<'a> {
                 .or_else(|| out.scratch.get(range.start - bytes.len()..range.end - bytes.len()));
             text.is_none_or(|text| simdutf8::basic::from_utf8(text).is_ok())
         };
-        if record.is_empty() {
+        // To Postgres, an empty line is a row of one column, and `\.` marks the end.
+        let is_skipped = match options.postgres_null {
+            Some(_) => bytes[record.clone()] == *b"\\." || record.is_empty() && out.width > 1,
+            None => record.is_empty(),
+        };
+        if is_skipped {
             out.cells.truncate(first);
         } else if !self.all_text && !out.cells[first..].iter().all(is_text) {
             out.reject(

@@ -92,11 +92,11 @@ async fn ask<T: Send + 'static>(
 /// Returns when the topic has gained a partition.
 async fn load_present_partitions(engine: &Arc<Shared>, job: &Routine, run: &Arc<Run>) -> Result<()> {
     let spec = Arc::new(Spec::of(engine, job)?);
-    let source = spec.source.clone();
+    let (backends, source) = (spec.authorize(engine)?.0, spec.source.clone());
     let kafka: Arc<dyn Consumer> = blocking(move || source.connect()).await?.into();
     let next = schedule(engine, &spec, &kafka).await?;
     let partitions: Vec<i32> = next.keys().copied().collect();
-    let backends = &engine.backends.0;
+
     let count = partitions.len().min(backends.len()).min(spec.most_tasks.try_into().unwrap_or(usize::MAX));
     let (mut lanes, mut working) = (Vec::new(), JoinSet::new());
     for index in 0..count {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quayside_catalog::{Edit, Routine, RoutineState, State, now};
+use quayside_catalog::{Edit, Position, Routine, RoutineState, State, now};
 use quayside_kafka::Offsets;
 use quayside_types::{BackendId, Result, TxnId};
 use tokio::sync::Notify;
@@ -27,7 +27,7 @@ pub(crate) struct Run {
     revision: u64,
     pub(super) stop: CancellationToken,
     /// Where each partition ended when last asked.
-    pub(crate) ends: Mutex<Offsets>,
+    pub(super) ends: Mutex<Offsets>,
     pub(crate) lanes: Mutex<Vec<Arc<Lane>>>,
     /// Why a task was last replaced.
     pub(crate) last_error: Mutex<String>,
@@ -56,6 +56,16 @@ impl Task {
 impl Routines {
     pub(super) fn wake(&self) {
         self.changed.notify_one();
+    }
+
+    /// The messages that each partition has beyond the job's offset, when last asked.
+    pub(crate) fn lag(&self, job: &Routine) -> Offsets {
+        let ends = self.run_of(job).map(|run| run.ends.lock().clone()).unwrap_or_default();
+        let behind = |(partition, end): (i32, i64)| match job.progress.positions.get(&partition)? {
+            Position::Offset(next) => Some((partition, (end - next).max(0))),
+            _ => None,
+        };
+        ends.into_iter().filter_map(behind).collect()
     }
 
     pub(crate) fn run_of(&self, job: &Routine) -> Option<Arc<Run>> {

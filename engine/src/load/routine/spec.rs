@@ -11,15 +11,18 @@ use quayside_catalog::{Position, Routine, Table};
 use quayside_kafka::Source;
 use quayside_sql::ast::PartitionChoice;
 use quayside_tvf::{Format, ReadOptions, Reader};
-use quayside_types::{ColumnType, DatabaseId, Properties, Result, TableId, Zone, bail, error, parse};
+use quayside_types::{
+    ColumnType, DatabaseId, Privileges, Properties, Result, Scope, TableId, Zone, bail, error, parse,
+};
 
+use crate::backend::Backends;
 use crate::dialect::Planner;
 use crate::engine::Shared;
 use crate::load::mapper::Mapper;
 use crate::load::spec::UpdateMode;
 use crate::load::{LoadOptions, RowOptions, Target, plan_mapping};
-use crate::session;
 use crate::variables::Variables;
+use crate::{User, session};
 
 const DEFAULT_OFFSETS: &str = "property.kafka_default_offsets";
 
@@ -28,7 +31,8 @@ pub(crate) struct Spec {
     pub(super) revision: u64,
     pub(super) database: DatabaseId,
     pub(super) table: Option<TableId>,
-    user: String,
+    user: User,
+    compute_group: Option<String>,
     pub(crate) options: LoadOptions,
     pub(crate) rows: RowOptions,
     pub(crate) read: ReadOptions,
@@ -77,7 +81,8 @@ impl Spec {
             ..RowOptions::take(&mut properties, clauses.delete_on)?
         };
         let read = ReadOptions::take(&mut properties)?;
-        properties.take_any(&["compute_group", "workload_group"]);
+        let compute_group = properties.take("compute_group");
+        properties.take("workload_group");
         properties.refuse_rest("a routine load job")?;
         if !matches!(read.format(""), Format::Csv { headers: 0 } | Format::Json) {
             bail!(Invalid, "a routine load job's format must be csv or json");
@@ -93,7 +98,8 @@ impl Spec {
             revision: job.status.revision,
             database: job.database,
             table: job.table,
-            user: job.user.clone(),
+            user: User::stored(job.user_id, &job.user),
+            compute_group,
             default_position: default_position(&job.source, options.zone)?,
             source: source(job)?,
             options,
@@ -107,13 +113,32 @@ impl Spec {
         })
     }
 
+    fn planner(&self, engine: &Arc<Shared>) -> Planner {
+        let mut variables = Variables::new(&self.user, self.options.zone);
+        variables.compute_group.clone_from(&self.compute_group);
+        session::planner(engine, None, variables, None)
+    }
+
+    /// The job's backends, if its user may still use them and its source.
+    pub(super) fn authorize(&self, engine: &Arc<Shared>) -> Result<Backends> {
+        let planner = self.planner(engine);
+        planner.rights().require(Privileges::USAGE, &Scope::Resource("kafka".to_owned()))?;
+        if let Some(key) = self.source.local_file() {
+            planner
+                .rights()
+                .require_administrator()
+                .map_err(|error| error.about(format_args!("property.{key} names a file on the server")))?;
+        }
+        planner.backends()
+    }
+
     pub(super) fn plan(
         &self,
         engine: &Arc<Shared>,
         table: &Arc<Table>,
     ) -> Result<(Arc<Target>, Arc<Reader>, Mapper)> {
-        let target = Target::for_load(table, &self.rows.partitions, &self.options)?;
-        let planner = session::planner(engine, None, Variables::new(&self.user, self.options.zone), None);
+        let planner = self.planner(engine);
+        let target = Target::for_load(&planner, table, &self.rows.partitions, &self.options)?;
         let (reader, mapper) = plan_mapping(&planner, &target, &self.rows, &self.options, self.read.clone())?;
         Ok((target, reader, mapper))
     }
@@ -213,6 +238,7 @@ pub(super) fn apply(
     job.properties.extend(properties);
     job.source.extend(source);
     let spec = Spec::of(&planner.engine, job)?;
+    spec.authorize(&planner.engine)?;
     spec.source.check()?;
     if let Some(table) = job.table {
         spec.plan(&planner.engine, planner.catalog.current(table)?)?;

@@ -173,9 +173,10 @@ impl Tasks {
                     )
                 })?,
         };
+        self.spec.authorize(&self.engine)?;
         let (target, reader, mapper) = self.spec.plan(&self.engine, table)?;
         let backend = Some(Arc::clone(&self.backend));
-        let writer = Writer { backend, ..Writer::new(&self.engine, &target.written, account) };
+        let writer = Writer { backend, ..Writer::new(&self.engine, &target, account) };
         let (sink, mut pieces) = mpsc::channel(1);
         writers.spawn(async move {
             let pieces = stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).boxed();

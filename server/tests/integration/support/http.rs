@@ -17,8 +17,9 @@ impl Request {
         let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        write!(socket, "{start} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n{headers}\r\n")
-            .unwrap();
+        let host =
+            if headers.contains("Host:") { String::new() } else { format!("Host: 127.0.0.1:{port}\r\n") };
+        write!(socket, "{start} HTTP/1.1\r\n{host}Connection: close\r\n{headers}\r\n").unwrap();
         Self(socket)
     }
 
@@ -52,7 +53,20 @@ impl Request {
     }
 }
 
+pub(crate) fn basic(user: &str, password: &str) -> String {
+    use base64::Engine;
+    format!("Authorization: Basic {}", base64::prelude::BASE64_STANDARD.encode(format!("{user}:{password}")))
+}
+
 impl Server {
+    /// The JSON reply, whatever its status.
+    pub(crate) fn call(&self, start: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Value {
+        let length = format!("Content-Length: {}", body.as_ref().len());
+        let mut request = Request::new(self.http_port, start, &[headers, &[&length]].concat());
+        request.0.write_all(body.as_ref()).unwrap();
+        serde_json::from_str(&request.response().1).unwrap()
+    }
+
     pub(crate) fn load(&self, table: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Value {
         Request::load(self.http_port, table, headers).chunk(body).finish()
     }

@@ -13,6 +13,9 @@ use super::wait_until;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_quayside");
 
+/// What the test's own connection gives, if root is asked for a password.
+pub(crate) const PASSWORD: &str = "sésame";
+
 pub(crate) struct Server {
     pub(crate) postgres_port: u16,
     pub(crate) mysql_port: u16,
@@ -55,14 +58,15 @@ impl Server {
         let mut process = Process(command.spawn().unwrap());
         let mut lines = BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
         let ready = lines.find(|line| line.contains("ready on")).expect("the server did not start");
-        let port =
-            |name| ready.split(name).nth(1).unwrap().split(',').next().unwrap().trim().parse().unwrap();
+        let port = |name| {
+            ready.split(name).nth(1).unwrap().split([',', '"']).next().unwrap().trim().parse().unwrap()
+        };
         let log = Arc::new(Mutex::new(String::new()));
         let sink = Arc::clone(&log);
         std::thread::spawn(move || lines.for_each(|line| sink.lock().unwrap().push_str(&line)));
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let address = format!("host=127.0.0.1 user=root port={}", port("postgres"));
+        let address = format!("host=127.0.0.1 user=root password={PASSWORD} port={}", port("postgres"));
         let (client, connection) = runtime.block_on(tokio_postgres::connect(&address, NoTls)).unwrap();
         runtime.spawn(connection);
         let (postgres_port, mysql_port, http_port) = (port("postgres"), port("mysql"), port("http"));
@@ -78,6 +82,26 @@ impl Server {
         drop(self.process);
         meanwhile(data);
         Self::launch(self.folder, self.environment)
+    }
+
+    /// Sends SIGTERM.
+    pub(crate) fn terminate(&self) {
+        super::output(Command::new("sh").args(["-c", &format!("kill {}", self.process.0.id())]));
+    }
+
+    /// Waits for a clean exit, and starts again.
+    pub(crate) fn restart_after_exit(mut self) -> Self {
+        wait_until("the server exits", || self.process.0.try_wait().unwrap().is_some());
+        assert!(self.process.0.wait().unwrap().success(), "{}", self.log());
+        self.crash()
+    }
+
+    /// Another connection, which `self.runtime` drives.
+    pub(crate) fn connect(&self, settings: &str) -> Result<Client, tokio_postgres::Error> {
+        let address = format!("host=127.0.0.1 port={} {settings}", self.postgres_port);
+        let (client, connection) = self.runtime.block_on(tokio_postgres::connect(&address, NoTls))?;
+        self.runtime.spawn(connection);
+        Ok(client)
     }
 
     pub(crate) fn crash(self) -> Self {
@@ -106,7 +130,11 @@ impl Server {
 
     /// A line for each row, with `|` between its values.
     pub(crate) fn try_sql(&self, script: &str) -> Result<String, String> {
-        let messages = self.runtime.block_on(self.client.simple_query(script));
+        self.try_sql_on(&self.client, script)
+    }
+
+    pub(crate) fn try_sql_on(&self, client: &Client, script: &str) -> Result<String, String> {
+        let messages = self.runtime.block_on(client.simple_query(script));
         let messages = messages
             .map_err(|error| error.as_db_error().map_or(error.to_string(), |error| error.message().into()))?;
         let line = |message: &SimpleQueryMessage| {

@@ -1,0 +1,139 @@
+//! What a statement needs before it is planned. This comes before any look-up, so that an error does not
+//! tell a stranger which tables exist.
+
+use quayside_sql::ast::{Alteration, Ddl, Recoverable, ServerListing, Show, Statement, TableName};
+use quayside_types::{Privileges as P, Result, Scope};
+
+use crate::dialect::Planner;
+
+pub(crate) fn check(planner: &Planner, statement: &Statement) -> Result<()> {
+    let rights = planner.rights();
+    match statement {
+        Statement::Explain { statement, .. } => check(planner, statement),
+        Statement::Insert(insert) => on_table(planner, P::LOAD, &insert.table),
+        Statement::Copy { table, .. } => on_table(planner, P::LOAD, table),
+        // What they count or set tells what the table holds.
+        Statement::Update { target, .. } | Statement::Delete(target) => {
+            on_table(planner, P::LOAD | P::SELECT, &target.table)
+        }
+        Statement::Load(load) => {
+            let database = planner.database(&load.label.database)?;
+            load.descriptions
+                .iter()
+                .try_for_each(|data| rights.require(P::LOAD, &Scope::table(database, &data.table)))
+        }
+        Statement::CancelLoad { database, .. } => rights.require_loading_in(planner.database(database)?),
+        Statement::CleanLabel { database, .. } => rights.require(P::LOAD, &Scope::Database(database.clone())),
+        Statement::SetConfig(_) | Statement::Backup(_) => rights.require_administrator(),
+        Statement::Ddl(ddl) => check_ddl(planner, ddl),
+        Statement::Show { what, .. } => check_show(planner, what),
+        // These depend on the tables, jobs or accounts that they turn out to touch.
+        Statement::Query(_)
+        | Statement::Routine(_)
+        | Statement::Access(_)
+        | Statement::Kill { .. }
+        | Statement::Use(_) => Ok(()),
+        Statement::Set(_)
+        | Statement::Reset
+        | Statement::Begin(_)
+        | Statement::Commit
+        | Statement::Rollback
+        | Statement::Savepoint(_)
+        | Statement::Release(_)
+        | Statement::RollbackTo(_)
+        | Statement::Deallocate => Ok(()),
+    }
+}
+
+fn scope(planner: &Planner, table: &TableName) -> Result<Scope> {
+    Ok(Scope::table(planner.database(&table.database)?, &table.name))
+}
+
+fn on_table(planner: &Planner, needed: P, table: &TableName) -> Result<()> {
+    planner.rights().require(needed, &scope(planner, table)?)
+}
+
+fn check_ddl(planner: &Planner, ddl: &Ddl) -> Result<()> {
+    let rights = planner.rights();
+    match ddl {
+        Ddl::CreateDatabase { name, .. } => rights.require(P::CREATE, &Scope::Database(name.clone())),
+        Ddl::DropDatabase { name, .. } => rights.require(P::DROP, &Scope::Database(name.clone())),
+        Ddl::CreateTable(table) => on_table(planner, P::CREATE, &table.name),
+        Ddl::CreateTableLike { name, source, .. } => {
+            on_table(planner, P::CREATE, name).and_then(|()| on_table(planner, P::SELECT, source))
+        }
+        Ddl::CreateView(view) => {
+            let exists =
+                planner.catalog.view(planner.database(&view.name.database)?, &view.name.name).is_some();
+            on_table(planner, if view.replace && exists { P::ALTER } else { P::CREATE }, &view.name)
+        }
+        Ddl::DropTable { name, .. } | Ddl::DropView { name, .. } => on_table(planner, P::DROP, name),
+        Ddl::Truncate { name, .. } => on_table(planner, P::LOAD, name),
+        Ddl::Compact { name, .. } => on_table(planner, P::ALTER, name),
+        Ddl::Alter { name, changes } => {
+            let own = scope(planner, name)?;
+            rights.require(P::ALTER, &own)?;
+            // Grants go by name, so rows must not move to a name on which the user holds more.
+            for change in changes {
+                let (Alteration::Rename(other) | Alteration::ReplaceWithTable { other, .. }) = change else {
+                    continue;
+                };
+                let other = scope(planner, &TableName { name: other.clone(), ..name.clone() })?;
+                rights.require(rights.on(&other), &own)?;
+                rights.require(
+                    if matches!(change, Alteration::Rename(_)) { P::CREATE } else { rights.on(&own) },
+                    &other,
+                )?;
+            }
+            Ok(())
+        }
+        Ddl::Recover { what: Recoverable::Table(name) | Recoverable::Partition(name, _), .. } => rights
+            .require(
+                P::ALTER | P::CREATE | P::SELECT,
+                &Scope::Database(planner.database(&name.database)?.to_owned()),
+            ),
+        Ddl::Recover { what: Recoverable::Database(_), .. }
+        | Ddl::AddBrokers { .. }
+        | Ddl::DropBrokers { .. } => rights.require_administrator(),
+    }
+}
+
+fn check_show(planner: &Planner, what: &Show) -> Result<()> {
+    let rights = planner.rights();
+    match what {
+        Show::Columns { table, .. }
+        | Show::Describe(table)
+        | Show::Indexes(table)
+        | Show::CreateTable(table)
+        | Show::Partitions { table, .. }
+        | Show::Tablets(table) => rights.require_sight(planner.database(&table.database)?, Some(&table.name)),
+        Show::CreateDatabase(name) => rights.require_sight(name, None),
+        Show::Transactions { database } => rights.require_loading_in(planner.database(database)?),
+        Show::RecycleBin
+        | Show::AllGrants
+        | Show::Roles
+        | Show::Server(ServerListing::Config | ServerListing::Brokers) => rights.require_administrator(),
+        // The rest list only the rows that the user may see.
+        Show::Tables { database, .. }
+        | Show::TableStatus { database }
+        | Show::DynamicPartitionTables { database }
+        | Show::Loads { database }
+        | Show::LoadWarnings { database, url: None, .. }
+        | Show::CreateLoad(TableName { database, .. })
+        | Show::StreamLoads { database }
+        | Show::Routines { database, .. }
+        | Show::RoutineTasks { database, .. }
+        | Show::CreateRoutine { name: TableName { database, .. }, .. } => {
+            rights.require_sight(planner.database(database)?, None)
+        }
+        Show::Databases
+        | Show::Function { .. }
+        | Show::LoadWarnings { .. }
+        | Show::Server(_)
+        | Show::Grants(_)
+        | Show::Property(_)
+        | Show::LastInsert
+        | Show::Help(_)
+        | Show::Variable(_) => Ok(()),
+    }
+}

@@ -1,0 +1,46 @@
+//! `COPY ... FROM STDIN`: a Stream Load that is also a statement, and so joins an open transaction.
+
+use std::sync::Arc;
+
+use quayside_sql::ast::TableName;
+use quayside_tvf::ByteStream;
+use quayside_types::{Properties, Result};
+
+use super::insert::Insertion;
+use super::stream::{Terms, load_table};
+use super::{LoadReport, StreamLoad};
+use crate::dialect::Planner;
+use crate::output::Done;
+
+pub(crate) async fn copy(
+    planner: Planner,
+    name: TableName,
+    mut options: Properties,
+    body: ByteStream,
+) -> Result<Done> {
+    let (table, label) = (planner.table(&name)?, options.take("label"));
+    options.insert("timezone", planner.env.zone.to_string());
+    planner.variables.compute_group.as_ref().map(|group| options.insert("compute_group", group));
+    let request = StreamLoad {
+        user: planner.variables.user.clone(),
+        options,
+        ..StreamLoad::new(planner.database(&name.database)?, &name.name)
+    };
+    let Insertion { planner, txn, ending, .. } = Insertion::begin(planner, table.database, label.as_deref())?;
+    let Planner { engine, transaction, cancel, catalog, .. } = planner;
+    let id = table.id;
+    // These would keep old segments on disk for as long as the client takes.
+    drop((catalog, table));
+
+    let mut report = LoadReport { label: txn.label.clone(), txn: Some(txn.id), ..LoadReport::default() };
+    let (terms, started_at) =
+        (Terms { txn: Arc::clone(&txn), ending, group: None, cancel }, quayside_catalog::now());
+    report.error = load_table(&engine, &request, terms, body, &mut report).await.err();
+    engine.record_stream_load(&request, &report, started_at);
+    let counts = report.into_result()?.counts;
+    if let Some(transaction) = transaction {
+        transaction.note_write(id, "COPY");
+        transaction.pending.lock().labels.extend(label.map(|_| txn));
+    }
+    Ok(Done { verb: "COPY", rows: counts.loaded, filtered: counts.filtered, ..Done::default() })
+}

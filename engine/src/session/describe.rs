@@ -1,0 +1,103 @@
+//! Prepared statements: their parameters and columns.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{self, LogicalPlan};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query};
+use quayside_sql::ast::{RowTarget, Statement};
+use quayside_sql::{Parameter, Unparsed, build};
+use quayside_types::{ColumnType, Result};
+
+use super::Session;
+use crate::error::Lift;
+use crate::output::Heading;
+use crate::{access, explain, load, show};
+
+/// What a statement takes and gives, found without running it.
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub parameters: Vec<ColumnType>,
+    /// Empty if it gives no rows.
+    pub headings: Vec<Heading>,
+}
+
+impl Session {
+    /// `declared` holds the parameter types that the client has fixed. The rest are inferred, or else text.
+    pub async fn describe(
+        &self,
+        statement: &Unparsed,
+        declared: &[Option<ColumnType>],
+    ) -> Result<Description> {
+        let count = statement.parameter_count().max(declared.len());
+        let declared = |index: usize| declared.get(index).cloned().flatten();
+        let mut inferred = HashMap::new();
+        if (0..count).any(|index| declared(index).is_none()) {
+            // Whatever is wrong with the statement comes up again below, where its parameters have types.
+            inferred = self.infer_parameters(statement).await.unwrap_or_default();
+        }
+        let parameters: Vec<ColumnType> = (0..count)
+            .map(|index| {
+                declared(index).or(inferred.remove(&format!("${}", index + 1))).unwrap_or(ColumnType::String)
+            })
+            .collect();
+        let nulls: Vec<Parameter> =
+            parameters.iter().map(|of| Parameter { text: None, column_type: of.clone() }).collect();
+        let (planner, bound) = (self.planner(), statement.bind(&nulls)?.parse()?);
+        access::statement::check(&planner, &bound)?;
+        let headings = match bound {
+            Statement::Query(query) => planner.query(query).await?.headings,
+            Statement::Explain { .. } => explain::headings(),
+            Statement::Show { what, .. } => show::show(planner, what, None, None, None).await?.headings,
+            _ => Vec::new(),
+        };
+        Ok(Description { parameters, headings })
+    }
+
+    async fn infer_parameters(&self, statement: &Unparsed) -> Result<HashMap<String, ColumnType>> {
+        let query = match statement.clone().parse()? {
+            Statement::Query(query) => query,
+            Statement::Insert(insert) => match load::parameters_of_values(&self.planner(), &insert)? {
+                Some(types) => return Ok(types),
+                None => insert.source,
+            },
+            Statement::Update { target, assignments } => as_query(*target, assignments)?,
+            Statement::Delete(target) => as_query(*target, Vec::new())?,
+            _ => return Ok(HashMap::new()),
+        };
+        let plan = self.planner().query(query).await?.plan;
+        let mut types = plan.get_parameter_types().lift()?;
+        // DataFusion leaves these untyped.
+        let type_limits = |node: &LogicalPlan| {
+            if let LogicalPlan::Limit(_) = node {
+                for count in node.expressions() {
+                    if let logical_expr::Expr::Placeholder(parameter) = count {
+                        types.insert(parameter.id, Some(DataType::Int64));
+                    }
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        };
+        plan.apply_with_subqueries(type_limits).lift()?;
+        let known =
+            types.into_iter().filter_map(|(name, data_type)| Some((name, ColumnType::of_arrow(&data_type?))));
+        Ok(known.filter(|(_, of)| *of != ColumnType::Null).collect())
+    }
+}
+
+/// A query that uses parameters as an UPDATE or DELETE does.
+fn as_query(rows: RowTarget, assignments: Vec<(String, Expr)>) -> Result<Box<Query>> {
+    let name: Vec<&str> = rows.table.database.iter().chain([&rows.table.name]).map(String::as_str).collect();
+    let compared = |(column, value): (String, Expr)| Expr::BinaryOp {
+        left: Box::new(Expr::Identifier(build::column_name(&column))),
+        op: BinaryOperator::Eq,
+        right: Box::new(value),
+    };
+    let items = assignments.into_iter().map(compared).chain([build::number(1)]).collect();
+    build::select(
+        items,
+        [vec![build::table(&name, rows.alias.as_deref(), &[])], rows.others].concat(),
+        rows.condition,
+    )
+}

@@ -1,0 +1,160 @@
+//! Listings of the server itself, many of which only drivers and database tools ask for.
+
+use quayside_sql::ast::ServerListing;
+use quayside_types::Privileges;
+
+use super::{Listing, NULL, time};
+use crate::dialect::Planner;
+use crate::metrics;
+
+/// Tools choose their SQL by the Doris version that this starts with.
+const VERSION: &str = concat!("doris-4.1.3-quayside-", env!("CARGO_PKG_VERSION"));
+
+fn fixed(names: &str, rows: &[&[&str]]) -> Listing {
+    let rows = rows.iter().map(|row| row.iter().map(|cell| Some((*cell).to_owned())).collect()).collect();
+    Listing { rows, ..Listing::new(names) }
+}
+
+pub(super) fn listing(planner: &Planner, what: ServerListing) -> Listing {
+    let (engine, rights) = (&planner.engine, planner.rights());
+    let (started, address) = (time(engine.started_at, planner.env.zone), engine.address.get());
+    let (host, http_port) =
+        (address.map_or("127.0.0.1", |address| &address.host), address.map(|address| address.http_port));
+    let mut listing;
+    match what {
+        ServerListing::Backends => {
+            listing = Listing::new(
+                "BackendId#, Host, HttpPort#, LastStartTime, Alive, ComputeGroup, TaskSlots#, BusySlots#, Version",
+            );
+            for backend in &engine.backends.0 {
+                listing.add(&[
+                    &backend.id.0,
+                    &host,
+                    &http_port,
+                    &started,
+                    &true,
+                    &backend.compute_group,
+                    &backend.slots,
+                    &backend.busy_slots(),
+                    &VERSION,
+                ]);
+            }
+        }
+        ServerListing::Frontends => {
+            listing = Listing::new(
+                "Name, Host, HttpPort#, QueryPort#, Role, IsMaster, Join, Alive, LastStartTime, Version, CurrentConnected",
+            );
+            let query_port = address.map(|address| address.mysql_port);
+            listing.add(&[
+                &"quayside",
+                &host,
+                &http_port,
+                &query_port,
+                &"FOLLOWER",
+                &true,
+                &true,
+                &true,
+                &started,
+                &VERSION,
+                &"Yes",
+            ]);
+        }
+        ServerListing::ComputeGroups => {
+            listing = Listing::new("Name, IsCurrent, BackendNum#");
+            let current = planner.backends().ok().map(|chosen| chosen.0[0].compute_group.clone());
+            for group in engine.backends.0.chunk_by(|a, b| a.compute_group == b.compute_group) {
+                let name = &group[0].compute_group;
+                if planner.backends_of(name).is_ok() {
+                    listing.add(&[name, &(current.as_ref() == Some(name)), &group.len()]);
+                }
+            }
+        }
+        ServerListing::Brokers => {
+            listing = Listing::new("Name, Host, Port#, Alive, LastStartTime, LastUpdateTime, ErrMsg");
+            for broker in planner.catalog.brokers.values() {
+                listing.add(&[&broker.name, &broker.host, &broker.port, &true, &started, &started, &""]);
+            }
+        }
+        ServerListing::Config => {
+            listing = Listing::new("Key, Value, IsMutable, Comment");
+            engine.settings().describe().iter().for_each(|setting| {
+                listing.add(&[&setting.name, &setting.value, &setting.mutable, &setting.about])
+            });
+        }
+        ServerListing::Variables => {
+            listing = Listing::new("Variable_name, Value");
+            planner.variables.all().iter().for_each(|(name, value)| listing.add(&[name, value]));
+        }
+        ServerListing::Status => {
+            listing = Listing::new("Variable_name, Value");
+            metrics::figures(engine).iter().for_each(|(name, _, value)| listing.add(&[name, value]));
+        }
+        ServerListing::Processes => {
+            listing = Listing::new("Id#, User, Host, Db, Command, Time#, State, Info");
+            let open: Vec<_> = engine.processes.open.lock().values().cloned().collect();
+            for process in
+                open.iter().filter(|process| process.user.id == rights.user || rights.is_administrator())
+            {
+                let activity = process.activity.lock();
+                let (command, seconds) = (
+                    if activity.statement.is_some() { "Query" } else { "Sleep" },
+                    activity.since.elapsed().as_secs(),
+                );
+                listing.add(&[
+                    &process.id,
+                    &process.user.name,
+                    &process.client,
+                    &activity.database,
+                    &command,
+                    &seconds,
+                    &NULL,
+                    &activity.statement,
+                ]);
+            }
+        }
+        ServerListing::Privileges => {
+            listing = Listing::new("Privilege, Context, Comment");
+            Privileges::EVERY.names().for_each(|name| listing.add(&[&name, &"", &""]));
+        }
+        ServerListing::Catalogs => {
+            listing = fixed(
+                "CatalogId#, CatalogName, Type, IsCurrent, Comment",
+                &[&["0", "internal", "internal", "Yes", ""]],
+            )
+        }
+        ServerListing::Charsets => {
+            listing = fixed(
+                "Charset, Description, Default collation, Maxlen#",
+                &[&["utf8mb4", "UTF-8 Unicode", "utf8mb4_bin", "4"]],
+            )
+        }
+        ServerListing::Collations => {
+            listing = fixed(
+                "Collation, Charset, Id#, Default, Compiled, Sortlen#",
+                &[&["utf8mb4_bin", "utf8mb4", "46", "Yes", "Yes", "1"]],
+            )
+        }
+        ServerListing::Engines => {
+            listing = fixed(
+                "Engine, Support, Comment, Transactions, XA, Savepoints",
+                &[&["OLAP", "DEFAULT", "The tablet store", "YES", "NO", "YES"]],
+            )
+        }
+        // A change of schema is over when its statement returns.
+        ServerListing::AlterJobs => {
+            listing = Listing::new(
+                "JobId#, TableName, CreateTime, FinishTime, IndexName, IndexId#, OriginIndexId#, SchemaVersion, TransactionId#, State, Msg, Progress, Timeout#",
+            )
+        }
+        ServerListing::Plugins => listing = Listing::new("Name, Status, Type, Library, License"),
+        ServerListing::Routines => {
+            listing = Listing::new("Db, Name, Type, Definer, Modified, Created, Security_type, Comment")
+        }
+        ServerListing::Triggers => {
+            listing = Listing::new("Trigger, Event, Table, Statement, Timing, Created, sql_mode, Definer")
+        }
+        // Quayside raises errors rather than warnings.
+        ServerListing::Warnings => listing = Listing::new("Level, Code#, Message"),
+    }
+    listing
+}

@@ -1,0 +1,245 @@
+//! The databases `information_schema` and `mysql`. Their tables are listings, made when they are read.
+
+use quayside_sql::ast::ServerListing;
+use quayside_types::{ColumnType, KeyModel, Result, error};
+
+use super::{Listing, NULL, routines, server};
+use crate::dialect::Planner;
+use crate::load::routine;
+use crate::schema::{self, TableInfo};
+
+pub(super) const DATABASES: [&str; 2] = ["information_schema", "mysql"];
+const FILLED: [&str; 9] = [
+    "character_sets",
+    "collations",
+    "columns",
+    "engines",
+    "processlist",
+    "routine_load_job",
+    "schemata",
+    "tables",
+    "views",
+];
+
+/// Things that Quayside has none of, but that tools look for.
+const EMPTY: [(&str, &str); 11] = [
+    (
+        "column_privileges",
+        "GRANTEE, TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, PRIVILEGE_TYPE, IS_GRANTABLE",
+    ),
+    ("events", "EVENT_CATALOG, EVENT_SCHEMA, EVENT_NAME, DEFINER, EVENT_DEFINITION, STATUS"),
+    (
+        "key_column_usage",
+        "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION#, \
+        POSITION_IN_UNIQUE_CONSTRAINT#, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME",
+    ),
+    (
+        "parameters",
+        "SPECIFIC_CATALOG, SPECIFIC_SCHEMA, SPECIFIC_NAME, ORDINAL_POSITION#, PARAMETER_MODE, PARAMETER_NAME, DATA_TYPE, DTD_IDENTIFIER, ROUTINE_TYPE",
+    ),
+    (
+        "referential_constraints",
+        "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, UNIQUE_CONSTRAINT_SCHEMA, UNIQUE_CONSTRAINT_NAME, MATCH_OPTION, \
+        UPDATE_RULE, DELETE_RULE, TABLE_NAME, REFERENCED_TABLE_NAME",
+    ),
+    (
+        "routines",
+        "SPECIFIC_NAME, ROUTINE_CATALOG, ROUTINE_SCHEMA, ROUTINE_NAME, ROUTINE_TYPE, DTD_IDENTIFIER, ROUTINE_DEFINITION, ROUTINE_COMMENT, DEFINER",
+    ),
+    (
+        "statistics",
+        "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, NON_UNIQUE#, INDEX_SCHEMA, INDEX_NAME, SEQ_IN_INDEX#, COLUMN_NAME, COLLATION, CARDINALITY#, \
+        SUB_PART#, PACKED, NULLABLE, INDEX_TYPE, COMMENT, INDEX_COMMENT",
+    ),
+    (
+        "table_constraints",
+        "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_TYPE",
+    ),
+    (
+        "triggers",
+        "TRIGGER_CATALOG, TRIGGER_SCHEMA, TRIGGER_NAME, EVENT_MANIPULATION, EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT, ACTION_TIMING",
+    ),
+    ("check_constraints", "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, CHECK_CLAUSE"),
+    ("plugins", "PLUGIN_NAME, PLUGIN_VERSION, PLUGIN_STATUS, PLUGIN_TYPE"),
+];
+
+pub(crate) fn is_system_database(name: &str) -> bool {
+    DATABASES.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
+pub(super) fn table_names(database: &str) -> Vec<&'static str> {
+    if database.eq_ignore_ascii_case("mysql") {
+        vec!["user"]
+    } else {
+        FILLED.into_iter().chain(EMPTY.map(|(name, _)| name)).collect()
+    }
+}
+
+pub(super) fn listing(planner: &Planner, database: &str, name: &str) -> Result<Listing> {
+    let known = table_names(database).into_iter().find(|known| known.eq_ignore_ascii_case(name));
+    let name = known
+        .ok_or_else(|| error!(UnknownTable, "Table [{name}] does not exist in database [{database}]"))?;
+    let visible = || schema::tables(&planner.catalog, planner.rights(), |_, _| true);
+    let renamed = |what, names| server::listing(planner, what).renamed(names);
+    Ok(match name {
+        "character_sets" => {
+            renamed(ServerListing::Charsets, "CHARACTER_SET_NAME, DESCRIPTION, DEFAULT_COLLATE_NAME, MAXLEN")
+        }
+        "collations" => renamed(
+            ServerListing::Collations,
+            "COLLATION_NAME, CHARACTER_SET_NAME, ID, IS_DEFAULT, IS_COMPILED, SORTLEN",
+        ),
+        "engines" => server::listing(planner, ServerListing::Engines),
+        "processlist" => server::listing(planner, ServerListing::Processes),
+        "columns" => columns(&visible()),
+        "tables" => tables(&visible()),
+        "routine_load_job" => {
+            let jobs =
+                planner.catalog.routines.values().filter(|job| routine::check_control(planner, job).is_ok());
+            routines::listing_of(planner, jobs.collect())?.renamed(
+                "JOB_ID, JOB_NAME, CREATE_TIME, PAUSE_TIME, END_TIME, DB_NAME, TABLE_NAME, IS_MULTI_TABLE, STATE, DATA_SOURCE_TYPE, CURRENT_TASK_NUM, \
+                 JOB_PROPERTIES, DATA_SOURCE_PROPERTIES, CUSTOM_PROPERTIES, STATISTIC, PROGRESS, LAG, REASON_OF_STATE_CHANGED, ERROR_LOG_URLS, \
+                 OTHER_MSG, USER_NAME, COMMENT, COMPUTE_GROUP, FIRST_ERROR_MSG",
+            )
+        }
+        "schemata" => {
+            let mut listing = Listing::new(
+                "CATALOG_NAME, SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME, SQL_PATH",
+            );
+            super::schema::databases(planner)
+                .rows
+                .iter()
+                .for_each(|row| listing.add(&[&"internal", &row[0], &"utf8mb4", &"utf8mb4_bin", &NULL]));
+            listing
+        }
+        "views" => {
+            let mut listing = Listing::new(
+                "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, VIEW_DEFINITION, CHECK_OPTION, IS_UPDATABLE, DEFINER, SECURITY_TYPE",
+            );
+            for view in visible().iter().filter(|table| table.model.is_none()) {
+                listing.add(&[
+                    &"internal",
+                    &view.database,
+                    &view.name,
+                    &view.query,
+                    &"NONE",
+                    &"NO",
+                    &NULL,
+                    &"DEFINER",
+                ]);
+            }
+            listing
+        }
+        "user" => {
+            let (mut listing, rights) = (Listing::new("Host, User"), planner.rights());
+            let users =
+                planner.catalog.grantees.values().filter(|user| {
+                    user.host.is_some() && (user.id == rights.user || rights.is_administrator())
+                });
+            users.for_each(|user| listing.add(&[&user.host, &user.name]));
+            listing
+        }
+        _ => Listing::new(EMPTY.iter().find(|(known, _)| *known == name).map_or("", |(_, columns)| columns)),
+    })
+}
+
+fn tables(tables: &[TableInfo]) -> Listing {
+    let mut listing = Listing::new(
+        "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE, VERSION#, ROW_FORMAT, TABLE_ROWS#, AVG_ROW_LENGTH#, DATA_LENGTH#, MAX_DATA_LENGTH#, \
+         INDEX_LENGTH#, DATA_FREE#, AUTO_INCREMENT#, CREATE_TIME, UPDATE_TIME, CHECK_TIME, TABLE_COLLATION, CHECKSUM#, CREATE_OPTIONS, TABLE_COMMENT",
+    );
+    for TableInfo { database, name, model, rows, bytes, comment, .. } in tables {
+        let (kind, engine) = if model.is_some() { ("BASE TABLE", Some("Doris")) } else { ("VIEW", None) };
+        listing.add(&[
+            &"internal",
+            database,
+            name,
+            &kind,
+            &engine,
+            &NULL,
+            &NULL,
+            rows,
+            &bytes.checked_div(*rows),
+            bytes,
+            &NULL,
+            &NULL,
+            &NULL,
+            &NULL,
+            &NULL,
+            &NULL,
+            &NULL,
+            &"utf8mb4_bin",
+            &NULL,
+            &NULL,
+            comment,
+        ]);
+    }
+    listing
+}
+
+pub(super) fn table_status(planner: &Planner, database: &str) -> Result<Listing> {
+    planner.catalog.database(database)?;
+    let mut listing = tables(&schema::tables(&planner.catalog, planner.rights(), |name, _| name == database));
+    for position in [3, 1, 0] {
+        listing.headings.remove(position);
+        listing.rows.iter_mut().for_each(|row| _ = row.remove(position));
+    }
+    Ok(listing.renamed(
+        "Name, Engine, Version, Row_format, Rows, Avg_row_length, Data_length, Max_data_length, Index_length, Data_free, Auto_increment, \
+         Create_time, Update_time, Check_time, Collation, Checksum, Create_options, Comment",
+    ))
+}
+
+fn columns(tables: &[TableInfo]) -> Listing {
+    let mut listing = Listing::new(
+        "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION#, COLUMN_DEFAULT, IS_NULLABLE, DATA_TYPE, CHARACTER_MAXIMUM_LENGTH#, \
+         CHARACTER_OCTET_LENGTH#, NUMERIC_PRECISION#, NUMERIC_SCALE#, DATETIME_PRECISION#, CHARACTER_SET_NAME, COLLATION_NAME, COLUMN_TYPE, COLUMN_KEY, \
+         EXTRA, PRIVILEGES, COLUMN_COMMENT, COLUMN_SIZE#, DECIMAL_DIGITS#, GENERATION_EXPRESSION",
+    );
+    for table in tables {
+        for (position, column) in (1_usize..).zip(&table.columns) {
+            let of = &column.column_type;
+            let full_type = if *of == ColumnType::Boolean { "tinyint(1)".to_owned() } else { of.to_string() };
+            let length = of.max_bytes().or((*of == ColumnType::String).then_some(i32::MAX as usize));
+            let (precision, scale) =
+                of.digits().map(|(precision, scale)| (usize::from(precision), usize::from(scale))).unzip();
+            let fraction = if let ColumnType::DateTime(digits) = of {
+                Some(usize::from(digits.unwrap_or(6)))
+            } else {
+                None
+            };
+            let key = match table.model.filter(|_| column.key) {
+                Some(KeyModel::Unique) => "UNI",
+                Some(KeyModel::Aggregate) => "AGG",
+                Some(KeyModel::Duplicate) => "DUP",
+                None => "",
+            };
+            listing.add(&[
+                &"internal",
+                &table.database,
+                &table.name,
+                &column.name,
+                &position,
+                &column.default,
+                &if column.nullable { "YES" } else { "NO" },
+                &full_type.split(['(', '<']).next(),
+                &length,
+                &length,
+                &precision,
+                &scale,
+                &fraction,
+                &length.map(|_| "utf8mb4"),
+                &length.map(|_| "utf8mb4_bin"),
+                &full_type,
+                &key,
+                &if column.auto_increment { "auto_increment" } else { "" },
+                &"",
+                &column.comment,
+                &length.or(precision),
+                &scale.or(fraction),
+                &NULL,
+            ]);
+        }
+    }
+    listing
+}

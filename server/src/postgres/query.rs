@@ -1,0 +1,256 @@
+//! Simple and extended queries.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{Sink, StreamExt, TryStreamExt, stream};
+use pgwire::api::copy::send_copy_in_response;
+use pgwire::api::portal::{Format, Portal};
+use pgwire::api::query::{ExtendedQueryHandler, SimpleQueryHandler, send_query_response};
+use pgwire::api::results::{FieldInfo, QueryResponse, Response, Tag};
+use pgwire::api::stmt::QueryParser;
+use pgwire::api::store::PortalStore;
+use pgwire::api::{ClientInfo, ClientPortalStore, PgWireConnectionState, Type};
+use pgwire::error::{PgWireError, PgWireResult};
+use pgwire::messages::PgWireBackendMessage;
+use pgwire::messages::response::TransactionStatus;
+use quayside::{Done, Heading, Outcome, Parameter, Result, Unparsed};
+use quayside_types::bail;
+
+use super::catalog::CatalogQuery;
+use super::{Handler, failure, parameters, results};
+
+#[derive(Clone)]
+enum Statement {
+    Ours(Unparsed),
+    Catalog(Arc<CatalogQuery>),
+}
+
+impl Handler {
+    /// Drivers go by this to decide when to send BEGIN, so it must be right after a failed COMMIT too.
+    async fn report_transaction(&self, client: &mut (impl ClientInfo + Send)) {
+        // A COPY holds the session until its data has come, and leaves the status as it is.
+        let is_copying = self.0.copy.lock().is_some();
+        if !is_copying && let Ok(connection) = self.connection() {
+            let is_open = connection.session.lock().await.in_transaction();
+            client.set_transaction_status(if is_open {
+                TransactionStatus::Transaction
+            } else {
+                TransactionStatus::Idle
+            });
+        }
+    }
+
+    async fn statements(&self, script: &str) -> Result<Vec<Statement>> {
+        if let Some(query) = CatalogQuery::recognise(&self.0.backend, script).await? {
+            return Ok(vec![Statement::Catalog(query)]);
+        }
+        Ok(self.connection()?.statements(script.to_owned()).await?.into_iter().map(Statement::Ours).collect())
+    }
+
+    async fn respond(
+        &self,
+        statement: Statement,
+        values: Vec<Parameter>,
+        formats: &Format,
+        described: Option<&[Heading]>,
+    ) -> Result<Response> {
+        let connection = self.connection()?;
+        let outcome = match statement {
+            Statement::Catalog(query) => Outcome::Rows(query.run(connection, Some(values)).await?),
+            Statement::Ours(statement) if statement.is_copy() => return self.start_copy(statement),
+            Statement::Ours(statement) if values.is_empty() => connection.execute(statement).await?,
+            Statement::Ours(statement) => connection.execute(statement.bind(&values)?).await?,
+        };
+        let rows = match outcome {
+            Outcome::Rows(rows) => rows,
+            Outcome::Done(Done { verb, rows, .. }) => {
+                return Ok(match verb {
+                    "BEGIN" => Response::TransactionStart(Tag::new(verb)),
+                    "COMMIT" | "ROLLBACK" | "DISCARD ALL" => Response::TransactionEnd(Tag::new(verb)),
+                    "INSERT" => Response::Execution(Tag::new(verb).with_oid(0).with_rows(rows as usize)),
+                    "UPDATE" | "DELETE" => Response::Execution(Tag::new(verb).with_rows(rows as usize)),
+                    _ => Response::Execution(Tag::new(verb)),
+                });
+            }
+        };
+        let (headings, fields) = (rows.headings.clone(), Arc::new(results::fields(&rows.headings, formats)?));
+        if described.is_some_and(|described| {
+            !described
+                .iter()
+                .map(|heading| results::pg_type(&heading.column_type))
+                .eq(fields.iter().map(|field| field.datatype().clone()))
+        }) {
+            bail!(Unsupported, "cached plan must not change result type");
+        }
+        let encoding = Arc::clone(&fields);
+        let batches =
+            connection.backend.encode(rows, move |batch| results::rows(&headings, &encoding, batch));
+        Ok(Response::Query(QueryResponse::new(
+            fields,
+            batches.map_err(failure).map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten(),
+        )))
+    }
+}
+
+#[async_trait]
+impl SimpleQueryHandler for Handler {
+    async fn do_query<C>(&self, client: &mut C, script: &str) -> PgWireResult<Vec<Response>>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore,
+        C::Error: Debug,
+        PgWireError: From<C::Error>,
+    {
+        let statements = self.statements(script).await.map_err(failure)?;
+        if statements
+            .iter()
+            .rev()
+            .skip(1)
+            .any(|statement| matches!(statement, Statement::Ours(statement) if statement.is_copy()))
+        {
+            return Err(failure(quayside_types::error!(
+                Unsupported,
+                "COPY must be the last statement of its message"
+            )));
+        }
+        let is_empty = statements.is_empty();
+        // Each result is sent before the next statement runs, so that an error stops the script.
+        for statement in statements {
+            let response = self.respond(statement, Vec::new(), &Format::UnifiedText, None).await;
+            self.report_transaction(client).await;
+            match response.map_err(failure)? {
+                Response::CopyIn(copy) => {
+                    send_copy_in_response(client, copy).await?;
+                    client.set_state(PgWireConnectionState::CopyInProgress(false));
+                }
+                Response::Query(rows) => send_query_response(client, rows, true).await?,
+                Response::Execution(tag)
+                | Response::TransactionStart(tag)
+                | Response::TransactionEnd(tag) => {
+                    pgwire::api::query::send_execution_response(client, tag).await?
+                }
+                _ => {}
+            }
+        }
+        Ok(Vec::from_iter(is_empty.then_some(Response::EmptyQuery)))
+    }
+
+    /// pgwire's own would put back the transaction status from before the script.
+    async fn on_query<C>(
+        &self,
+        client: &mut C,
+        query: pgwire::messages::simplequery::Query,
+    ) -> PgWireResult<()>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore,
+        C::Error: Debug,
+        PgWireError: From<C::Error>,
+    {
+        if !SimpleQueryHandler::do_query(self, client, &query.query).await?.is_empty() {
+            futures::SinkExt::feed(
+                client,
+                PgWireBackendMessage::EmptyQueryResponse(
+                    pgwire::messages::response::EmptyQueryResponse::new(),
+                ),
+            )
+            .await?;
+        }
+        if let PgWireConnectionState::CopyInProgress(_) = client.state() {
+            return Ok(());
+        }
+        let status = client.transaction_status();
+        pgwire::api::query::send_ready_for_query(client, status).await
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Prepared {
+    statement: Statement,
+    parameters: Vec<Type>,
+    headings: Vec<Heading>,
+}
+
+#[async_trait]
+impl QueryParser for Handler {
+    type Statement = Prepared;
+
+    async fn parse_sql<C>(
+        &self,
+        _: &C,
+        text: &str,
+        declared: &[Option<Type>],
+    ) -> PgWireResult<Option<Prepared>>
+    where
+        C: ClientInfo + Unpin + Send + Sync,
+    {
+        let prepare = async {
+            let connection = self.connection()?;
+            let mut statements = self.statements(text).await?;
+            if statements.len() > 1 {
+                bail!(Syntax, "cannot insert multiple commands into a prepared statement");
+            }
+            let Some(statement) = statements.pop() else { return Ok(None) };
+            let declared: Vec<Option<Type>> =
+                declared.iter().map(|known| known.clone().filter(|known| *known != Type::UNKNOWN)).collect();
+            let known: Vec<_> =
+                declared.iter().map(|known| known.as_ref().map(parameters::column_type)).collect();
+            let description = match &statement {
+                Statement::Ours(statement) => connection.describe(statement.clone(), known).await?,
+                Statement::Catalog(query) => quayside::Description {
+                    parameters: vec![quayside::ColumnType::String; query.parameters.max(known.len())],
+                    headings: Arc::clone(query).run(connection, None).await?.headings,
+                },
+            };
+            let parameter = |(index, inferred)| {
+                declared.get(index).cloned().flatten().unwrap_or_else(|| results::pg_type(inferred))
+            };
+            Ok(Some(Prepared {
+                statement,
+                parameters: description.parameters.iter().enumerate().map(parameter).collect(),
+                headings: description.headings,
+            }))
+        };
+        prepare.await.map_err(failure)
+    }
+
+    fn get_parameter_types(&self, prepared: &Prepared) -> PgWireResult<Vec<Type>> {
+        Ok(prepared.parameters.clone())
+    }
+
+    fn get_result_schema(
+        &self,
+        prepared: &Prepared,
+        formats: Option<&Format>,
+    ) -> PgWireResult<Vec<FieldInfo>> {
+        results::fields(&prepared.headings, formats.unwrap_or(&Format::UnifiedText)).map_err(failure)
+    }
+}
+
+#[async_trait]
+impl ExtendedQueryHandler for Handler {
+    type Statement = Prepared;
+    type QueryParser = Self;
+
+    fn query_parser(&self) -> Arc<Self> {
+        Arc::new(self.clone())
+    }
+
+    async fn do_query<C>(&self, client: &mut C, portal: &Portal<Prepared>, _: usize) -> PgWireResult<Response>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore<Statement = Prepared>,
+        C::Error: Debug,
+        PgWireError: From<C::Error>,
+    {
+        let Prepared { statement, parameters, headings } = &portal.statement.statement;
+        let values =
+            parameters::decode(&portal.parameters, parameters, &portal.parameter_format).map_err(failure)?;
+        let response =
+            self.respond(statement.clone(), values, &portal.result_column_format, Some(headings)).await;
+        self.report_transaction(client).await;
+        response.map_err(failure)
+    }
+}

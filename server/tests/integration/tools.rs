@@ -1,0 +1,216 @@
+//! Real clients, each logging in with a password. The programs in `tests/clients` check their own results.
+
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::{PASSWORD, Server, assert_has, output};
+
+const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
+const ITEMS: &str = "CREATE TABLE items (id INT NOT NULL COMMENT 'the key', name VARCHAR(20) DEFAULT 'x', price DECIMAL(38,2), at DATETIME(6), ok BOOLEAN) \
+    UNIQUE KEY(id) COMMENT 'for sale'; CREATE VIEW cheap AS SELECT id FROM items WHERE price < 5";
+
+/// A server that offers TLS, with its certificate in `certificate.pem`, and the user `u`.
+fn start() -> (Server, TempDir) {
+    let (folder, made) = (
+        TempDir::new().unwrap(),
+        rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap(),
+    );
+    let [certificate, key] =
+        [("certificate.pem", made.cert.pem()), ("key.pem", made.signing_key.serialize_pem())].map(
+            |(name, text)| {
+                std::fs::write(folder.path().join(name), text).unwrap();
+                folder.path().join(name).display().to_string()
+            },
+        );
+    let server = Server::with(&[
+        ("QUAYSIDE_TLS_CERTIFICATE", &certificate),
+        ("QUAYSIDE_TLS_KEY", &key),
+        ("QUAYSIDE_INITIAL_ROOT_PASSWORD", PASSWORD),
+    ]);
+    server.sql(&format!("{ITEMS}; CREATE USER u IDENTIFIED BY 'pw'; GRANT ALL ON *.*.* TO u"));
+    (server, folder)
+}
+
+fn client(program: &str, server: &Server, folder: &TempDir) -> Command {
+    let mut command = Command::new(program);
+    let ports = [
+        ("PGPORT", server.postgres_port),
+        ("MYSQL_TCP_PORT", server.mysql_port),
+        ("HTTP_PORT", server.http_port),
+    ];
+    command.current_dir(folder).envs(ports.map(|(name, port)| (name, port.to_string()))).env("no_proxy", "*");
+    command.envs([
+        ("PGHOST", "127.0.0.1"),
+        ("PGUSER", "u"),
+        ("PGPASSWORD", "pw"),
+        ("PGDATABASE", "d"),
+        ("PGCLIENTENCODING", "UTF8"),
+    ]);
+    command
+}
+
+#[test]
+#[ignore = "needs psql: run with --include-ignored"]
+fn psql_describes_and_copies_over_tls() {
+    let (server, folder) = start();
+    let psql = |line: &str| {
+        let mut psql = client("psql", &server, &folder);
+        output(psql.envs([("PGSSLMODE", "verify-full"), ("PGSSLROOTCERT", "certificate.pem")]).args([
+            "-XAt",
+            "-vON_ERROR_STOP=1",
+            "-c",
+            line,
+        ]))
+    };
+    assert_has(psql("\\l"), "d|u|UTF8|");
+    assert_eq!(psql("\\dn"), "d|u\n");
+    assert_eq!([psql("\\dt"), psql("\\dv d.*")], ["d|items|table|u\n", "d|cheap|view|u\n"]);
+    assert_eq!(
+        psql("\\d items"),
+        "id|integer||not null|\nname|character varying(20)|||'x'\nprice|numeric(38,2)|||\nat|timestamp(6) without time zone|||\nok|boolean|||\n"
+    );
+    assert_has(psql("\\d+ items"), "the key");
+    assert_has(psql("\\d+ cheap"), "id|integer");
+    assert_has(psql("\\dt+"), "for sale");
+
+    std::fs::write(
+        folder.path().join("a.csv"),
+        "id,name,ok\r\n1,\"a,\"\"b\"\"\",t\r\n2,,f\r\n3,\"\",\r\n4,\\N,\r\n",
+    )
+    .unwrap();
+    std::fs::write(
+        folder.path().join("a.txt"),
+        "5\ta\\tb\\\\\\101\\x42\t123456789012345678901234567890123456.78\t\\N\t\\N\n\\.\n",
+    )
+    .unwrap();
+    assert_eq!(
+        [psql("\\copy items (id, name, ok) FROM a.csv CSV HEADER"), psql("\\copy items FROM a.txt")],
+        ["COPY 4\n", "COPY 1\n"]
+    );
+    assert_eq!(
+        server.sql("SELECT name, ok FROM items ORDER BY id"),
+        "a,\"b\"|t\nNULL|f\n|NULL\n\\N|NULL\na\tb\\AB|NULL"
+    );
+    assert_eq!(psql("SELECT max(price) FROM items"), "123456789012345678901234567890123456.78\n");
+}
+
+#[test]
+#[ignore = "needs curl, and the mysql and mariadb clients: run with --include-ignored"]
+fn curl_and_the_mysql_clients_log_in_over_tls() {
+    let (server, folder) = start();
+    let url = format!("https://localhost:{}/api/d/items/_stream_load", server.http_port);
+    std::fs::write(folder.path().join("a.txt"), "1\n2\n").unwrap();
+    output(client("curl", &server, &folder).args([
+        "-4fsS",
+        "--cacert",
+        "certificate.pem",
+        "-uu:pw",
+        "-Hcolumns:id",
+        "-Ta.txt",
+        &url,
+    ]));
+    let long = "x".repeat(20 << 20);
+    std::fs::write(
+        folder.path().join("long.sql"),
+        format!("SELECT count(*), '{long}' AS long_text FROM items"),
+    )
+    .unwrap();
+    for (program, options) in [
+        ("mysql", "--ssl-mode=VERIFY_IDENTITY --ssl-ca=certificate.pem --default-auth=caching_sha2_password"),
+        ("mysql", "--ssl-mode=DISABLED --default-auth=caching_sha2_password"),
+        ("mysql", "--ssl-mode=DISABLED --default-auth=mysql_native_password"),
+        ("mariadb", "--ssl-verify-server-cert --ssl-ca=certificate.pem"),
+    ] {
+        let run = |password: &str| {
+            let mut command = client(program, &server, &folder);
+            command.args([
+                "--no-defaults",
+                "-h127.0.0.1",
+                &format!("-P{}", server.mysql_port),
+                "-uu",
+                password,
+                "-N",
+                "--max-allowed-packet=64M",
+                "d",
+            ]);
+            command.args(options.split(' ')).args((program == "mysql").then_some("--commands"));
+            command
+        };
+        let script = std::fs::File::open(folder.path().join("long.sql")).unwrap();
+        assert!(output(run("-ppw").stdin(script)) == format!("2\t{long}\n"), "{program} {options}");
+        assert_has(
+            output(run("-ppw").args(["-e", "status"])),
+            if options.contains("DISABLED") { "Not in use" } else { "Cipher in use" },
+        );
+        assert_has(String::from_utf8_lossy(&run("-pwrong").output().unwrap().stderr), "ERROR 1045");
+    }
+}
+
+fn python(name: &str) {
+    let (server, folder) = start();
+    output(client("python3", &server, &folder).args(["-BXutf8", &format!("{CLIENTS}/{name}.py")]));
+}
+
+#[test]
+#[ignore = "needs python3 with PyMySQL: run with --include-ignored"]
+fn pymysql_gets_true_error_codes_and_what_tools_ask_for() {
+    python("with_pymysql");
+}
+
+#[test]
+#[ignore = "needs python3 with psycopg: run with --include-ignored"]
+fn psycopg_copies_and_uses_savepoints_and_binary_values() {
+    python("with_psycopg");
+}
+
+#[test]
+#[ignore = "needs python3 with pydoris, PyMySQL and psycopg: run with --include-ignored"]
+fn pydoris_loads_and_sqlalchemy_reflects_on_both_ports() {
+    python("with_sqlalchemy");
+}
+
+#[test]
+#[ignore = "needs java, and the MariaDB and Postgres JDBC drivers in /usr/share/java: run with --include-ignored"]
+fn both_jdbc_drivers_run_prepared_batches_and_read_metadata() {
+    let (server, folder) = start();
+    for url in [
+        format!("jdbc:postgresql://127.0.0.1:{}/d?prepareThreshold=1", server.postgres_port),
+        format!("jdbc:mariadb://127.0.0.1:{}/d?useServerPrepStmts=true", server.mysql_port),
+        format!(
+            "jdbc:mariadb://127.0.0.1:{}/d?rewriteBatchedStatements=true&sessionVariables=group_commit=sync_mode",
+            server.mysql_port
+        ),
+    ] {
+        server.sql("TRUNCATE TABLE items; ALTER TABLE items SET ('group_commit_interval_ms' = '10')");
+        let drivers = "/usr/share/java/postgresql.jar:/usr/share/java/mariadb-java-client.jar";
+        output(client("java", &server, &folder).args([
+            "-cp",
+            drivers,
+            &format!("{CLIENTS}/Jdbc.java"),
+            &url,
+        ]));
+        assert_eq!(server.sql("SELECT count(*), sum(id) FROM items"), "50|-25");
+    }
+}
+
+#[test]
+#[ignore = "needs dbt with dbt-doris: run with --include-ignored"]
+fn dbt_builds_twice() {
+    let (server, folder) = start();
+    output(Command::new("cp").arg("-r").arg(Path::new(CLIENTS).join("dbt/.")).arg(folder.path()));
+    let build = || {
+        let mut dbt = client("dbt", &server, &folder);
+        let ran = dbt
+            .env("DO_NOT_TRACK", "1")
+            .args(["--no-version-check", "build", "--profiles-dir", "."])
+            .output()
+            .unwrap();
+        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
+        server.sql("SELECT * FROM shop.best; SELECT * FROM shop.latest ORDER BY id")
+    };
+    assert_eq!(build(), "Oslo|15\n1|10\n2|7\n3|5");
+    std::fs::write(folder.path().join("seeds/orders.csv"), "id,city,amount\n2,Lima,30\n4,Oslo,1\n").unwrap();
+    assert_eq!(build(), "Lima|30\n1|10\n2|30\n3|5\n4|1");
+}
