@@ -8,7 +8,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import CACHE, LINEITEM, Server, cpu_seconds, lineitem, peak_megabytes, quayside, timed
+from data import lineitem
+from harness import CACHE, LINEITEM, Server, cpu_seconds, megabytes_of, quayside, timed
 from minio import Minio
 
 SMALL_FILES = 10_000
@@ -45,7 +46,7 @@ def measure(minio: Minio, name: str, folder: Path, rows: int) -> None:
         statement, serving = prepare(server, minio, name), cpu_seconds(minio.pid)
         seconds = timed(partial(server.run_job, statement, "job"))
         cores, minio_cores = cpu_seconds(server.pid) / seconds, (cpu_seconds(minio.pid) - serving) / seconds
-        memory = peak_megabytes(server.pid)
+        memory = megabytes_of(server.pid)
         assert server.sql("SELECT count(*) FROM t") == [(rows,)]
     size = sum(path.stat().st_size for path in paths) / 1e6
     print(f"| {len(paths):,} | {size:,.0f} MB | {seconds:.1f} s | {cores:.2f} | {minio_cores:.2f} | {memory:.0f} MB |")

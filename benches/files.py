@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 import pymysql
-from harness import CACHE, peak_megabytes, quayside, timed
+from harness import CACHE, megabytes_of, quayside, timed
 from minio import Minio
 
 FILES = 40
@@ -59,7 +59,7 @@ def main() -> None:
                     f"CREATE TABLE events ({COLUMNS}) DUPLICATE KEY(event_time) DISTRIBUTED BY HASH(event_id) BUCKETS 8"
                 )
                 times.append(timed(partial(server.run_job, statement, "once")))
-                memory = max(memory, peak_megabytes(server.pid))
+                memory = max(memory, megabytes_of(server.pid))
                 backends = len(json.loads(server.sql("SHOW LOAD")[0][14])["BackendBytes"])
                 try:
                     server.sql(statement)

@@ -1,6 +1,7 @@
 """What the benchmarks share: a server of their own, timing, and TPC-H's lineitem."""
 
 import contextlib
+import http.client
 import json
 import os
 import re
@@ -35,29 +36,16 @@ LINEITEM = {
 }
 
 
-def lineitem(scale: float) -> Path:
-    """lineitem with | between fields and no header, generated on first use."""
-    path = CACHE / f"lineitem-{scale:g}.csv"
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            generate = ["tpchgen-cli", "-s", f"{scale:g}", "--tables", "lineitem", "--output-dir", folder]
-            subprocess.run(generate, check=True, capture_output=True)
-            clean = Path(folder, "clean")
-            with Path(folder, "lineitem.tbl").open("rb") as lines, clean.open("wb") as out:
-                out.writelines(line.removesuffix(b"|\n") + b"\n" for line in lines)
-            clean.rename(path)
-    return path
-
-
 def timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
 
 
-def peak_megabytes(pid: int) -> float:
-    found = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert found, "the kernel reports no peak memory"
+def megabytes_of(pid: int, measure: str = "VmHWM") -> float:
+    """Resident memory: by default its peak."""
+    found = re.search(rf"{measure}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    assert found, "the kernel reports no such figure"
     return int(found[1]) * 1024 / 1e6
 
 
@@ -71,11 +59,36 @@ def megabytes_in(folder: Path) -> float:
 
 
 class Server:
-    def __init__(self, pid: int, folder: Path, postgres_port: int, mysql_port: int, http_port: int) -> None:
-        self.pid, self.folder, self.postgres_port, self.http_port = pid, folder, postgres_port, http_port
+    """With default settings."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.start()
+
+    def start(self) -> float:
+        """Returns the seconds until it was ready."""
+        ports = ["--pg-port", "0", "--mysql-port", "0", "--http-port", "0"]
+        command = [os.environ["QUAYSIDE_BINARY"], "serve", "--data-dir", str(self.folder), *ports]
+        started = time.perf_counter()
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        assert self.process.stderr
+        line, seconds = self.process.stderr.readline(), time.perf_counter() - started
+        ready = re.search(r"postgres (\d+), mysql (\d+), http (\d+)", line)
+        assert ready, line
+        self.pid = self.process.pid
+        self.postgres_port, mysql_port, self.http_port = map(int, ready.groups())
         self.connection = pymysql.connect(host="127.0.0.1", port=mysql_port, user="root", autocommit=True)
-        self.sql("CREATE DATABASE bench")
+        self.sql("CREATE DATABASE IF NOT EXISTS bench")
         self.sql("USE bench")
+        return seconds
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def restart(self) -> float:
+        self.stop()
+        return self.start()
 
     def sql(self, statement: str) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:
@@ -89,25 +102,20 @@ class Server:
         assert job[2] == "FINISHED", job
 
     def load(self, table: str, path: Path, **headers: str) -> None:
-        url = f"http://127.0.0.1:{self.http_port}/api/bench/{table}/_stream_load"
-        options = [part for name, value in headers.items() for part in ("-H", f"{name}: {value}")]
-        command = ["curl", "-sS", "--noproxy", "*", "-u", "root:", *options, "-T", str(path), url]
-        reply = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        client = http.client.HTTPConnection("127.0.0.1", self.http_port)
+        with contextlib.closing(client), path.open("rb") as body:
+            headers |= {"Authorization": "Basic cm9vdDo=", "Content-Length": str(path.stat().st_size)}
+            client.request("PUT", f"/api/bench/{table}/_stream_load", headers=headers)
+            client.sock.sendfile(body)
+            reply = json.load(client.getresponse())
         assert reply["Status"] == "Success", reply
 
 
 @contextlib.contextmanager
 def quayside() -> Iterator[Server]:
-    """A server with default settings, on an empty data directory."""
-    ports = ["--pg-port", "0", "--mysql-port", "0", "--http-port", "0"]
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        command = [os.environ["QUAYSIDE_BINARY"], "serve", "--data-dir", folder, *ports]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                assert process.stderr
-                line = process.stderr.readline()
-                ready = re.search(r"postgres (\d+), mysql (\d+), http (\d+)", line)
-                assert ready, line
-                yield Server(process.pid, Path(folder), *map(int, ready.groups()))
-            finally:
-                process.kill()
+        server = Server(Path(folder))
+        try:
+            yield server
+        finally:
+            server.stop()

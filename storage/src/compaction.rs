@@ -72,7 +72,7 @@ impl Storage {
         }
         // A tombstone must outlive any older row for its key, and any late row with a lower sequence.
         let drops_tombstones = inputs.start == 0 && def.sequence.is_none();
-        let mut writer = SegmentWriter::new(self, def);
+        let mut writer = SegmentWriter::new(self, def)?;
         for batch in self.merged(def.clone(), &TabletScan::whole(&rowsets[inputs])) {
             if stop() {
                 bail!(Conflict, "compaction was stopped");

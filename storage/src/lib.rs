@@ -144,6 +144,10 @@ pub fn batch(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
 }
 
+fn bytes_of(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + 128).sum()
+}
+
 /// A column that the store makes up for its own use. A table's ids start at 1.
 fn internal_column(id: i64, name: &str, column_type: ColumnType) -> Column {
     Column {

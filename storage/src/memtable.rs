@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::concat;
+
 use quayside_catalog::{Extent, Segment, TableDef};
 use quayside_types::{KeyModel, Result};
 
-use crate::merge::fold;
-use crate::segment::{MAX_GROUP_BYTES, MAX_GROUP_ROWS};
+use crate::merge::Folding;
+use crate::segment::{MAX_GROUP_BYTES, MAX_GROUP_ROWS, RowGroup};
 use crate::sort::sort;
-use crate::{SegmentWriter, Slot, Storage};
+use crate::{SegmentWriter, Slot, Storage, bytes_of};
 
 /// Rows in the order that they were loaded.
 #[derive(Default)]
@@ -30,9 +30,8 @@ pub struct Run {
 impl Memtable {
     /// `slots` holds each row's [`Slot`].
     pub fn push(&mut self, batch: RecordBatch, slots: &[u32]) {
-        let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) + 128;
         // The sort needs about 24 bytes a row as well.
-        self.bytes += batch.columns().iter().map(size).sum::<usize>() + 24 * slots.len();
+        self.bytes += bytes_of(&batch) + 24 * slots.len();
         self.slots.extend_from_slice(slots);
         self.batches.push(batch);
     }
@@ -52,32 +51,50 @@ impl Memtable {
         for batch in batches {
             pieces.iter_mut().zip(batch.columns()).for_each(|(pieces, piece)| pieces.push(piece.clone()));
         }
-        // A column at a time, each freeing its pieces, so that memory never doubles.
-        let columns: Vec<ArrayRef> = (pieces.into_iter())
-            .map(|pieces| concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>()))
-            .collect::<Result<_, _>>()?;
+        let mut writer = SegmentWriter::new(storage, def)?;
+        let mut joined: Vec<Option<ArrayRef>> = vec![None; def.columns.len()];
+        let mut join =
+            |writer: &SegmentWriter, column: usize| writer.join(column, &std::mem::take(&mut pieces[column]));
+        for column in (0..def.columns.len())
+            .filter(|&column| def.columns[column].key || Some(column) == def.sequence_column())
+        {
+            joined[column] = Some(join(&writer, column)?);
+        }
         let slots = UInt32Array::from(slots);
-        let keys = [&[Arc::new(slots.clone()) as ArrayRef], &columns[..def.key_count()]].concat();
-        let sorted = sort(&keys, slots.len(), def.model != KeyModel::Duplicate)?;
-        let slot_of = |group: usize| slots.value(sorted.group(group)[0] as usize);
-        let group_rows = (MAX_GROUP_BYTES * slots.len() / bytes.max(1)).clamp(1, MAX_GROUP_ROWS);
+        let keys = std::iter::once(Arc::new(slots.clone()) as ArrayRef)
+            .chain(joined[..def.key_count()].iter().flatten().cloned());
+        let sorted = sort(&keys.collect::<Vec<_>>(), slots.len(), def.model != KeyModel::Duplicate)?;
+        let folding =
+            Folding::new(&sorted, def.sequence_column().and_then(|column| joined[column].as_ref()))?;
 
-        let mut writer = SegmentWriter::new(storage, def);
-        let (mut start, mut rowsets) = (0, Vec::new());
+        let slot_of = |group: usize| Slot(slots.value(sorted.group(group)[0] as usize));
+        let most_rows = (MAX_GROUP_BYTES * slots.len() / bytes.max(1)).clamp(1, MAX_GROUP_ROWS);
+        let (mut groups, mut start) = (Vec::new(), 0);
         while start < sorted.groups() {
-            let slot = slot_of(start);
-            let (mut end, mut beyond) = (start + 1, sorted.groups());
+            let (mut end, mut beyond) = (start + 1, sorted.groups().min(start + most_rows));
             while end < beyond {
                 let middle = end.midpoint(beyond);
-                if slot_of(middle) == slot { end = middle + 1 } else { beyond = middle }
+                if slot_of(middle) == slot_of(start) { end = middle + 1 } else { beyond = middle }
             }
-            for first in (start..end).step_by(group_rows) {
-                writer.write(&fold(def, &columns, &sorted, first..end.min(first + group_rows))?)?;
-            }
-            rowsets.extend(writer.end_rowset()?.map(|extent| (Slot(slot), extent)));
+            groups.push((start..end, RowGroup::default()));
             start = end;
         }
-        drop(columns);
+
+        // A column at a time, so that it stays in the cache and memory never doubles.
+        for (index, column) in def.columns.iter().enumerate() {
+            let values = joined[index].take().map_or_else(|| join(&writer, index), Ok)?;
+            let values = folding.column(column, &values)?;
+            for (rows, group) in &mut groups {
+                writer.encode(group, &values.slice(rows.start, rows.len()))?;
+            }
+        }
+        let mut rowsets = Vec::new();
+        for (rows, group) in groups {
+            writer.append(group)?;
+            if rows.end == sorted.groups() || slot_of(rows.end) != slot_of(rows.start) {
+                rowsets.extend(writer.end_rowset()?.map(|extent| (slot_of(rows.start), extent)));
+            }
+        }
         Ok(Run { segment: writer.finish()?, rowsets })
     }
 }

@@ -4,7 +4,7 @@
 //! row by the table's model; [`Merge`] does so for sorted streams, a window of keys at a time.
 
 use std::cmp::Ordering;
-use std::ops::Range;
+
 use std::sync::Arc;
 
 use arrow::array::{
@@ -35,35 +35,43 @@ pub(crate) fn concatenate(batches: &[RecordBatch]) -> Result<Vec<ArrayRef>> {
         .collect()
 }
 
-/// One row for each of `groups`.
-pub(crate) fn fold(
-    def: &TableDef,
-    columns: &[ArrayRef],
-    sorted: &Sorted,
-    groups: Range<usize>,
-) -> Result<RecordBatch> {
-    let gather = |column: &ArrayRef, rows: &UInt32Array| Ok(take(column, rows, None)?);
-    let rows = sorted.rows(groups.clone());
-    if rows.len() == groups.len() {
-        let rows = UInt32Array::from(rows.to_vec());
-        return batch(
-            columns.iter().map(|column| gather(column, &rows)).collect::<Result<_>>()?,
-            groups.len(),
-        );
+/// One row for each group.
+pub(crate) fn fold(def: &TableDef, columns: &[ArrayRef], sorted: &Sorted) -> Result<RecordBatch> {
+    let folding = Folding::new(sorted, def.sequence_column().map(|index| &columns[index]))?;
+    let folded = def.columns.iter().zip(columns).map(|(column, values)| folding.column(column, values));
+    batch(folded.collect::<Result<_>>()?, sorted.groups())
+}
+
+/// [`fold`], a column at a time.
+pub(crate) struct Folding<'a> {
+    sorted: &'a Sorted,
+    /// The row of each group that replaces the others.
+    winners: UInt32Array,
+}
+
+impl<'a> Folding<'a> {
+    pub(crate) fn new(sorted: &'a Sorted, sequence: Option<&ArrayRef>) -> Result<Self> {
+        let each = (0..sorted.groups()).map(|group| sorted.group(group));
+        let winners = match sequence {
+            _ if sorted.groups() == sorted.order.len() => sorted.order.clone().into(),
+            Some(sequence) => {
+                let compare = comparator(sequence, sequence)?;
+                // `max_by` gives the last of equal rows.
+                each.map(|rows| rows.iter().copied().max_by(|a, b| compare(*a as usize, *b as usize)))
+                    .collect()
+            }
+            None => UInt32Array::from_iter_values(each.map(|rows| rows[rows.len() - 1])),
+        };
+        Ok(Self { sorted, winners })
     }
-    let each = || groups.clone().map(|group| sorted.group(group));
-    let winners: UInt32Array = match def.sequence_column() {
-        Some(index) => {
-            let compare = comparator(&columns[index], &columns[index])?;
-            // `max_by` gives the last of equal rows.
-            each().map(|rows| rows.iter().copied().max_by(|a, b| compare(*a as usize, *b as usize))).collect()
-        }
-        None => each().map(|rows| rows.last().copied()).collect(),
-    };
-    let folded = def.columns.iter().zip(columns).map(|(column, values)| {
+
+    pub(crate) fn column(&self, column: &Column, values: &ArrayRef) -> Result<ArrayRef> {
+        let Self { sorted, winners } = self;
+        let gather = |column: &ArrayRef, rows: &UInt32Array| Ok(take(column, rows, None)?);
+        let each = || (0..sorted.groups()).map(|group| sorted.group(group));
         let present = || each().map(|rows| rows.iter().copied().filter(|&row| values.is_valid(row as usize)));
-        match column.aggregation {
-            None | Some(Aggregation::Replace) => gather(values, &winners),
+        match column.aggregation.filter(|_| sorted.groups() < sorted.order.len()) {
+            None | Some(Aggregation::Replace) => gather(values, winners),
             Some(Aggregation::ReplaceIfNotNull) => {
                 gather(values, &present().map(|mut rows| rows.next_back()).collect())
             }
@@ -87,8 +95,7 @@ pub(crate) fn fold(
                     as ArrayRef)
             }
         }
-    });
-    batch(folded.collect::<Result<_>>()?, groups.len())
+    }
 }
 
 fn sum(
@@ -189,7 +196,7 @@ impl Merge {
                 let columns = concatenate(&window)?;
                 let rows = window.iter().map(RecordBatch::num_rows).sum();
                 let sorted = sort(&columns[..keys], rows, self.def.model != KeyModel::Duplicate)?;
-                fold(&self.def, &columns, &sorted, 0..sorted.groups()).map(Some)
+                fold(&self.def, &columns, &sorted).map(Some)
             }
         }
     }

@@ -149,7 +149,7 @@ impl Storage {
         }
         let columns = concatenate(&found)?;
         let sorted = sort(&columns[..keys.len()], columns[0].len(), true)?;
-        fold(def, &columns, &sorted, 0..sorted.groups()).map(Some)
+        fold(def, &columns, &sorted).map(Some)
     }
 
     /// The row groups whose range of the first key column holds one of the sorted `values`.

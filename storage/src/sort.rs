@@ -2,11 +2,13 @@
 
 use std::ops::{BitOr, Range, Shl, Shr};
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::compute::{cast, max, min};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
+use arrow::compute::{cast, max, min, rank, take};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use quayside_types::Result;
+
+const DIGIT_BITS: u32 = 11;
 
 pub(crate) struct Sorted {
     /// Row numbers in key order, NULL first. Equal keys keep their input order.
@@ -20,16 +22,11 @@ impl Sorted {
         self.starts.as_ref().map_or(self.order.len(), |starts| starts.len() - 1)
     }
 
-    /// The rows of consecutive groups.
-    pub(crate) fn rows(&self, groups: Range<usize>) -> &[u32] {
-        match &self.starts {
-            Some(starts) => &self.order[starts[groups.start] as usize..starts[groups.end] as usize],
-            None => &self.order[groups],
-        }
-    }
-
     pub(crate) fn group(&self, group: usize) -> &[u32] {
-        self.rows(group..group + 1)
+        match &self.starts {
+            Some(starts) => &self.order[starts[group] as usize..starts[group + 1] as usize],
+            None => &self.order[group..=group],
+        }
     }
 
     fn new<T>(
@@ -53,6 +50,11 @@ struct Narrowed {
 }
 
 fn narrow(column: &ArrayRef) -> Option<Narrowed> {
+    // The entries of our dictionaries are distinct, so their ranks order and group as they do.
+    if let Some(coded) = column.as_any_dictionary_opt() {
+        let ranks = UInt32Array::from(rank(coded.values(), None).ok()?);
+        return narrow(&take(&ranks, coded.keys(), None).ok()?);
+    }
     let data_type = column.data_type();
     if !(data_type.is_integer() || data_type.is_temporal() || *data_type == DataType::Boolean) {
         return None;
@@ -87,17 +89,56 @@ where
 {
     let mut words = vec![W::from(0); rows];
     for Narrowed { values, least, bits } in columns {
-        for (word, value) in words.iter_mut().zip(values) {
-            *word = *word << *bits | W::from(value.map_or(0, |value| value.abs_diff(*least) + 1));
+        if values.null_count() == 0 {
+            for (word, value) in words.iter_mut().zip(values.values()) {
+                *word = *word << *bits | W::from(value.wrapping_sub(*least) as u64 + 1);
+            }
+        } else {
+            for (word, value) in words.iter_mut().zip(values) {
+                *word = *word << *bits | W::from(value.map_or(0, |value| value.abs_diff(*least) + 1));
+            }
         }
     }
     for (row, word) in (0..).zip(&mut words) {
         *word = *word << row_bits | W::from(row);
     }
-    // The standard stable sort merges the sorted stretches that compaction and ordered input bring.
-    words.sort();
+    // A stable sort can leave out the last columns if the rows already come in their order.
+    let (mut unsorted, size) = (row_bits..row_bits, 8 * size_of::<W>() as u32);
+    for column in columns.iter().rev() {
+        unsorted.end += column.bits;
+        if words.is_sorted_by_key(|word| *word << (size - unsorted.end)) {
+            unsorted.start = unsorted.end;
+        }
+    }
+    if unsorted.len() <= (5 * DIGIT_BITS) as usize && rows >= 1 << DIGIT_BITS {
+        sort_by_digits(&mut words, unsorted, &low);
+    } else {
+        words.sort();
+    }
     let mask = ((1_u64 << row_bits) - 1) as u32;
     Sorted::new(&words, grouped, |word| low(*word) & mask, |a, b| *a >> row_bits == *b >> row_bits)
+}
+
+/// A radix sort on some of each word's bits.
+fn sort_by_digits<W: Copy + Shr<u32, Output = W>>(
+    words: &mut Vec<W>,
+    bits: Range<u32>,
+    low: impl Fn(W) -> u32,
+) {
+    let Some(step) = bits.len().checked_div(bits.len().div_ceil(DIGIT_BITS as usize)) else { return };
+    let step = (step + 1).min(DIGIT_BITS as usize);
+    let mut spare = words.clone();
+    for shift in bits.step_by(step) {
+        let digit = |word: W| low(word >> shift) as usize & ((1 << step) - 1) & ((1 << DIGIT_BITS) - 1);
+        let mut places = [0_u32; 1 << DIGIT_BITS];
+        words.iter().for_each(|&word| places[digit(word)] += 1);
+        places.iter_mut().fold(0, |before, place| before + std::mem::replace(place, before));
+        for &word in words.iter() {
+            spare[places[digit(word)] as usize] = word;
+            places[digit(word)] += 1;
+        }
+        std::mem::swap(words, &mut spare);
+    }
 }
 
 fn sort_encoded(keys: &[ArrayRef], grouped: bool) -> Result<Sorted> {
@@ -110,7 +151,6 @@ fn sort_encoded(keys: &[ArrayRef], grouped: bool) -> Result<Sorted> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use rand::rngs::StdRng;
     use rand::{Rng, SeedableRng};
@@ -121,12 +161,22 @@ mod tests {
     fn packed_keys_sort_as_encoded_ones_do() {
         let mut random = StdRng::seed_from_u64(2);
         for _ in 0..500 {
-            let rows = random.random_range(0..70);
+            let rows = random.random_range(0..70) + if random.random_bool(0.2) { 2048 } else { 0 };
             let keys: Vec<ArrayRef> = (0..random.random_range(1..4))
                 .map(|_| {
-                    let step = 1_i64 << random.random_range(0..62);
+                    let (step, ascends) =
+                        (1_i64 << random.random_range(0..[8, 62][rows % 2]), random.random_bool(0.3));
                     let mut value = || random.random_bool(0.9).then(|| random.random_range(-3..3) * step);
-                    Arc::new((0..rows).map(|_| value()).collect::<Int64Array>()) as ArrayRef
+                    let mut values: Vec<_> = (0..rows).map(|_| value()).collect();
+                    if ascends {
+                        values.sort_unstable();
+                    }
+                    let coded = DataType::Dictionary(DataType::UInt16.into(), DataType::Utf8.into());
+                    cast(
+                        &Int64Array::from(values),
+                        if random.random_bool(0.2) { &coded } else { &DataType::Int64 },
+                    )
+                    .unwrap()
                 })
                 .collect();
             let (fast, plain) = (sort(&keys, rows, true).unwrap(), sort_encoded(&keys, true).unwrap());

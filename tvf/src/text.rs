@@ -6,8 +6,10 @@ mod csv;
 mod documents;
 mod json;
 mod lines;
+mod marks;
 mod messages;
 mod postgres;
+mod template;
 #[cfg(test)]
 mod tests;
 

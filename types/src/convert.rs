@@ -80,7 +80,7 @@ pub fn canonical(array: &ArrayRef, of: &ColumnType, options: Options) -> Result<
 fn fits(text: &ArrayRef, target: &ColumnType) -> bool {
     target
         .max_bytes()
-        .is_none_or(|limit| text.as_string::<i32>().offsets().lengths().all(|length| length <= limit))
+        .is_none_or(|limit| text.as_string::<i32>().offsets().lengths().fold(0, usize::max) <= limit)
 }
 
 /// The unscaled values of a BOOLEAN, integer or DECIMAL array.
@@ -201,6 +201,12 @@ fn temporal(
         let mut converted = convert(&local.array, source, target, options)?;
         converted.faults.extend(local.faults);
         return Ok(converted);
+    }
+    let is_day = |days: &i32| calendar::in_range(i64::from(*days).saturating_mul(DAY)).is_some();
+    if *target == ColumnType::Date
+        && array.as_primitive_opt::<Date32Type>().is_some_and(|dates| dates.values().iter().all(is_day))
+    {
+        return Ok(Converted { array: array.clone(), faults: Vec::new() });
     }
     let (per_tick, zoned) = match array.data_type() {
         DataType::Dictionary(_, values) => return temporal(&cast(array, values)?, source, target, options),

@@ -4,6 +4,7 @@
 //! says what was wrong, so that a strict caller can reject the row instead.
 
 mod datetime;
+mod digits;
 mod nested;
 mod number;
 #[cfg(test)]

@@ -93,7 +93,7 @@ impl Written {
     ) -> Result<Run> {
         let (def, destinations) = (&self.def, &self.destinations);
         state.edit_table(self.table, |table, state| {
-            let (mut writer, mut rowsets) = (SegmentWriter::new(storage, def), Vec::new());
+            let (mut writer, mut rowsets) = (SegmentWriter::new(storage, def)?, Vec::new());
             for (slot, extent) in &staged.rowsets {
                 let partition = resolve(table, state, &destinations[slot.destination()], def.buckets)?;
                 let stored = &table.partition_mut(partition)?.tablets[slot.bucket()];

@@ -1,36 +1,43 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Field, Int8Type, Schema, SchemaRef};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
-use parquet::basic::{Compression, Encoding};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
+use parquet::file::writer::SerializedFileWriter;
 use quayside_catalog::{DELETE_SIGN, Extent, Segment, SegmentFile, TableDef};
-use quayside_types::{ColumnType, Error, KeyModel, Result, bail, error};
+use quayside_types::{Error, KeyModel, Result, bail, error};
 
+use super::encode::{self, Chunk, Encoder};
 use super::{CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MAX_GROUP_BYTES, MAX_GROUP_ROWS, SUFFIX};
-use crate::{SegmentSink, Storage};
-
-type OpenFile = (ArrowWriter<Vec<u8>>, Box<dyn SegmentSink>);
+use crate::{SegmentSink, Storage, bytes_of};
 
 /// Writes sorted rowsets, one after another, to a new segment. Dropping it deletes the file.
 pub struct SegmentWriter<'a> {
     storage: &'a Storage,
-    def: &'a TableDef,
     name: String,
     schema: SchemaRef,
-    /// Opened by the first rows, which also choose the encodings.
-    open: Option<OpenFile>,
+    encoders: Vec<Encoder>,
+    delete_sign: Option<usize>,
+    parquet: SerializedFileWriter<Vec<u8>>,
+    /// Created by the first rows.
+    sink: Option<Box<dyn SegmentSink>>,
     created: bool,
     written: u64,
     checksums: String,
-    group_bytes: usize,
+    /// The next row group, and its rows and bytes.
+    pending: (Vec<RecordBatch>, usize, usize),
     rowset: Extent,
+}
+
+/// Columns that have been encoded, from the first on.
+#[derive(Default)]
+pub(crate) struct RowGroup {
+    chunks: Vec<Chunk>,
+    tombstones: u64,
 }
 
 fn failure(error: ParquetError) -> Error {
@@ -38,81 +45,113 @@ fn failure(error: ParquetError) -> Error {
 }
 
 impl<'a> SegmentWriter<'a> {
-    pub fn new(storage: &'a Storage, def: &'a TableDef) -> Self {
+    pub fn new(storage: &'a Storage, def: &TableDef) -> Result<Self> {
         let fields = def.columns.iter().map(|column| {
             // A row that deletes a key need not have values.
             let nullable = column.nullable || def.model == KeyModel::Unique && !column.key;
             Field::new(&column.name, column.column_type.arrow(), nullable)
                 .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]))
         });
-        Self {
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let (parquet, _) = ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), Some(encode::properties()))
+            .and_then(ArrowWriter::into_serialized_writer)
+            .map_err(failure)?;
+        let leaves = parquet.schema_descr();
+        let mut firsts: Vec<usize> = (0..leaves.num_columns()).collect();
+        firsts.dedup_by_key(|leaf| leaves.get_column_root_idx(*leaf));
+        let encoders =
+            schema.fields().iter().zip(firsts).map(|(field, leaf)| Encoder::new(field, leaves.column(leaf)));
+        Ok(Self {
             storage,
-            def,
             name: format!("{}{SUFFIX}", uuid::Uuid::new_v4().simple()),
-            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            open: None,
+            encoders: encoders.collect::<Result<_, _>>().map_err(failure)?,
+            delete_sign: def.find(DELETE_SIGN),
+            schema,
+            parquet,
+            sink: None,
             created: false,
             written: 0,
             checksums: String::new(),
-            group_bytes: 0,
+            pending: Default::default(),
             rowset: Extent { row_groups: 0..0, rows: 0, bytes: 0, tombstones: 0 },
-        }
+        })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if batch.num_rows() == 0 {
+        let (batches, rows, bytes) = &mut self.pending;
+        batches.push(batch.clone());
+        (*rows, *bytes) = (*rows + batch.num_rows(), *bytes + bytes_of(batch));
+        if *rows >= MAX_GROUP_ROWS || *bytes >= MAX_GROUP_BYTES { self.write_pending() } else { Ok(()) }
+    }
+
+    fn write_pending(&mut self) -> Result<()> {
+        let ((batches, rows, _), mut group) = (std::mem::take(&mut self.pending), RowGroup::default());
+        if rows == 0 {
             return Ok(());
         }
-        let (parquet, _) = match &mut self.open {
-            Some(open) => open,
-            closed => {
-                let properties = properties(self.def, batch.columns());
-                let parquet = ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(properties))
-                    .map_err(failure)?;
-                self.created = true;
-                closed.insert((parquet, self.storage.store.create(&self.name)?))
-            }
-        };
-        parquet
-            .write(&RecordBatch::try_new(self.schema.clone(), batch.columns().to_vec())?)
-            .map_err(failure)?;
-        self.rowset.rows += batch.num_rows() as u64;
-        if let Some(index) = self.def.find(DELETE_SIGN) {
-            let signs = batch.column(index).as_primitive::<Int8Type>();
-            self.rowset.tombstones +=
-                signs.iter().filter(|sign| sign.is_some_and(|sign| sign != 0)).count() as u64;
+        for column in 0..self.encoders.len() {
+            let pieces: Vec<_> = batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
+            self.encode(&mut group, &self.join(column, &pieces)?)?;
         }
-        self.group_bytes +=
-            batch.columns().iter().map(|c| c.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
-        if parquet.in_progress_rows() >= MAX_GROUP_ROWS || self.group_bytes >= MAX_GROUP_BYTES / 2 {
-            self.end_row_group()?;
+        self.append(group)
+    }
+
+    /// A column's pieces as one array, in a form that is quick to reorder and to [encode](Self::encode).
+    pub(crate) fn join(&self, column: usize, pieces: &[ArrayRef]) -> Result<ArrayRef> {
+        let field = self.schema.field(column);
+        if let Some(other) = pieces.iter().map(Array::data_type).find(|&given| given != field.data_type()) {
+            bail!(Internal, "column {} was given values of type {other}", field.name());
         }
+        self.encoders[column].join(pieces).map_err(failure)
+    }
+
+    /// Adds the next column to `group`.
+    pub(crate) fn encode(&self, group: &mut RowGroup, values: &ArrayRef) -> Result<()> {
+        let (column, field) = (group.chunks.len(), self.schema.field(group.chunks.len()));
+        if values.null_count() > 0 && !field.is_nullable() {
+            bail!(Internal, "column {} was given NULL", field.name());
+        }
+        if self.delete_sign == Some(column) {
+            group.tombstones =
+                values.as_primitive::<Int8Type>().iter().flatten().filter(|&sign| sign != 0).count() as u64;
+        }
+        group.chunks.push(self.encoders[column].encode(values).map_err(failure)?);
         Ok(())
     }
 
-    fn end_row_group(&mut self) -> Result<()> {
-        let Some((parquet, sink)) = &mut self.open else { return Ok(()) };
-        parquet.flush().map_err(failure)?;
-        parquet.sync()?;
-        let bytes = parquet.inner();
-        for group in &parquet.flushed_row_groups()[self.rowset.row_groups.end..] {
-            for (start, length) in group.columns().iter().map(|chunk| chunk.byte_range()) {
-                let chunk = &bytes[(start - self.written) as usize..][..length as usize];
-                _ = write!(self.checksums, "{:08x}", crc32fast::hash(chunk));
-            }
+    pub(crate) fn append(&mut self, group: RowGroup) -> Result<()> {
+        let mut writer = self.parquet.next_row_group().map_err(failure)?;
+        group.chunks.into_iter().try_for_each(|chunk| chunk.append_to(&mut writer)).map_err(failure)?;
+        let metadata = writer.close().map_err(failure)?;
+        self.parquet.flush()?;
+        for (start, length) in metadata.columns().iter().map(|chunk| chunk.byte_range()) {
+            let chunk = &self.parquet.inner()[(start - self.written) as usize..][..length as usize];
+            _ = write!(self.checksums, "{:08x}", crc32fast::hash(chunk));
         }
-        sink.append(bytes)?;
-        self.written += bytes.len() as u64;
-        self.rowset.bytes += bytes.len() as u64;
-        self.rowset.row_groups.end = parquet.flushed_row_groups().len();
-        self.group_bytes = 0;
-        parquet.inner_mut().clear();
+        self.rowset.bytes += self.drain()?;
+        self.rowset.rows += metadata.num_rows() as u64;
+        self.rowset.tombstones += group.tombstones;
+        self.rowset.row_groups.end += 1;
         Ok(())
+    }
+
+    /// Moves what has been encoded to the file, and returns its length.
+    fn drain(&mut self) -> Result<u64> {
+        self.created = true;
+        let sink = match &mut self.sink {
+            Some(sink) => sink,
+            none => none.insert(self.storage.store.create(&self.name)?),
+        };
+        sink.append(self.parquet.inner())?;
+        let length = self.parquet.inner().len() as u64;
+        self.parquet.inner_mut().clear();
+        self.written += length;
+        Ok(length)
     }
 
     /// Ends the rowset that the rows since the last call make up, if there were any.
     pub fn end_rowset(&mut self) -> Result<Option<Extent>> {
-        self.end_row_group()?;
+        self.write_pending()?;
         let end = self.rowset.row_groups.end;
         let ended = std::mem::replace(
             &mut self.rowset,
@@ -123,23 +162,20 @@ impl<'a> SegmentWriter<'a> {
 
     /// Writes the footer and makes the file durable. There must be at least one ended rowset.
     pub fn finish(mut self) -> Result<Arc<Segment>> {
-        let Some((mut parquet, mut sink)) = self.open.take() else {
-            bail!(Internal, "a segment has no rows")
-        };
-        parquet.append_key_value_metadata(KeyValue::new(FORMAT_KEY.to_owned(), FORMAT_VERSION.to_owned()));
-        parquet.append_key_value_metadata(KeyValue::new(
-            CHECKSUMS_KEY.to_owned(),
-            std::mem::take(&mut self.checksums),
-        ));
-        let footer = parquet.into_inner().map_err(failure)?;
-        sink.append(&footer)?;
+        let Some(mut sink) = self.sink.take() else { bail!(Internal, "a segment has no rows") };
+        for (key, value) in [(FORMAT_KEY, FORMAT_VERSION), (CHECKSUMS_KEY, &self.checksums)] {
+            self.parquet.append_key_value_metadata(KeyValue::new(key.to_owned(), value.to_owned()));
+        }
+        self.parquet.finish().map_err(failure)?;
+        let footer = self.parquet.inner();
+        sink.append(footer)?;
         sink.finish()?;
         self.created = false;
         Ok(self.storage.adopt(SegmentFile {
             name: self.name.clone(),
             bytes: self.written + footer.len() as u64,
             footer_bytes: footer.len() as u64,
-            footer_checksum: crc32fast::hash(&footer),
+            footer_checksum: crc32fast::hash(footer),
         }))
     }
 }
@@ -150,41 +186,4 @@ impl Drop for SegmentWriter<'_> {
             (self.storage.reclaim)(&self.name);
         }
     }
-}
-
-/// Encoding decides load speed, so a column gets a dictionary only if a sample shows that it repeats.
-fn properties(def: &TableDef, sample: &[ArrayRef]) -> WriterProperties {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::LZ4_RAW)
-        .set_dictionary_enabled(false)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .set_max_row_group_row_count(None)
-        .set_write_batch_size(8192)
-        .set_data_page_row_count_limit(32 << 10);
-    for (column, values) in def.columns.iter().zip(sample) {
-        let path = ColumnPath::new(vec![column.name.clone()]);
-        properties = match &column.column_type {
-            text if text.is_text() => properties.set_column_dictionary_enabled(path, repeats(values)),
-            packed
-                if packed.is_temporal()
-                    || *packed != ColumnType::Boolean
-                        && packed
-                            .digits()
-                            .is_some_and(|(digits, _)| digits <= 18 || *packed == ColumnType::BigInt) =>
-            {
-                properties
-                    .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
-                    .set_column_compression(path, Compression::UNCOMPRESSED)
-            }
-            _ => properties,
-        };
-    }
-    properties.build()
-}
-
-fn repeats(text: &ArrayRef) -> bool {
-    const SAMPLE: usize = 512;
-    let sample = text.as_string::<i32>().iter().step_by(text.len().div_ceil(SAMPLE).max(1));
-    sample.len() >= 16 && sample.clone().collect::<HashSet<_>>().len() <= sample.len() / 2
 }

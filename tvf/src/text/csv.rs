@@ -6,6 +6,7 @@ use quayside_types::excerpt;
 
 use super::Chunk;
 use super::cells::{Cell, Cells};
+use super::marks::Marks;
 use crate::Reader;
 use crate::options::CsvOptions;
 
@@ -205,14 +206,14 @@ pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Cells {
     let (width, positions) =
         by_name.unwrap_or_else(|| (reader.fields.len(), (0..reader.fields.len()).map(Some).collect()));
     let mut splitter = Splitter::new(options, &chunk.bytes, Cells::new(width, positions), chunk.first_line);
-    match (&options.separator[..], &options.delimiter[..]) {
-        _ if let Some(messages) = &chunk.messages => splitter.split_messages(messages),
-        (&[separator], &[delimiter])
-            if !splitter.scanner.has_quoting() && options.postgres_null.is_none() =>
-        {
-            splitter.split_plain(separator, delimiter)
-        }
-        _ => splitter.split_any(),
+    if let Some(messages) = &chunk.messages {
+        splitter.split_messages(messages);
+    } else if options.postgres_null.is_none()
+        && let Some(marks) = Marks::find(options, &chunk.bytes)
+    {
+        splitter.split_marked(&marks);
+    } else {
+        splitter.split_any();
     }
     let out = splitter.out;
     Cells { bytes: chunk.bytes, ..out }
@@ -278,36 +279,54 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// One-byte separators and no quotes: each field ends at the next bit of a mask.
-    pub(super) fn split_plain(&mut self, separator: u8, delimiter: u8) {
-        let bytes = self.scanner.bytes;
-        let (blocks, tail) = bytes.as_chunks::<64>();
-        let masks = blocks
-            .iter()
-            .map(|block| mask(block, separator, delimiter))
-            .chain([plain_mask(tail, separator, delimiter)]);
+    /// Each field ends at the next bit of a mask.
+    pub(super) fn split_marked(&mut self, marks: &Marks) {
+        let Scanner { options, bytes } = self.scanner;
+        let are_verbatim = !(marks.has_quotes || options.empty_is_null || options.trim_double_quotes)
+            && memchr::memchr(b'\\', bytes).is_none();
         let (mut record, mut field) = (0, 0);
-        for (block, mut ends) in masks.enumerate() {
+        for (block, &(mut ends, delimiters)) in marks.blocks.iter().enumerate() {
             while ends != 0 {
-                let at = block * 64 + ends.trailing_zeros() as usize;
+                let bit = ends.trailing_zeros();
+                let at = block * 64 + bit as usize;
                 ends &= ends - 1;
-                if bytes[at] == separator {
-                    self.out.cells.push(self.scanner.plain_cell(field..at));
+                if delimiters >> bit & 1 == 0 {
+                    self.out.cells.push(Cell::at(field..at));
                 } else {
-                    self.end_plain_record(record, field..at);
+                    self.end_marked_record(record, field..at, are_verbatim, marks);
                     record = at + 1;
                 }
                 field = at + 1;
             }
         }
         if record < bytes.len() {
-            self.end_plain_record(record, field..bytes.len());
+            self.end_marked_record(record, field..bytes.len(), are_verbatim, marks);
         }
     }
 
-    fn end_plain_record(&mut self, start: usize, last: Range<usize>) {
-        self.out.cells.push(self.scanner.plain_cell(self.scanner.without_return(last.clone())));
+    #[inline]
+    fn end_marked_record(&mut self, start: usize, last: Range<usize>, are_verbatim: bool, marks: &Marks) {
+        let (scanner, Cells { cells, scratch, records, width, .. }) = (&self.scanner, &mut self.out);
+        cells.push(Cell::at(scanner.without_return(last.clone())));
+        if !are_verbatim {
+            for cell in &mut cells[records.len() * *width..] {
+                let range = cell.range();
+                *cell = match &scanner.bytes[range.clone()] {
+                    [first, rest @ ..] if Some(*first) == scanner.options.enclose => match rest {
+                        [inner @ .., last] if last == first && memchr::memchr(*first, inner).is_none() => {
+                            Cell::at(range.start + 1..range.end - 1)
+                        }
+                        _ => scanner.cell(&scanner.field(range.start), scratch),
+                    },
+                    _ => scanner.plain_cell(range),
+                };
+            }
+        }
         self.end_record(start..last.end);
+        if marks.has_quoted_delimiter {
+            let Scanner { options, bytes } = self.scanner;
+            self.line += memchr::memchr_iter(options.delimiter[0], &bytes[start..last.end]).count() as u64;
+        }
     }
 
     fn end_record(&mut self, record: Range<usize>) {
@@ -347,29 +366,4 @@ impl<'a> Splitter<'a> {
         }
         self.line += 1;
     }
-}
-
-/// A bit for each byte that equals `a` or `b`.
-fn plain_mask(bytes: &[u8], a: u8, b: u8) -> u64 {
-    bytes.iter().rfold(0, |mask, &byte| mask << 1 | u64::from(byte == a || byte == b))
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-use plain_mask as mask;
-
-#[cfg(target_arch = "x86_64")]
-#[inline]
-fn mask(block: &[u8; 64], a: u8, b: u8) -> u64 {
-    use std::arch::x86_64::{
-        _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8,
-    };
-    block.as_chunks::<16>().0.iter().rfold(0, |mask, lane| {
-        // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads exactly `lane`.
-        let bits = unsafe {
-            let lane = _mm_loadu_si128(lane.as_ptr().cast());
-            let hits = [a, b].map(|byte| _mm_cmpeq_epi8(lane, _mm_set1_epi8(byte as i8)));
-            _mm_movemask_epi8(_mm_or_si128(hits[0], hits[1]))
-        };
-        mask << 16 | u64::from(bits as u16)
-    })
 }

@@ -9,6 +9,7 @@ use quayside_types::{ColumnType, Result, bail, excerpt};
 
 use super::Chunk;
 use super::cells::{Cell, Cells};
+use super::template::Template;
 use crate::Reader;
 
 /// The wanted paths, as a tree.
@@ -46,6 +47,14 @@ impl Node {
         child.add(&path[1..], field);
     }
 
+    /// The fields that take a plain value under `key` as it stands, if the rules for the key are that simple.
+    fn plain_fields(&self, key: &str, reader: &Reader) -> Option<&[usize]> {
+        let Some((at, is_exact)) = self.find(key, 0) else { return Some(&[]) };
+        let fields = &self.keys[at].1.fields;
+        let keeps_json = |&field: &usize| reader.fields[field].column_type == Some(ColumnType::Json);
+        (is_exact && !fields.iter().any(keeps_json)).then_some(fields)
+    }
+
     /// The child for `key`, and whether it is spelt the same. Keys mostly come in order, hence `guess`.
     fn find(&self, key: &str, guess: usize) -> Option<(usize, bool)> {
         if self.keys.get(guess).is_some_and(|(known, _)| known == key) {
@@ -72,6 +81,8 @@ struct Walker<'a> {
     counted: (usize, u64),
 }
 
+/// A chunk whose lines change shape more often than this keeps its last template.
+const MAX_TEMPLATES: usize = 16;
 /// Scratch starts with these, which is what `true` and `false` load as.
 const TRUTH_VALUES: &[u8] = b"01";
 
@@ -107,6 +118,7 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
     let width = reader.fields.len();
     let mut out = Cells::new(width, (0..width).map(Some).collect());
     out.scratch.extend(TRUTH_VALUES);
+    out.cells.reserve((chunk.bytes.len() / 16).min(super::CHUNK_BYTES));
     let bytes = &chunk.bytes[..];
     let mut walker = Walker { reader, bytes, out, unknown: Vec::new(), counted: (0, chunk.first_line) };
     let all_text = simdutf8::basic::from_utf8(bytes).is_ok();
@@ -141,7 +153,15 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
         .map(|end| std::mem::replace(&mut start, end + delimiter.len())..end);
     let records =
         chunk.messages.iter().flatten().cloned().chain(is_lines.then_some(lines).into_iter().flatten());
+    let takes_keys_only = wanted.fields.is_empty()
+        && reader.options.json.root.is_none()
+        && !reader.options.json.strip_outer_array;
+    let (mut template, mut templates_left) =
+        (None, if all_text && takes_keys_only { MAX_TEMPLATES } else { 0 });
     for (line, range) in (chunk.first_line..).zip(records) {
+        if template.as_ref().is_some_and(|template| walker.row_like(template, range.clone(), line)) {
+            continue;
+        }
         let (rows, malformed) = (walker.out.records.len(), walker.out.malformed.len());
         if !is_text(&range) {
             walker.out.reject(line, not_text(), &bytes[range]);
@@ -156,6 +176,9 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
             walker.out.records.truncate(rows);
             walker.out.malformed.truncate(malformed);
             walker.out.reject(line, reason, &bytes[range]);
+        } else if templates_left > 0 && walker.out.records.len() > rows {
+            templates_left -= 1;
+            template = Template::of(&bytes[range], |key| wanted.plain_fields(key, reader)).or(template);
         }
     }
     Ok((walker.out, walker.unknown))
@@ -175,6 +198,20 @@ impl<'a> Walker<'a> {
     fn range_of(&self, part: &[u8]) -> Option<Range<usize>> {
         let start = part.as_ptr().addr().checked_sub(self.bytes.as_ptr().addr())?;
         (start + part.len() <= self.bytes.len()).then_some(start..start + part.len())
+    }
+
+    /// Reads a line as one row, if it fits the template.
+    #[inline]
+    fn row_like(&mut self, template: &Template, range: Range<usize>, line: u64) -> bool {
+        let first = self.out.cells.len();
+        self.out.cells.resize(first + self.out.width, Cell::MISSING);
+        let fits = template.read(self.bytes, range.clone(), &mut self.out.cells[first..]);
+        if fits {
+            self.out.records.push((Cell::at(range), line));
+        } else {
+            self.out.cells.truncate(first);
+        }
+        fits
     }
 
     /// Reads each document in `range`.

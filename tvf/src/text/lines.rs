@@ -5,6 +5,7 @@ use std::sync::Arc;
 use quayside_types::{Result, bail};
 
 use super::csv::{Scanner, first_record};
+use super::marks::Marks;
 use super::{Chunk, Framer, take_front};
 use crate::Format;
 use crate::options::CsvOptions;
@@ -96,9 +97,10 @@ impl LineFramer {
     fn whole_records(&self, buffer: &[u8]) -> usize {
         let scanner = Scanner::new(&self.options, buffer);
         match self.options.delimiter[..] {
-            _ if scanner.has_quoting() => {
-                std::iter::successors(Some(0), |&start| scanner.record_end(start)).last()
-            }
+            _ if scanner.has_quoting() => match Marks::find(&self.options, buffer) {
+                Some(marks) => marks.last_record_end(),
+                None => std::iter::successors(Some(0), |&start| scanner.record_end(start)).last(),
+            },
             [byte] => memchr::memrchr(byte, buffer).map(|at| at + 1),
             ref delimiter => {
                 memchr::memmem::find_iter(buffer, delimiter).last().map(|at| at + delimiter.len())

@@ -5,8 +5,9 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::cells::Cells;
-use super::csv::Splitter;
+use super::csv::{Scanner, Splitter};
 use super::documents::DocumentFramer;
+use super::marks::Marks;
 use super::*;
 use crate::{Field, ReadOptions};
 
@@ -92,15 +93,98 @@ fn chunk_boundaries_never_change_csv() {
 #[test]
 fn the_masked_splitter_agrees_with_the_general_one() {
     let mut random = StdRng::seed_from_u64(4);
-    let reader = reader(&[("column_separator", ","), ("trim_double_quotes", "true")]);
-    for _ in 0..3000 {
-        let body = random_text(&mut random, &[b"abc", b",", b"\n", b"\r", b"\"", b"\\N", b"\xFF"]);
+    let readers = [("trim_double_quotes", "true"), ("enclose", "\""), ("enclose", "'")]
+        .map(|option| reader(&[("column_separator", ","), option]));
+    let tokens: [&[u8]; 12] = [
+        b"abc",
+        b",",
+        b",",
+        b"\n",
+        b"\n",
+        b"\r",
+        b",\"a\"",
+        b",\"\"\"\n,\"",
+        b"\n\"\"",
+        b"\\N",
+        b"\xFF",
+        b"\"",
+    ];
+    let mut quoted = 0;
+    for (reader, _) in readers.iter().cycle().zip(0..9000) {
+        let (options, kinds) = (&reader.options.csv, random.random_range(9..=12));
+        let body = random_text(&mut random, &tokens[..kinds]);
+        let Some(marks) = Marks::find(options, &body) else { continue };
+        quoted += usize::from(marks.has_quoted_delimiter);
+        let scanner = Scanner::new(options, &body);
+        assert_eq!(
+            marks.last_record_end(),
+            std::iter::successors(scanner.record_end(0), |&start| scanner.record_end(start)).last()
+        );
         let [mut fast, mut plain] =
-            [(); 2].map(|()| Splitter::new(&reader.options.csv, &body, Cells::new(2, Vec::new()), 1));
-        fast.split_plain(b',', b'\n');
+            [(); 2].map(|()| Splitter::new(options, &body, Cells::new(2, Vec::new()), 1));
+        fast.split_marked(&marks);
         plain.split_any();
-        let summary = |out: Cells| (out.cells, out.records, out.malformed.len());
-        assert_eq!(summary(fast.out), summary(plain.out), "{:?}", body.escape_ascii().to_string());
+        assert_eq!(
+            summary(&body, fast.out),
+            summary(&body, plain.out),
+            "{:?}",
+            body.escape_ascii().to_string()
+        );
+    }
+    assert!(quoted > 1000);
+}
+
+/// The text of every cell, and the line of every row and of every rejected record.
+fn summary(body: &[u8], out: Cells) -> impl PartialEq + std::fmt::Debug + use<> {
+    let all = [body, &out.scratch].concat();
+    let texts: Vec<_> =
+        out.cells.iter().map(|cell| all.get(cell.range()).map(<[u8]>::to_vec).ok_or(*cell)).collect();
+    (texts, out.records, out.malformed.iter().map(|bad| bad.line).collect::<Vec<_>>())
+}
+
+#[test]
+fn a_json_line_reads_the_same_after_others_as_alone() {
+    let mut random = StdRng::seed_from_u64(7);
+    let reader = reader(&[("format", "json")]);
+    let values = ["0", "-12", "1234567890123.50", "\"\"", "\"é, a longer text\"", "null", "true", "false"];
+    let odd_values = [
+        "01",
+        "1.",
+        "-",
+        "1e3",
+        "\"a\\\"b\"",
+        "\"\t\"",
+        "\"a",
+        "nul",
+        "truer",
+        "[1]",
+        "{\"a\":2}",
+        "",
+        "1}{\"a\":3",
+        "1 ",
+    ];
+    for _ in 0..400 {
+        let keys: Vec<&str> = (0..random.random_range(1..5))
+            .map(|_| ["a", "b", "A", "c", "a much longer key", "a long key"][random.random_range(0..6)])
+            .collect();
+        let space = ["", " "][random.random_range(0..2)];
+        let mut member = |key: &&str| {
+            let from = if random.random_bool(0.1) { &odd_values[..] } else { &values };
+            format!("\"{key}\":{space}{}", from[random.random_range(0..from.len())])
+        };
+        let lines: Vec<String> = (0..12)
+            .map(|_| {
+                format!("{space}{{{}}}{space}\n", keys.iter().map(&mut member).collect::<Vec<_>>().join(","))
+            })
+            .collect();
+        let alone = (1..).zip(&lines).flat_map(|(number, line)| {
+            rows(&reader, line.as_bytes(), 1000).unwrap().into_iter().map(move |(_, row)| (number, row))
+        });
+        assert_eq!(
+            rows(&reader, lines.concat().as_bytes(), 10_000).unwrap(),
+            alone.collect::<Vec<_>>(),
+            "{lines:?}"
+        );
     }
 }
 

@@ -28,7 +28,8 @@ fn number(digits: &[u8]) -> Option<u32> {
 #[inline]
 fn iso_date(text: &[u8]) -> Option<i32> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
-    calendar::days(number(&[a, b, c, d])?, number(&[e, f])?, number(&[g, h])?)
+    let date = super::digits::eight(u64::from_le_bytes([a, b, c, d, e, f, g, h]))? as u32;
+    calendar::days(date / 10_000, date / 100 % 100, date % 100)
 }
 
 #[inline]

@@ -1,4 +1,4 @@
-use super::{Parsed, Problem};
+use super::{Parsed, Problem, digits};
 
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
@@ -24,20 +24,17 @@ fn magnitude<'a>(mut digits: impl Iterator<Item = &'a u8>) -> Option<u128> {
 
 #[inline]
 pub(super) fn integer<T: TryFrom<i128>>(text: &[u8]) -> Parsed<T> {
-    let (negative, digits) = split_sign(text);
-    if (1..=18).contains(&digits.len()) {
-        let (mut value, mut bad) = (0_i64, false);
-        for byte in digits {
-            let digit = byte.wrapping_sub(b'0');
-            bad |= digit > 9;
-            value = value.wrapping_mul(10).wrapping_add(digit.into());
+    let (negative, unsigned) = split_sign(text);
+    let size = digits::value(unsigned).or_else(|| {
+        let (high, low) = unsigned.split_at_checked(3).filter(|_| unsigned.len() <= 19)?;
+        Some(digits::value(low)? + digits::value(high)? * 10_u64.pow(low.len() as u32))
+    });
+    match size.map(i128::from) {
+        Some(size) => {
+            T::try_from(if negative { -size } else { size }).map_err(|_| (None, Problem::OutOfRange))
         }
-        if !bad {
-            return T::try_from((if negative { -value } else { value }).into())
-                .map_err(|_| (None, Problem::OutOfRange));
-        }
+        None => any_integer(text),
     }
-    any_integer(text)
 }
 
 #[cold]
@@ -58,23 +55,29 @@ pub(super) fn any_integer<T: TryFrom<i128>>(text: &[u8]) -> Parsed<T> {
 /// The value times 10^`scale`, rounded half away from zero. Its size must stay under `limit`.
 #[inline]
 pub(super) fn decimal(text: &[u8], scale: u8, limit: i128) -> Parsed<i128> {
-    let (negative, digits) = split_sign(text);
-    if digits.is_empty() || digits.len() + usize::from(scale) > 18 {
-        return any_decimal(text, scale, limit);
-    }
-    let (mut value, mut point) = (0_i64, None);
-    for (index, &byte) in digits.iter().enumerate() {
-        match byte {
-            b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
-            b'.' if point.is_none() && index > 0 => point = Some(index),
-            _ => return any_decimal(text, scale, limit),
+    const POWERS: [u64; 17] = {
+        let (mut powers, mut at) = ([1; 17], 1);
+        while at < powers.len() {
+            (powers[at], at) = (powers[at - 1] * 10, at + 1);
         }
-    }
-    let places = point.map_or(0, |point| digits.len() - point - 1);
-    if places > scale.into() {
-        return any_decimal(text, scale, limit);
-    }
-    let value = i128::from((places..scale.into()).fold(value, |value, _| value * 10));
+        powers
+    };
+    let ((negative, unsigned), places) = (split_sign(text), usize::from(scale));
+    let size = || {
+        // Most values have all their places, or none.
+        let point = match unsigned.len().checked_sub(places + 1) {
+            Some(point) if unsigned[point] == b'.' => point,
+            _ if let Some(whole) = digits::value(unsigned) => {
+                return Some(i128::from(whole) * i128::from(*POWERS.get(places)?));
+            }
+            _ => unsigned.iter().position(|&byte| byte == b'.')?,
+        };
+        let (whole, fraction) = (&unsigned[..point], &unsigned[point + 1..]);
+        let fraction =
+            digits::value(fraction)? * POWERS.get(..=places)?.get(places.checked_sub(fraction.len())?)?;
+        Some(i128::from(digits::value(whole)?) * i128::from(POWERS[places]) + i128::from(fraction))
+    };
+    let Some(value) = size() else { return any_decimal(text, scale, limit) };
     if value >= limit {
         return Err((None, Problem::OutOfRange));
     }

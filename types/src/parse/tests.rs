@@ -143,13 +143,13 @@ fn nested_values() {
 #[test]
 fn fast_paths_agree_with_the_general_ones() {
     let mut random = StdRng::seed_from_u64(1);
-    let alphabet = b"00112233445566778899.-+e x";
+    let alphabet = [&b"0123456789".repeat(5)[..], b"....-+e x/:\xB5"].concat();
     for _ in 0..100_000 {
         let text: Vec<u8> = (0..random.random_range(0..22))
             .map(|_| alphabet[random.random_range(0..alphabet.len())])
             .collect();
-        let scale = random.random_range(0..8);
-        let limit = 10_i128.pow(random.random_range(8..20));
+        let scale = random.random_range(0..20);
+        let limit = 10_i128.pow(random.random_range(8..39));
         assert_eq!(number::integer::<i64>(&text), number::any_integer(&text), "{text:?}");
         assert_eq!(
             number::decimal(&text, scale, limit),
