@@ -67,5 +67,5 @@ def wide(scale: float) -> Path:
         "sha256(id || '-{n}')",
     )
     columns = ", ".join(values[n % 5].format(n=n) for n in range(1, 100))
-    rows = f"SELECT l_orderkey // 120 AS id, list(l_comment) AS words FROM ({lineitem_rows(scale)}) GROUP BY 1"
+    rows = f"SELECT l_orderkey // 120 AS id, list(l_comment) AS words FROM ({lineitem_rows(scale)}) GROUP BY 1 HAVING count(*) > 26"
     return export(f"wide-{scale:g}.csv", f"SELECT id, {columns} FROM ({rows}) ORDER BY hash(id)")

@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -56,6 +57,8 @@ def measure(name: str, work: Work) -> Run:
             system.load(work.table, work.base)
             system.compact(work.table)
         os.sync()
+        # So that every system finds its input in the page cache.
+        subprocess.run(["cat", work.source.path], stdout=subprocess.DEVNULL, check=True)
 
         def cpu() -> float:
             """With the client's, where there is one."""

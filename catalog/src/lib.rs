@@ -13,6 +13,7 @@ mod pending;
 mod persist;
 mod routine;
 mod rowset;
+mod seal;
 mod snapshot;
 mod state;
 mod writer;
@@ -51,10 +52,10 @@ impl Catalog {
     /// Opens or creates the catalog. `reclaim` is called for each segment that is no longer needed.
     pub fn open(path: &Path, label_lifetime: Duration, reclaim: &Reclaim) -> Result<Self> {
         let about = |error: quayside_types::Error| error.about(path.display());
-        let connection = persist::open(path).map_err(about)?;
+        let (connection, witness) = persist::open(path).map_err(about)?;
         let stored = persist::load(&connection, reclaim).map_err(about)?;
         let labels = Arc::new(Labels::new(persist::connect(path)?, stored.next_txn, label_lifetime));
-        let writer = Writer::start(connection, stored.state, Arc::clone(&labels))?;
+        let writer = Writer::start(connection, stored.state, Arc::clone(&labels), witness)?;
         Ok(Self {
             path: path.to_owned(),
             store_id: stored.id,
@@ -62,6 +63,16 @@ impl Catalog {
             reader: persist::connect(path)?.into(),
             writer,
         })
+    }
+
+    /// What SQLite finds wrong with its own pages and indexes.
+    pub fn faults(&self) -> Result<Vec<String>> {
+        let found = persist::rows::<(String,)>(&self.reader.lock(), "PRAGMA integrity_check", ())?;
+        Ok(found
+            .into_iter()
+            .filter(|(line,)| line != "ok")
+            .map(|(line,)| format!("{}: {line}", self.path.display()))
+            .collect())
     }
 
     /// Identifies this catalog, so that it is never paired with another's segments.
@@ -98,6 +109,8 @@ impl Catalog {
 
     /// Running, committed and recently aborted transactions, by id. A label's latest comes last.
     pub fn transactions(&self, database: DatabaseId, filter: &TxnFilter) -> Result<Vec<TxnInfo>> {
+        // A load whose commit may have reached the disk must not be called aborted.
+        self.writer.check_usable()?;
         self.labels.transactions(database, filter)
     }
 

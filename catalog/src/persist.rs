@@ -6,17 +6,23 @@ use std::sync::Arc;
 
 use quayside_types::{DatabaseId, Error, Result, RowsetId, TableId, TxnId, bail, error};
 use roaring::RoaringBitmap;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::seal::{self, Witness};
 use crate::{
     Broker, Database, Grantee, Job, Logged, Partition, Prepared, Reclaim, Routine, Rowset, Segment,
     SegmentFile, State, Table, View,
 };
 
 /// Migration n brings the format from version n - 1 to n.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1.sql"),
+    include_str!("../migrations/2.sql"),
+    include_str!("../migrations/3.sql"),
+];
 /// Transaction ids are stored only by commits, so a restart skips those that may have been seen since.
 const TXN_GAP: i64 = 1000;
 
@@ -48,8 +54,13 @@ pub(crate) fn connect(path: &Path) -> Result<Connection> {
     Connection::open(path).map_err(failure)
 }
 
-pub(crate) fn open(path: &Path) -> Result<Connection> {
+/// The first version with seals.
+const SEALED: u32 = 3;
+
+pub(crate) fn open(path: &Path) -> Result<(Connection, Witness)> {
     let mut connection = connect(path)?;
+    // Closing would fold the log into the file. A catalog that is refused must stay as it was.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failure)?;
     let version: u32 =
         connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
     let known = MIGRATIONS.len() as u32;
@@ -59,24 +70,55 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
             "the data has format version {version}, but this Quayside reads up to {known}: upgrade it"
         );
     }
-    let mut migrate = || {
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;")?;
-        if version == known {
-            return Ok(());
-        }
-        let transaction = connection.transaction()?;
-        for migration in &MIGRATIONS[version as usize..] {
-            transaction.execute_batch(migration)?;
-        }
-        if version == 0 {
-            transaction
-                .execute("INSERT INTO store VALUES (?, 10001, 1)", [uuid::Uuid::new_v4().to_string()])?;
-        }
-        transaction.pragma_update(None, "user_version", known)?;
-        transaction.commit()
-    };
-    migrate().map_err(failure)?;
-    Ok(connection)
+    seal::register(&connection).map_err(failure)?;
+    let (witness, mut commits) = (Witness::open(path)?, 0);
+    if version >= SEALED {
+        seal::verify(&connection)?;
+        commits = connection.query_row("SELECT commits FROM store", (), |row| row.get(0)).map_err(failure)?;
+    }
+    witness.confirm(commits)?;
+
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failure)?;
+    let pragmas = [
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "fullfsync = ON",
+        "secure_delete = FAST",
+        "temp_store = MEMORY",
+    ];
+    pragmas
+        .iter()
+        .try_for_each(|pragma| connection.execute_batch(&format!("PRAGMA {pragma}")))
+        .map_err(failure)?;
+    if version < known {
+        migrate(&mut connection, version)?;
+    }
+    seal::maintain(&connection)?;
+    // After a kill, the log may end in a commit that was written but not synced. It is about to be believed.
+    sync_log(path)?;
+    witness.record(commits);
+    Ok((connection, witness))
+}
+
+fn sync_log(catalog: &Path) -> Result<()> {
+    let mut log = catalog.as_os_str().to_owned();
+    log.push("-wal");
+    Ok(std::fs::File::options().append(true).open(log)?.sync_all()?)
+}
+
+fn migrate(connection: &mut Connection, version: u32) -> Result<()> {
+    let transaction = connection.transaction().map_err(failure)?;
+    transaction.execute_batch(&MIGRATIONS[version as usize..].concat()).map_err(failure)?;
+    if version == 0 {
+        transaction
+            .execute("INSERT INTO store VALUES (?, 10001, 1, 0)", [uuid::Uuid::new_v4().to_string()])
+            .map_err(failure)?;
+    }
+    seal::renew(&transaction)?;
+    transaction
+        .pragma_update(None, "user_version", MIGRATIONS.len() as u32)
+        .and_then(|()| transaction.commit())
+        .map_err(failure)
 }
 
 pub(crate) struct Stored {

@@ -7,12 +7,13 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
 use parking_lot::RwLock;
-use quayside_types::{DatabaseId, Error, Result, error};
+use quayside_types::{DatabaseId, Error, Result, error, pause_point};
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 
 use crate::labels::Labels;
 use crate::persist::{self, Difference, Record};
+use crate::seal::{self, Witness};
 use crate::{Job, State, Txn};
 
 const MAX_BATCH: usize = 256;
@@ -51,6 +52,7 @@ struct Shared {
     state: RwLock<Arc<State>>,
     /// Set once a commit's outcome is unknown. Only a restart can find out.
     broken: OnceLock<Error>,
+    witness: Witness,
 }
 
 pub(crate) struct Writer {
@@ -59,8 +61,14 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn start(mut connection: Connection, state: State, labels: Arc<Labels>) -> Result<Self> {
-        let shared = Arc::new(Shared { state: RwLock::new(Arc::new(state)), broken: OnceLock::new() });
+    pub(crate) fn start(
+        mut connection: Connection,
+        state: State,
+        labels: Arc<Labels>,
+        witness: Witness,
+    ) -> Result<Self> {
+        let shared =
+            Arc::new(Shared { state: RwLock::new(Arc::new(state)), broken: OnceLock::new(), witness });
         let (sender, requests) = mpsc::channel::<Request>();
         let thread = std::thread::Builder::new().name("quayside-catalog".to_owned()).spawn({
             let shared = Arc::clone(&shared);
@@ -146,6 +154,9 @@ impl Shared {
         let next_txn = labels.next_txn.load(Ordering::SeqCst);
         let Difference { added, removed } =
             persist::store(&transaction, old, &edit.state, &edit.records, next_txn)?;
+        let commits = seal::count_commit(&transaction)?;
+        let moves_rows = !added.is_empty();
+        moves_rows.then(|| pause_point("commit-begun"));
         let outcome = transaction.commit();
         if let Err(full) = &outcome
             && full.sqlite_error_code() == Some(ErrorCode::DiskFull)
@@ -161,6 +172,8 @@ impl Shared {
             );
             return Err(self.broken.get_or_init(|| error).clone());
         }
+        self.witness.record(commits);
+        moves_rows.then(|| pause_point("commit-stored"));
         removed.iter().for_each(|segment| segment.count_stored_rowsets(-1));
         *self.state.write() = Arc::new(edit.state);
         Ok(())

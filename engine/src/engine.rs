@@ -66,6 +66,8 @@ pub(crate) struct Shared {
     pub(crate) multi_loads: MultiLoads,
     pub(crate) routines: Routines,
     pub(crate) history: History,
+    /// Each request whose body is loading holds a clone.
+    loading: Arc<()>,
     /// Tables whose rows must stay where they are, for as long as each pin lives.
     pins: Mutex<Vec<Weak<TableId>>>,
     pub(crate) settings: RwLock<Arc<Settings>>,
@@ -88,6 +90,18 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn settings(&self) -> Arc<Settings> {
         Arc::clone(&self.settings.read())
+    }
+
+    /// Counts a load for as long as the result is held.
+    pub(crate) fn admit_load(&self) -> Result<Arc<()>> {
+        let (ticket, most) = (Arc::clone(&self.loading), self.settings().max_concurrent_loads);
+        if Arc::strong_count(&ticket) as u64 - 1 > most {
+            bail!(
+                Limit,
+                "{most} loads are running already: send this one again later, or raise max_concurrent_loads"
+            );
+        }
+        Ok(ticket)
     }
 
     pub(crate) fn table_lock(&self, table: TableId) -> Arc<tokio::sync::RwLock<()>> {
@@ -143,7 +157,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
     storage.recover(catalog.store_id(), &catalog.state())?;
     directory::empty_scratch(&directory)?;
     let scratch = directory.join(directory::SCRATCH);
-    let error_logs = Arc::new(ErrorLogs { folder: directory.join(directory::REJECTED_ROWS) });
+    let error_logs = Arc::new(ErrorLogs::new(directory.join(directory::REJECTED_ROWS), &settings));
     directory::sync(&directory)?;
     if let Some(root) = &settings.user_files_secure_path {
         let root = root.canonicalize().map_err(|error| {
@@ -178,6 +192,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         multi_loads: MultiLoads::default(),
         routines: Routines::default(),
         history: History::default(),
+        loading: Arc::default(),
         pins: Mutex::default(),
         settings: RwLock::new(Arc::new(settings)),
         state,

@@ -9,6 +9,7 @@
 mod access;
 mod backend;
 mod backup;
+mod check;
 mod ddl;
 mod dialect;
 mod directory;
@@ -31,6 +32,7 @@ mod table;
 mod variables;
 
 pub use access::{Proof, ScramSalt, User};
+pub use check::{CheckReport, check};
 pub use datafusion;
 pub use engine::{Address, Engine};
 pub use load::{Decision, LoadReport, MultiLoad, StreamLoad, TxnName, TxnStatus};

@@ -7,7 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result as DataFusionResult, Statistics};
+use datafusion::common::{Result as DataFusionResult, ScalarValue, Statistics};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -39,6 +39,11 @@ pub(crate) trait Operator: Send + Sync + 'static {
 
     fn rows(&self) -> Precision<usize> {
         Precision::Absent
+    }
+
+    /// For each column, the least and greatest values, where they are known.
+    fn ranges(&self) -> &[Option<(ScalarValue, ScalarValue)>] {
+        &[]
     }
 
     fn execute(
@@ -123,7 +128,14 @@ impl<T: Operator> ExecutionPlan for Node<T> {
             Some(_) if count > 1 => self.operator.rows().map(|rows| rows / count).to_inexact(),
             _ => self.operator.rows(),
         };
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
+        let mut statistics = Statistics::new_unknown(&self.schema()).with_num_rows(rows);
+        for (column, range) in statistics.column_statistics.iter_mut().zip(self.operator.ranges()) {
+            if let Some((least, most)) = range.clone() {
+                // Inexact, because the rows that hold them may have been deleted or replaced.
+                (column.min_value, column.max_value) = (Precision::Inexact(least), Precision::Inexact(most));
+            }
+        }
+        Ok(Arc::new(statistics))
     }
 
     fn execute(

@@ -140,11 +140,15 @@ settings! {
     fixed user_files_secure_path: Option<PathBuf> = None,
     /// Seconds for which a committed label refuses a second load
     fixed label_keep_max_second: u64 = 3 * 86_400,
-    /// Bytes of rows that may wait in Group Commit before requests are slowed
+    /// Bytes of rejected rows kept for all loads; the oldest go first
+fixed load_error_log_total_bytes: u64 = 4 << 30,
+/// Bytes of rows that may wait in Group Commit before requests are slowed
     fixed group_commit_queue_mem_limit: u64 = 256 << 20,
     /// How many SQL sessions may be open
     mutable qe_max_connection: u64 = 1024,
-    /// The time zone of new sessions, and of loads that name none
+    /// How many request bodies may be loading at once
+mutable max_concurrent_loads: u64 = 1024,
+/// The time zone of new sessions, and of loads that name none
     mutable time_zone: Zone = Zone::system(),
     /// Whether a load that does not say rejects bad values; false is Doris's default
     mutable strict_mode: bool = true,

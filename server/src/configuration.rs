@@ -47,6 +47,7 @@ pub(crate) struct Serving {
 
 pub(crate) enum Task {
     Serve(Serving),
+    Check,
     /// With no script, statements come from standard input.
     Sql {
         database: Option<String>,
@@ -97,6 +98,11 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(serve.args(common.clone()).args(of_table(SERVING)).args(of_table(LOGGING)).args(engine()))
+        .subcommand(
+            Command::new("check")
+                .about("Verify the catalog and every segment of a data directory that is not in use")
+                .args(common.clone()),
+        )
         .subcommand(sql.args(common).args(of_table(LOGGING)).args(engine()))
 }
 
@@ -188,7 +194,7 @@ impl Configuration {
     pub(crate) fn read() -> Result<Self> {
         let matches = command().get_matches();
         let (name, matches) =
-            matches.subcommand().ok_or_else(|| error!(Invalid, "give a command: serve or sql"))?;
+            matches.subcommand().ok_or_else(|| error!(Invalid, "give a command: serve, sql or check"))?;
         let mut values = given(matches)?;
         let data_dir = values
             .remove("data_dir")
@@ -202,6 +208,8 @@ impl Configuration {
         };
         let task = if name == "serve" {
             Task::Serve(serving.serving()?)
+        } else if name == "check" {
+            Task::Check
         } else {
             let script = values
                 .remove("command")

@@ -31,6 +31,8 @@ pub fn runtime() -> Result<Runtime> {
         .enable_all()
         .thread_name("quayside-work")
         .thread_stack_size(STACK_BYTES)
+        // Each compressed body holds a thread while it waits for its sender.
+        .max_blocking_threads(16_384)
         .build()?)
 }
 

@@ -3,10 +3,11 @@
 mod configuration;
 mod shell;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use quayside::{Engine, Result};
+use quayside::{CheckReport, Engine, Result};
 use quayside_server::Server;
 
 use crate::configuration::{Configuration, Serving, Task};
@@ -42,16 +43,39 @@ fn main() -> ExitCode {
 }
 
 async fn run(configuration: Configuration) -> Result<()> {
-    let engine = Engine::open(&configuration.data_dir, configuration.settings).await?;
-    let outcome = match configuration.task {
-        Task::Serve(serving) => serve(&engine, serving).await,
-        Task::Sql { database, script } => shell::run(&engine, database, script).await,
+    let Configuration { data_dir, settings, task, .. } = configuration;
+    let open = || Engine::open(&data_dir, settings);
+    let (outcome, engine) = match task {
+        Task::Check => return check(&data_dir),
+        Task::Serve(serving) => {
+            let engine = open().await?;
+            (serve(&engine, serving).await, engine)
+        }
+        Task::Sql { database, script } => {
+            let engine = open().await?;
+            (shell::run(&engine, database, script).await, engine)
+        }
     };
     engine.close().await;
     outcome
 }
 
+fn check(directory: &Path) -> Result<()> {
+    let CheckReport { segments, bytes, strays, faults } = quayside::check(directory)?;
+    println!(
+        "Checked the catalog and {segments} segments, {bytes} bytes; {strays} stray files await the next start."
+    );
+    if !faults.is_empty() {
+        quayside_types::bail!(Corrupt, "the data is damaged:\n{}", faults.join("\n"));
+    }
+    Ok(())
+}
+
 async fn serve(engine: &Engine, serving: Serving) -> Result<()> {
+    // The usual soft limit of 1,024 would let connections crowd out the files of loads.
+    if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
     if let Some(password) = &serving.initial_password {
         engine.set_initial_password(password).await?;
     }

@@ -1,6 +1,8 @@
 //! The MySQL client/server protocol.
 
 mod binary;
+mod fields;
+mod handshake;
 mod login;
 mod packet;
 mod prepared;

@@ -11,12 +11,13 @@ mod results;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use pgwire::api::{ClientInfo, PgWireConnectionState as State};
 use pgwire::error::{ErrorInfo, PgWireError};
-use pgwire::messages::PgWireFrontendMessage as Message;
+use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage as Message};
 use pgwire::tokio::server::{
     MaybeTls, PgWireMessageServerCodec, negotiate_tls, process_error, process_message,
 };
@@ -30,6 +31,9 @@ use crate::connection::{Backend, Connection};
 use crate::socket::{self, PATIENCE};
 
 type Socket = Framed<MaybeTls, PgWireMessageServerCodec<query::Prepared>>;
+
+const MAX_LOGIN_BYTES: usize = 64 << 10;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 struct Shared {
     backend: Backend,
@@ -74,7 +78,7 @@ impl Handler {
             return Ok(None);
         };
         while self.0.connection.get().is_none() {
-            let Some(Ok(message)) = socket.next().await else { return Ok(None) };
+            let Some(message) = receive(&mut socket, MAX_LOGIN_BYTES).await else { return Ok(None) };
             if let Err(error) = self.process(&mut socket, message).await {
                 return process_error(&mut socket, error, true).await.map(|()| None);
             }
@@ -86,11 +90,10 @@ impl Handler {
         let mut is_idle = true;
         loop {
             let message = tokio::select! {
-                message = socket.next() => message,
+                message = receive(socket, MAX_MESSAGE_BYTES) => message,
                 () = connection.dismissed(), if is_idle => None,
             };
-            let Some(Ok(message)) = message.filter(|message| !matches!(message, Ok(Message::Terminate(_))))
-            else {
+            let Some(message) = message.filter(|message| !matches!(message, Message::Terminate(_))) else {
                 return socket.close().await;
             };
             let is_extended = if let State::CopyInProgress(is_extended) = socket.state() {
@@ -106,6 +109,22 @@ impl Handler {
             is_idle = ends_exchange && matches!(socket.state(), State::ReadyForQuery);
         }
     }
+}
+
+/// `None` ends the connection. pgwire alone would buffer a gigabyte for anyone.
+async fn receive(socket: &mut Socket, limit: usize) -> Option<Message> {
+    let next = std::future::poll_fn(|context| match socket.poll_next_unpin(context) {
+        Poll::Pending if socket.read_buffer().len() > limit => Poll::Ready(Err(())),
+        polled => polled.map(Ok),
+    });
+    if let Ok(message) = next.await {
+        return message?.ok();
+    }
+    let refusal = error_info("FATAL", &error!(Limit, "a message may be at most {limit} bytes long"));
+    socket.send(PgWireBackendMessage::ErrorResponse((*refusal).into())).await.ok()?;
+    // The client is still sending, and would otherwise get a reset instead of the reason.
+    _ = timeout(PATIENCE, tokio::io::copy(socket.get_mut(), &mut tokio::io::sink())).await;
+    None
 }
 
 fn error_info(severity: &str, error: &Error) -> Box<ErrorInfo> {

@@ -198,13 +198,17 @@ impl Unparsed {
             deepest: usize,
         }
         let (mut level, mut outer) = (Level::default(), Vec::new());
+        // A name's first period only qualifies it. Further ones, like subscripts, each nest.
+        let mut is_in_path = false;
         for token in &self.tokens {
             let keyword =
                 if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
             match (&token.token, keyword) {
                 (Token::LParen | Token::LBracket | Token::LBrace, _) => {
-                    outer.push(std::mem::take(&mut level))
+                    level.chain += usize::from(token.token == Token::LBracket);
+                    outer.push(std::mem::take(&mut level));
                 }
+                (Token::Period, _) => level.chain += usize::from(std::mem::replace(&mut is_in_path, true)),
                 (Token::RParen | Token::RBracket | Token::RBrace, _) => {
                     let closed = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
                     level.inner = level.inner.max(closed.deepest + 1);
@@ -216,11 +220,12 @@ impl Unparsed {
                 ) => {
                     (level.chain, level.relations) = (0, level.relations + 1);
                 }
-                (Token::Word(_), Keyword::NoKeyword)
-                | (Token::Whitespace(_) | Token::Number(..) | Token::Period, _) => {}
+                (Token::Word(_), Keyword::NoKeyword) | (Token::Whitespace(_) | Token::Number(..), _) => {}
                 (other, Keyword::NoKeyword) if string_of(other).is_some() => {}
                 _ => level.chain += 1,
             }
+            is_in_path &= matches!(token.token, Token::Period | Token::Whitespace(_))
+                || matches!(token.token, Token::Word(_)) && keyword == Keyword::NoKeyword;
             level.deepest = level.deepest.max(level.chain + level.inner + level.relations);
             if outer.len() > MAX_NESTING {
                 bail!(Limit, "the statement nests brackets more than {MAX_NESTING} deep");

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use quayside_catalog::{Extent, Rowset, Segment, TableDef};
-use quayside_types::{KeyModel, Result, bail};
+use quayside_types::{KeyModel, Result, bail, pause_point};
 
 use crate::scan::without_tombstones;
 use crate::{SegmentWriter, Storage, TabletScan};
@@ -79,6 +79,7 @@ impl Storage {
             }
             writer.write(&if drops_tombstones { without_tombstones(def, batch?)? } else { batch? })?;
         }
+        pause_point("compaction-merged");
         writer.end_rowset()?.map(|extent| Ok((writer.finish()?, extent))).transpose()
     }
 }

@@ -30,7 +30,7 @@ pub use memtable::{Memtable, Run};
 pub use partition_key::{PartitionKeys, auto_partition};
 pub use patch::{NewKeys, staged_def};
 use quayside_catalog::{Column, Reclaim, Segment, SegmentFile, State};
-use quayside_types::{ColumnId, ColumnType, Result, RowsetId, bail};
+use quayside_types::{ColumnId, ColumnType, Result, RowsetId, bail, pause_point};
 use roaring::RoaringBitmap;
 pub use route::{Destination, MAX_BUCKETS, Router, Slot};
 pub use scan::{ReadMode, TabletScan};
@@ -57,6 +57,7 @@ impl Storage {
         let reclaim: Reclaim = Arc::new({
             let store = Arc::clone(&store);
             move |name| {
+                pause_point("segment-unneeded");
                 if let Err(error) = store.delete(name) {
                     tracing::warn!("cannot delete segment {name} now; the next start will: {error}");
                 }
@@ -82,21 +83,29 @@ impl Storage {
     /// Checks that the store belongs to this catalog, then deletes the files that a crash left unnamed.
     /// No load may be running.
     pub fn recover(&self, store_id: &str, state: &State) -> Result<()> {
-        let names = self.store.list()?;
-        let segments: Vec<&String> = names.iter().filter(|name| name.ends_with(segment::SUFFIX)).collect();
-        let stamp = format!("{STAMP}-{store_id}");
-        if !names.contains(&stamp) {
-            if !segments.is_empty() {
-                bail!(
-                    Corrupt,
-                    "the segments in {:?} belong to another catalog; restore both from one backup",
-                    self.store
-                );
-            }
+        let (strays, stamp) = (self.strays(store_id, state)?, format!("{STAMP}-{store_id}"));
+        if !self.store.list()?.contains(&stamp) {
             self.store.create(&stamp)?.finish()?;
         }
+        pause_point("recovery-sweep");
+        strays.iter().try_for_each(|name| self.store.delete(name))
+    }
+
+    /// The segments that `state` does not name.
+    pub fn strays(&self, store_id: &str, state: &State) -> Result<Vec<String>> {
+        let mut names = self.store.list()?;
+        let is_ours = names.contains(&format!("{STAMP}-{store_id}"));
+        names.retain(|name| name.ends_with(segment::SUFFIX));
+        if !is_ours && !names.is_empty() {
+            bail!(
+                Corrupt,
+                "the segments in {:?} belong to another catalog; restore both from one backup",
+                self.store
+            );
+        }
         let named: HashSet<&String> = state.segments().map(|segment| &segment.file.name).collect();
-        segments.into_iter().filter(|name| !named.contains(name)).try_for_each(|name| self.store.delete(name))
+        names.retain(|name| !named.contains(name));
+        Ok(names)
     }
 
     /// Copies the state's segments, so that `target` is a store for a copy of its catalog.

@@ -3,6 +3,8 @@
 mod blocks;
 
 use std::io::{self, BufRead, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -14,6 +16,9 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use crate::ByteStream;
 
 const PIECE_BYTES: u64 = 512 << 10;
+/// Data may expand to this size, or by this ratio if that is more.
+const FREE_BYTES: u64 = 1 << 30;
+const MAX_RATIO: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -61,6 +66,9 @@ impl Codec {
         if self == Self::Plain {
             return input;
         }
+        let (taken, mut given) = (Arc::new(AtomicU64::new(0)), 0);
+        let counter = Arc::clone(&taken);
+        let input = input.inspect_ok(move |bytes| _ = counter.fetch_add(bytes.len() as u64, Relaxed)).boxed();
         read_blocking(input, move |input, emit| {
             let invalid = |cause: io::Error| match cause.downcast::<Error>() {
                 Ok(error) => error,
@@ -77,6 +85,14 @@ impl Codec {
                     let mut piece = Vec::with_capacity(PIECE_BYTES as usize);
                     (&mut member).take(PIECE_BYTES).read_to_end(&mut piece).map_err(invalid)?;
                     let is_last = (piece.len() as u64) < PIECE_BYTES;
+                    given += piece.len() as u64;
+                    if given > FREE_BYTES.max(MAX_RATIO * taken.load(Relaxed)) {
+                        bail!(
+                            Limit,
+                            "the data expands to over {} GiB and over {MAX_RATIO} times its size: if that is right, decompress it first",
+                            FREE_BYTES >> 30
+                        );
+                    }
                     emit(Bytes::from(piece))?;
                     if is_last {
                         break;
@@ -149,4 +165,23 @@ pub(crate) fn read_blocking<T: Send + 'static>(
         })
     };
     stream::once(start).flatten().boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_bomb_is_refused_once_past_the_limit() {
+        let member = Bytes::from(zstd::encode_all(&vec![b'\n'; 8 << 20][..], 1).unwrap());
+        let mut pieces = Codec::Zstd.decompress(stream::repeat(Ok(member)).boxed());
+        let mut given = 0;
+        let refusal = loop {
+            match pieces.next().await.unwrap() {
+                Ok(piece) => given += piece.len() as u64,
+                Err(refusal) => break refusal.to_string(),
+            }
+        };
+        assert!(given == FREE_BYTES && refusal.contains("1000 times its size"), "{given} {refusal}");
+    }
 }

@@ -6,6 +6,7 @@
 mod codec;
 mod columnar;
 mod decoded;
+mod encoding;
 mod infer;
 mod options;
 mod pattern;

@@ -1,9 +1,10 @@
 //! The format properties that headers, table functions and LOAD LABEL share.
 
+use encoding_rs::Encoding;
 use quayside_types::json::Path;
 use quayside_types::{Properties, Result, bail, error};
 
-use crate::Codec;
+use crate::{ByteStream, Codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -45,6 +46,8 @@ pub struct ReadOptions {
     /// `None` lets each file's name decide.
     format: Option<Format>,
     codec: Option<Codec>,
+    /// `None` is UTF-8.
+    encoding: Option<&'static Encoding>,
     pub(crate) csv: CsvOptions,
     pub(crate) json: JsonOptions,
 }
@@ -58,8 +61,17 @@ pub(crate) struct CsvOptions {
     pub(crate) trim_double_quotes: bool,
     pub(crate) empty_is_null: bool,
     pub(crate) skip_lines: usize,
+    /// `None` rejects them, unless the load is lenient.
+    pub(crate) blank_rows: Option<BlankRows>,
     /// Set for the formats of Postgres's COPY: the unquoted text that means NULL.
     pub(crate) postgres_null: Option<Vec<u8>>,
+}
+
+/// What becomes of a line of nothing but separators, which is how a spreadsheet saves an empty row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BlankRows {
+    Skip,
+    Load,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +106,12 @@ impl ReadOptions {
             trim_double_quotes: properties.take_flag("trim_double_quotes")?.unwrap_or(false),
             empty_is_null: properties.take_flag("empty_field_as_null")?.unwrap_or(false),
             skip_lines: properties.take_number("skip_lines")?.unwrap_or(0),
+            blank_rows: match properties.take("blank_rows").map(|rule| rule.to_lowercase()).as_deref() {
+                None => postgres_defaults.first().map(|_| BlankRows::Load),
+                Some("skip") => Some(BlankRows::Skip),
+                Some("load") => Some(BlankRows::Load),
+                Some(other) => bail!(Invalid, "blank_rows must be skip or load, not '{other}'"),
+            },
         };
         if memchr::memmem::find(&csv.separator, &csv.delimiter).is_some() {
             bail!(Invalid, "column_separator must not contain line_delimiter");
@@ -123,7 +141,31 @@ impl ReadOptions {
         properties.take_flag("fuzzy_parse")?;
         let format = properties.take("format").map(|name| Format::parse(&name)).transpose()?;
         let codec = properties.take("compress_type").filter(|name| !name.eq_ignore_ascii_case("unknown"));
-        Ok(Self { format, codec: codec.map(|name| Codec::parse(&name)).transpose()?, csv, json })
+        let encoding = properties.take("encoding").map(|name| {
+            Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
+                error!(
+                    Invalid,
+                    "unknown encoding '{name}': use a name such as utf-8, windows-1252, utf-16 or gbk"
+                )
+            })
+        });
+        let encoding = encoding.transpose()?.filter(|&encoding| encoding != encoding_rs::UTF_8);
+        if encoding.is_some() && matches!(format, Some(Format::Parquet | Format::Orc | Format::Arrow)) {
+            bail!(Invalid, "encoding applies only to CSV and JSON");
+        }
+        Ok(Self { format, codec: codec.map(|name| Codec::parse(&name)).transpose()?, encoding, csv, json })
+    }
+
+    /// Takes what is ambiguous as Doris does, where the options do not say.
+    pub fn be_lenient(&mut self) {
+        self.csv.blank_rows.get_or_insert(BlankRows::Load);
+    }
+
+    pub(crate) fn as_utf8(&self, input: ByteStream) -> ByteStream {
+        match self.encoding {
+            Some(encoding) => crate::encoding::to_utf8(encoding, input),
+            None => input,
+        }
     }
 
     /// The format of a file with this name. A request body has the empty name.
@@ -157,7 +199,7 @@ impl ReadOptions {
         let delimiter = &self.csv.delimiter;
         // From the middle of `aaa`, nobody can tell which `aa` a reader from the start would match.
         let overlaps_itself = (1..delimiter.len()).any(|length| delimiter.ends_with(&delimiter[..length]));
-        let has_lines = self.codec(name) == Codec::Plain && !overlaps_itself;
+        let has_lines = self.codec(name) == Codec::Plain && self.encoding.is_none() && !overlaps_itself;
         match self.format(name) {
             Format::Parquet | Format::Orc => true,
             Format::Csv { .. } => has_lines && self.csv.enclose.is_none() && self.csv.escape.is_none(),

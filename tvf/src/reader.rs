@@ -40,6 +40,8 @@ pub struct Reader {
     pub needs_a_match: bool,
     /// Whether a JSON key that is no field's is an error.
     pub needs_every_key: bool,
+    /// How many values each row will come to, if that is more than its fields.
+    pub row_width: usize,
     pub pruner: Option<Pruner>,
     /// The most rows that will be used from one split.
     pub limit: Option<usize>,
@@ -55,6 +57,7 @@ impl Reader {
             fields_are_listed: false,
             needs_a_match: false,
             needs_every_key: false,
+            row_width: 0,
             pruner: None,
             limit: None,
         }
@@ -65,7 +68,7 @@ impl Reader {
         let body = self.options.body_codec().decompress(body);
         guarded(match self.options.format("") {
             Format::Arrow => columnar::read_arrow(self, body, String::new()),
-            format => text::read(self, format, body, Place::default(), None),
+            format => text::read(self, format, self.options.as_utf8(body), Place::default(), None),
         })
     }
 
@@ -103,7 +106,7 @@ impl Reader {
     }
 
     pub(crate) fn plain_bytes(&self, file: &File) -> ByteStream {
-        self.options.codec(file.path()).decompress(file.stream(0..file.size()))
+        self.options.as_utf8(self.options.codec(file.path()).decompress(file.stream(0..file.size())))
     }
 
     fn add_path_fields(&self, mut decoded: Decoded, file: &File) -> Result<Decoded> {

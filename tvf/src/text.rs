@@ -28,6 +28,8 @@ use crate::{ByteStream, File, Format, Piece, Place, Reader, Split};
 
 /// Small enough to stay in a core's cache while each of its columns is parsed.
 const CHUNK_BYTES: usize = 512 << 10;
+/// Short records for a wide table come in smaller chunks, of about this many values.
+const CHUNK_VALUES: usize = 4 << 20;
 const MAX_RECORD_BYTES: usize = 100 << 20;
 
 /// Whole records.
@@ -35,6 +37,8 @@ const MAX_RECORD_BYTES: usize = 100 << 20;
 pub(crate) struct Chunk {
     bytes: Vec<u8>,
     first_line: u64,
+    /// About how many there are.
+    records: usize,
     /// The names in a CSV file's header.
     header: Option<Arc<Vec<String>>>,
     /// For JSON that is not read by line: each value, and whether it is an element of the outer array.
@@ -60,8 +64,14 @@ fn take_front(buffer: &mut Vec<u8>, at: usize) -> Vec<u8> {
 fn check_start(buffer: &mut Vec<u8>) -> Result<usize> {
     match buffer[..] {
         [0xEF, 0xBB, 0xBF, ..] => return Ok(buffer.drain(..3).len()),
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
-            bail!(Invalid, "the data is UTF-16 or UTF-32: save it as UTF-8")
+        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => {
+            bail!(Invalid, "the data is UTF-32: save it as UTF-8")
+        }
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [1..0x80, 0, 1..0x80, 0, 1..0x80, 0, 1..0x80, 0, ..] => {
+            bail!(Invalid, "the data is UTF-16: set encoding to utf-16")
+        }
+        [0, 1..0x80, 0, 1..0x80, 0, 1..0x80, 0, 1..0x80, ..] => {
+            bail!(Invalid, "the data is UTF-16: set encoding to utf-16be")
         }
         [0x1F, 0x8B, ..] => bail!(Invalid, "the data is compressed: set compress_type to gz"),
         [0x28, 0xB5, 0x2F, 0xFD, ..] => bail!(Invalid, "the data is compressed: set compress_type to zstd"),
@@ -85,11 +95,14 @@ struct Framing<F> {
     /// The bytes dropped from the start, once that has been checked.
     mark: Option<usize>,
     chunk_bytes: usize,
+    most_records: usize,
+    /// The length of a record in the last chunk.
+    record_bytes: usize,
     ended: bool,
 }
 
 impl<F: Framer> Framing<F> {
-    fn new(input: ByteStream, framer: F, at_start: bool) -> Self {
+    fn new(reader: &Reader, input: ByteStream, framer: F, at_start: bool) -> Self {
         let mark = (!at_start).then_some(0);
         Self {
             input,
@@ -98,12 +111,14 @@ impl<F: Framer> Framing<F> {
             pending: bytes::Bytes::new(),
             mark,
             chunk_bytes: CHUNK_BYTES,
+            most_records: CHUNK_VALUES / reader.row_width.max(reader.fields.len()).max(1),
+            record_bytes: 2,
             ended: false,
         }
     }
 
     async fn next(&mut self) -> Result<Option<Chunk>> {
-        let mut wanted = self.chunk_bytes;
+        let mut wanted = self.chunk_bytes.min(self.most_records.max(64) * self.record_bytes);
         while !self.ended {
             while self.buffer.len() < wanted && !self.ended {
                 if self.pending.is_empty() {
@@ -118,6 +133,7 @@ impl<F: Framer> Framing<F> {
                 self.mark = Some(check_start(&mut self.buffer)?);
             }
             if let Some(chunk) = self.framer.frame(&mut self.buffer, self.ended)? {
+                self.record_bytes = (chunk.bytes.len() / chunk.records.max(1)).max(2);
                 return Ok(Some(chunk));
             }
             if self.buffer.len() > MAX_RECORD_BYTES {
@@ -151,12 +167,13 @@ pub(crate) fn chunks(
     let at_start = preamble.is_none();
     if format == Format::Json && !reader.options.json.by_line {
         return frames(Framing::new(
+            reader,
             input,
             documents::DocumentFramer::new(reader.options.json.strip_outer_array),
             at_start,
         ));
     }
-    frames(Framing::new(input, LineFramer::new(&reader.options.csv, format, preamble), at_start))
+    frames(Framing::new(reader, input, LineFramer::new(&reader.options.csv, format, preamble), at_start))
 }
 
 fn piece(reader: &Arc<Reader>, format: Format, chunk: Chunk, place: &Arc<Place>) -> Piece {
@@ -208,8 +225,12 @@ pub(crate) async fn read_split(
 
 /// The header, and the offset of the first line that is neither skipped nor header.
 async fn read_preamble(reader: &Reader, format: Format, file: &File) -> Result<(Preamble, u64)> {
-    let mut framing =
-        Framing::new(reader.plain_bytes(file), LineFramer::new(&reader.options.csv, format, None), true);
+    let mut framing = Framing::new(
+        reader,
+        reader.plain_bytes(file),
+        LineFramer::new(&reader.options.csv, format, None),
+        true,
+    );
     if framing.framer.has_preamble() {
         framing.next().await?;
     }
@@ -219,8 +240,12 @@ async fn read_preamble(reader: &Reader, format: Format, file: &File) -> Result<(
 
 /// The names in a CSV file's header, or else `c1` and so on for each field of its first row.
 pub(crate) async fn csv_names(reader: &Reader, format: Format, file: &File) -> Result<Vec<String>> {
-    let mut framing =
-        Framing::new(reader.plain_bytes(file), LineFramer::new(&reader.options.csv, format, None), true);
+    let mut framing = Framing::new(
+        reader,
+        reader.plain_bytes(file),
+        LineFramer::new(&reader.options.csv, format, None),
+        true,
+    );
     let mut width = 0;
     while width == 0
         && let Some(chunk) = framing.next().await?

@@ -16,7 +16,15 @@ pub fn in_range(micros: i64) -> Option<i64> {
 /// Days from 1970-01-01, if the date exists.
 #[inline]
 pub fn days(year: u32, month: u32, day: u32) -> Option<i32> {
-    Some(NaiveDate::from_ymd_opt(i32::try_from(year).ok()?, month, day)?.to_epoch_days())
+    const LENGTHS: [u32; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    // Every load of a date comes here, so chrono is asked only about leap days and mistakes.
+    if !(1..=9999).contains(&year) || day.wrapping_sub(1) >= *LENGTHS.get(month as usize)? {
+        return Some(NaiveDate::from_ymd_opt(i32::try_from(year).ok()?, month, day)?.to_epoch_days());
+    }
+    // Counted in years that start in March.
+    let is_early = u32::from(month < 3);
+    let (year, month) = (year - is_early, month + 12 * is_early - 3);
+    Some((year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) as i32 - 719_469)
 }
 
 /// Times beyond what chrono holds, which no conversion lets in, are clamped.

@@ -156,7 +156,8 @@ impl Account {
             Some(open) => open,
             none => none.insert(self.logs.create()?),
         };
-        Ok(file.write_all(lines.as_bytes())?)
+        file.write_all(lines.as_bytes())?;
+        self.logs.note_written(lines.len())
     }
 
     pub(crate) fn add_scan(&self, files: usize, shares: Vec<(BackendId, u64)>) {

@@ -10,7 +10,7 @@ const HEADER: &str = "If that is a header or title line, set format to csv_with_
 pub(super) fn for_record(record: &Malformed, options: &ReadOptions) -> Option<String> {
     let text = &record.text;
     if record.reason.contains("encoding") {
-        return Some("Convert the file to UTF-8, for example with iconv -f WINDOWS-1252 -t UTF-8".to_owned());
+        return Some("Set encoding to the file's, such as windows-1252".to_owned());
     }
     if record.field_counts.is_none() && text.trim() == "[" {
         return Some("It looks like one array over many lines: set strip_outer_array to true".to_owned());

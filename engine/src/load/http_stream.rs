@@ -20,7 +20,7 @@ const REPLACED_BY_SQL: &str = "columns where partitions temporary_partitions mer
     partial_columns unique_key_update_mode function_column.sequence_col load_to_single_tablet";
 /// The same, except that scripts often send these as well as giving them to `http_stream()`.
 const FORMAT_HEADERS: &str = "format column_separator line_delimiter enclose escape trim_double_quotes skip_lines \
-    compress_type jsonpaths json_root strip_outer_array read_json_by_line";
+    compress_type encoding blank_rows jsonpaths json_root strip_outer_array read_json_by_line";
 
 impl Engine {
     /// Runs the INSERT in the option `sql`, which names the database and table, over `body`.
@@ -42,7 +42,7 @@ async fn load(
     body: ByteStream,
     report: &mut LoadReport,
 ) -> Result<()> {
-    let sql = request.options.take("sql").unwrap_or_default();
+    let (_ticket, sql) = (engine.admit_load()?, request.options.take("sql").unwrap_or_default());
     let mut statements = quayside_sql::split(&sql, SqlMode::parse(""))?;
     let (Some(Statement::Insert(insert)), true) =
         (statements.pop().map(|last| last.parse()).transpose()?, statements.is_empty())

@@ -218,7 +218,7 @@ pub(crate) fn plan_mapping(
     target: &Arc<Target>,
     rows: &RowOptions,
     options: &LoadOptions,
-    read: ReadOptions,
+    mut read: ReadOptions,
 ) -> Result<(Arc<Reader>, Mapper)> {
     let (def, env) = (&target.table.def, planner.env);
     check_model(def, rows, options, &read)?;
@@ -265,11 +265,15 @@ pub(crate) fn plan_mapping(
             default: column.and_then(|column| default_text(column, env)),
         })
     };
+    if !options.strict {
+        read.be_lenient();
+    }
     let conversion = parse::Options { zone: options.zone, empty_is_null: true, cut_text: !options.strict };
     let reader = Reader {
         path_fields: rows.path_columns.iter().map(field).collect::<Result<_>>()?,
         fields_are_listed,
         needs_a_match: true,
+        row_width: target.table.def.columns.len(),
         ..Reader::new(read, names.iter().map(field).collect::<Result<_>>()?, conversion)
     };
 

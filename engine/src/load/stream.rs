@@ -195,7 +195,7 @@ pub(super) async fn load_table(
     body: ByteStream,
     report: &mut LoadReport,
 ) -> Result<()> {
-    let mut clock = Instant::now();
+    let (_ticket, mut clock) = (engine.admit_load()?, Instant::now());
     let mut lap = move || std::mem::replace(&mut clock, Instant::now()).elapsed();
     let (table, mut headers) =
         (find_table(engine, &request.user, &request.database, &request.table)?, request.options.clone());

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
 use datafusion::common::stats::Precision;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,6 +22,8 @@ use crate::output::with_schema;
 
 /// Fewer rows than this are not worth a thread of their own.
 const MIN_SHARE_ROWS: u64 = 32 << 10;
+/// With more rowsets than this, their statistics cost more time than a better plan is likely to save.
+const MAX_SURVEYED_ROWSETS: usize = 1000;
 /// Batches decoded for each hand-over to a blocking thread.
 const BATCHES_PER_STEP: usize = 4;
 
@@ -28,6 +33,7 @@ pub(super) struct TabletScanExec {
     schema: SchemaRef,
     shares: Vec<Vec<TabletScan>>,
     rows: Precision<usize>,
+    ranges: Vec<Option<(ScalarValue, ScalarValue)>>,
     summary: String,
 }
 
@@ -45,6 +51,30 @@ fn keep_row_groups(table: &TabletTable, rowset: &Rowset, pruning: Option<&Prunin
     };
     let keep = pruning.keep(all.len(), Some(storage.row_counts(rowset)?.into()), &stats)?;
     Ok(all.filter(|&group| keep[group]).collect())
+}
+
+/// The bounds of a column of integers or dates, by which DataFusion orders joins.
+fn range_of(
+    table: &TabletTable,
+    scans: &[TabletScan],
+    column: &Column,
+) -> Option<(ScalarValue, ScalarValue)> {
+    let (of, rowsets) = (column.column_type.arrow(), scans.iter().flat_map(|scan| scan.rowsets.iter()));
+    if !(of.is_integer() || of == DataType::Date32)
+        || column.aggregation.is_some()
+        || rowsets.clone().count() > MAX_SURVEYED_ROWSETS
+    {
+        return None;
+    }
+    let mut bounds = Vec::new();
+    for rowset in rowsets {
+        let stats = table.engine.storage.column_stats(rowset, column).ok()??;
+        for side in [stats.least, stats.most] {
+            bounds.extend(cast(&side, &DataType::Int64).ok()?.as_primitive::<Int64Type>().iter().flatten());
+        }
+    }
+    let scalar = |bound: &i64| ScalarValue::Int64(Some(*bound)).cast_to(&of).ok();
+    scalar(bounds.iter().min()?).zip(scalar(bounds.iter().max()?)).filter(|(least, most)| least != most)
 }
 
 impl TabletScanExec {
@@ -103,6 +133,8 @@ impl TabletScanExec {
             partitions.iter().map(|partition| partition.buckets).sum::<u32>(),
             kept().map(|(_, groups)| groups.len()).sum::<usize>(),
         );
+        let ranges =
+            projection.iter().map(|&column| range_of(&table, &scans, &table.columns[column])).collect();
         let count = (estimate / MIN_SHARE_ROWS).clamp(1, parallelism.max(1) as u64);
         let shares = share_out(
             scans,
@@ -116,6 +148,7 @@ impl TabletScanExec {
             schema: Arc::new(table.schema().project(projection)?),
             shares,
             rows,
+            ranges,
             summary,
             table,
         })
@@ -174,6 +207,10 @@ impl Operator for TabletScanExec {
 
     fn rows(&self) -> Precision<usize> {
         self.rows
+    }
+
+    fn ranges(&self) -> &[Option<(ScalarValue, ScalarValue)>] {
+        &self.ranges
     }
 
     fn execute(self: Arc<Self>, partition: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {

@@ -1,4 +1,4 @@
-//! The handshake.
+//! Logging in.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,41 +7,15 @@ use quayside::{Done, MYSQL_VERSION, Proof, Result};
 use quayside_types::error;
 use rand::Rng;
 
+use super::handshake::{CAPABILITIES, MULTI_STATEMENTS, NATIVE, Response, SSL, parse};
 use super::packet::Packets;
 use super::{AUTOCOMMIT, Client, reply};
 use crate::connection::{Backend, Connection};
 use crate::socket::PATIENCE;
 
-const LONG_PASSWORD_AND_FLAGS: u32 = 0x5;
-const CONNECT_WITH_DB: u32 = 0x8;
-const PROTOCOL_41: u32 = 0x200;
-const SSL: u32 = 0x800;
-const TRANSACTIONS: u32 = 0x2000;
-const SECURE_CONNECTION: u32 = 0x8000;
-const MULTI_STATEMENTS: u32 = 0x1_0000;
-const MULTI_RESULTS: u32 = 0x2_0000;
-const PLUGIN_AUTH: u32 = 0x8_0000;
-const CAPABILITIES: u32 = LONG_PASSWORD_AND_FLAGS
-    | CONNECT_WITH_DB
-    | PROTOCOL_41
-    | TRANSACTIONS
-    | SECURE_CONNECTION
-    | MULTI_STATEMENTS
-    | MULTI_RESULTS
-    | PLUGIN_AUTH;
-
-const NATIVE: &str = "mysql_native_password";
 const CACHING_SHA2: &str = "caching_sha2_password";
 
 const FAST_AUTH_SUCCESS: [u8; 2] = [1, 3];
-
-struct Response {
-    capabilities: u32,
-    user: String,
-    proof: Vec<u8>,
-    database: String,
-    plugin: String,
-}
 
 fn greeting(id: u32, salt: &[u8; 20], offers_tls: bool) -> Vec<u8> {
     let (id, [a, b, c, d]) =
@@ -61,25 +35,6 @@ fn greeting(id: u32, salt: &[u8; 20], offers_tls: bool) -> Vec<u8> {
         NATIVE.as_bytes(),
     ];
     [&parts.concat()[..], &[0]].concat()
-}
-
-fn parse(packet: &[u8]) -> Option<Response> {
-    let capabilities = u32::from_le_bytes(*packet.first_chunk()?) & CAPABILITIES;
-    let mut rest = packet
-        .get(32..)
-        .filter(|_| capabilities & PROTOCOL_41 != 0 && capabilities & SECURE_CONNECTION != 0)?;
-    let text = |rest: &mut &[u8]| {
-        let mut parts = rest.splitn(2, |&byte| byte == 0);
-        let text = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-        *rest = parts.next().unwrap_or_default();
-        text
-    };
-    let user = text(&mut rest);
-    let (&length, after) = rest.split_first()?;
-    let (proof, mut rest) = after.split_at_checked(length.into())?;
-    let database = if capabilities & CONNECT_WITH_DB != 0 { text(&mut rest) } else { String::new() };
-    let plugin = if capabilities & PLUGIN_AUTH != 0 { text(&mut rest) } else { NATIVE.to_owned() };
-    Some(Response { capabilities, user, proof: proof.to_vec(), database, plugin })
 }
 
 async fn handshake(

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use quayside::{Literal, Result, Unparsed};
-use quayside_types::{bail, error};
+use quayside_sql::{Literal, Unparsed};
+use quayside_types::{Error, Result, bail, error};
 
-use super::binary::{self, Fields};
+use super::fields::{Fields, parameter};
 use super::packet::MAX_COMMAND_BYTES;
 
 const MAX_STATEMENTS: usize = 16_382;
@@ -25,7 +25,7 @@ struct Prepared {
     long_bytes: usize,
 }
 
-fn malformed() -> quayside::Error {
+fn malformed() -> Error {
     error!(
         Invalid,
         "Malformed packet: a parameter is cut short, is not UTF-8, or has a type that Quayside cannot read"
@@ -100,7 +100,7 @@ impl Prepared {
         let value = |index: usize| match long_data.remove(&index) {
             Some(bytes) => String::from_utf8(bytes).ok().map(Literal::Text),
             None if nulls[index / 8] >> (index % 8) & 1 == 1 => Some(Literal::Null),
-            None => binary::parameter(*self.types.get(index)?, &mut fields),
+            None => parameter(*self.types.get(index)?, &mut fields),
         };
         (0..count).map(value).collect()
     }

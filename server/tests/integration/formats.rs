@@ -26,8 +26,15 @@ fn compress(codec: &str, plain: &[u8]) -> Vec<u8> {
         "deflate" | "zlib" => {
             through!(flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast()))
         }
-        "lz4frame" => through!(lz4_flex::frame::FrameEncoder::new(Vec::new())),
-        "zstd" => zstd::encode_all(plain, 1).unwrap(),
+        "lz4frame" => {
+            let info = lz4_flex::frame::FrameInfo::new().content_checksum(true);
+            through!(lz4_flex::frame::FrameEncoder::with_frame_info(info, Vec::new()))
+        }
+        "zstd" => {
+            let mut checked = zstd::Encoder::new(Vec::new(), 1).unwrap();
+            checked.include_checksum(true).unwrap();
+            through!(checked)
+        }
         "lz4block" => hadoop_block(plain, &lz4_flex::block::compress(plain)),
         "snappyblock" => hadoop_block(plain, &snap::raw::Encoder::new().compress_vec(plain).unwrap()),
         _ => unreachable!(),
@@ -42,8 +49,14 @@ fn every_member_of_a_compressed_file_loads_and_a_truncated_one_loads_nothing() {
         let whole = [0..3000, 3000..6000].map(|ids| compress(codec, csv(ids).as_bytes())).concat();
         let header = format!("compress_type: {codec}");
         for missing in [1, 2, 3, 4, 5, 8, 9, 100] {
-            let reply = server.load("t", &[&header], &whole[..whole.len() - missing]);
+            let reply = server.load("t", &[&header, "max_filter_ratio: 1"], &whole[..whole.len() - missing]);
             assert_eq!(reply["Status"], "Fail", "{codec} without {missing} bytes: {reply}");
+        }
+        // Hadoop's blocks have no checksum.
+        if !codec.ends_with("block") {
+            let mut flipped = whole.clone();
+            flipped[whole.len() - 2] ^= 1;
+            assert_failed(&server.load("t", &[&header, "max_filter_ratio: 1"], flipped), "damaged");
         }
         server.write_file("cut", &whole[..whole.len() - 100]);
         server.sql(&format!(
@@ -70,10 +83,27 @@ fn typed_formats_load_whole_or_not_at_all() {
     ];
     for (format, file) in files {
         let header = format!("format: {format}");
-        assert_failed(&server.load("t", &[&header], &file[..file.len() / 2]), "");
+        assert_failed(&server.load("t", &[&header, "max_filter_ratio: 1"], &file[..file.len() / 2]), "");
         assert_loaded(&server.load("t", &[&header], &file), 3000);
     }
     assert_eq!(server.sql(TOTALS), totals(9000));
+}
+
+/// The libraries panic on some of these.
+#[test]
+fn a_damaged_typed_file_harms_only_its_own_load() {
+    let server = Server::start();
+    server.sql(TABLE);
+    for (format, file) in [("parquet", parquet(0..20)), ("orc", orc(&batch(0..20, ["id", "name"])))] {
+        for at in (0..file.len()).step_by(3) {
+            let mut damaged = file.clone();
+            damaged[at] ^= 0x55;
+            server.load("t", &[&format!("format: {format}")], damaged);
+        }
+    }
+    server.sql("TRUNCATE TABLE t");
+    assert_loaded(&server.load("t", &["format: parquet"], parquet(0..20)), 20);
+    assert_eq!(server.sql(TOTALS), totals(20));
 }
 
 #[test]

@@ -104,3 +104,14 @@ fn an_object_replaced_after_it_was_listed_is_not_read() {
     assert_has(server.ended_job("job"), "changed");
     assert_eq!(server.sql("SELECT count(*) FROM t"), "0");
 }
+
+#[test]
+fn short_reads_and_a_failing_later_page_lose_and_repeat_nothing() {
+    let (server, store) = start(1000, &[]);
+    store.state().cuts = 2;
+    store.state().page_failures = 2;
+    server.load_label("job", &store.load_of("*.csv"));
+    assert_eq!(server.sql("SELECT count(*), count(DISTINCT id) FROM t"), "2000|1000");
+    let state = store.state();
+    assert_eq!((state.cuts, state.page_failures), (0, 0));
+}

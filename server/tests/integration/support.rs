@@ -1,3 +1,4 @@
+mod disk;
 pub(crate) mod files;
 pub(crate) mod http;
 pub(crate) mod kafka;

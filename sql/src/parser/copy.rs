@@ -55,6 +55,7 @@ fn add_option(options: &mut Properties, name: &str, value: String) -> Result<()>
         ("csv", _) | ("format", "csv") => options.insert("format", "pg_csv"),
         ("format", "text") | ("freeze", _) | ("encoding", "utf8" | "utf-8") => None,
         ("header", flag) => options.insert("skip_lines", u8::from(parse_flag("HEADER", flag)?).to_string()),
+        ("encoding", name) => options.insert("encoding", name.replace("win1", "windows-1")),
         ("delimiter", _) => options.insert("column_separator", value),
         ("null", _) => options.insert("null_format", value),
         ("quote", _) => options.insert("enclose", value),

@@ -11,12 +11,12 @@ use crate::ast::{Insert, PartitionChoice, RowTarget, Statement};
 impl Parser<'_, '_> {
     /// A statement that starts with WITH: a query, or an INSERT whose query the clause belongs to.
     pub(super) fn with_query(&mut self) -> Result<Statement> {
-        let start = self.inner.index();
         self.expect("WITH")?;
+        let after_with = self.inner.index();
         let recursive = self.eat("RECURSIVE");
         let cte_tables = self.list(|parser| parser.inner.parse_cte().map_err(syntax))?;
         if !self.eat("INSERT") {
-            while self.inner.index() > start {
+            while self.inner.index() >= after_with {
                 self.inner.prev_token();
             }
             return self.query().map(Statement::Query);

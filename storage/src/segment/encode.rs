@@ -129,7 +129,8 @@ fn integers(mut pages: Pages, values: &ArrayRef) -> Result<Chunk> {
     let (mut least, mut most) = (i64::MAX, i64::MIN);
     for rows in pages.split(PAGE_ROWS) {
         let present = pages.present(wide.values(), rows.clone());
-        present.iter().for_each(|&value| (least, most) = (least.min(value), most.max(value)));
+        let (low, high) = bits::extremes(&present);
+        (least, most) = (least.min(low), most.max(high));
         pages.add(rows, Encoding::DELTA_BINARY_PACKED, |out| bits::deltas(&present, is_narrow, out));
     }
     let [least, most] = [least, most].map(|bound| Some(bound).filter(|_| least <= most));

@@ -83,6 +83,13 @@ impl Storage {
         })
     }
 
+    /// Reads every byte of a segment against its checksums.
+    pub fn verify(&self, file: &SegmentFile) -> Result<()> {
+        let footer = self.footer(file)?;
+        (0..footer.row_offsets.len() - 1)
+            .try_for_each(|group| self.fetch(file, &footer, group, &ProjectionMask::all()).map(drop))
+    }
+
     /// The number of rows in each row group of a rowset.
     pub fn row_counts(&self, rowset: &Rowset) -> Result<Vec<u64>> {
         let offsets = &self.footer(&rowset.segment.file)?.row_offsets;

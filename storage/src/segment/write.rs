@@ -9,7 +9,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
 use quayside_catalog::{DELETE_SIGN, Extent, Segment, SegmentFile, TableDef};
-use quayside_types::{Error, KeyModel, Result, bail, error};
+use quayside_types::{Error, KeyModel, Result, bail, error, pause_point};
 
 use super::encode::{self, Chunk, Encoder};
 use super::{CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MAX_GROUP_BYTES, MAX_GROUP_ROWS, SUFFIX};
@@ -169,7 +169,9 @@ impl<'a> SegmentWriter<'a> {
         self.parquet.finish().map_err(failure)?;
         let footer = self.parquet.inner();
         sink.append(footer)?;
+        pause_point("segment-written");
         sink.finish()?;
+        pause_point("segment-synced");
         self.created = false;
         Ok(self.storage.adopt(SegmentFile {
             name: self.name.clone(),

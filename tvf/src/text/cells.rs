@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, StringArray};
+use arrow::buffer::OffsetBuffer;
 use quayside_types::{Result, excerpt, parse};
 
 use crate::decoded::{MAX_ROW_TEXT, MAX_VALUE_TEXT, Origin};
@@ -73,6 +75,37 @@ impl Cells {
         position.map_or(Cell::MISSING, |position| self.cells[row * self.width + position])
     }
 
+    /// A column of text, if every row has a value that fits as it is.
+    fn whole_texts(&self, position: usize, limit: Option<usize>) -> Option<ArrayRef> {
+        const STEP: usize = 48;
+        let cells = || self.cells.chunks_exact(self.width).map(|row| row[position]);
+        let (mut offsets, mut end, mut longest, mut last_start) =
+            (Vec::with_capacity(self.records.len() + 1), 0, 0, 0);
+        offsets.push(0);
+        offsets.extend(cells().map(|cell| {
+            (end, longest, last_start) =
+                (end + cell.length as usize, cell.length.max(longest), cell.start.max(last_start));
+            end as i32
+        }));
+        if last_start == u32::MAX
+            || limit.is_some_and(|limit| longest as usize > limit)
+            || end > i32::MAX as usize
+        {
+            return None;
+        }
+        let mut bytes = vec![0; end + STEP];
+        for (cell, &at) in cells().zip(&offsets) {
+            let (from, to) = (&self.bytes[cell.start as usize..], &mut bytes[at as usize..]);
+            // A copy of a fixed length needs no call. The next one writes over its excess.
+            match (from.first_chunk::<STEP>(), to.first_chunk_mut()) {
+                (Some(from), Some(to)) if cell.length as usize <= STEP => *to = *from,
+                _ => to[..cell.length as usize].copy_from_slice(&from[..cell.length as usize]),
+            }
+        }
+        bytes.truncate(end);
+        Some(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), None).ok()?))
+    }
+
     pub(super) fn decode(mut self, reader: &Reader, format: Format, place: Arc<Place>) -> Result<Decoded> {
         self.bytes.append(&mut self.scratch);
         let conversion = parse::Options { empty_is_null: format != Format::Json, ..reader.conversion };
@@ -83,13 +116,28 @@ impl Cells {
                 columns.push(None);
                 continue;
             };
+            if column_type.is_text()
+                && let Some(texts) =
+                    position.and_then(|position| self.whole_texts(position, column_type.max_bytes()))
+            {
+                columns.push(Some(texts));
+                continue;
+            }
             let default = field.default.as_deref().map(str::as_bytes);
-            let text = |row: usize| match self.cell(row, position) {
+            let text_of = |cell: Cell| match cell {
                 cell if cell.start != u32::MAX => Some(&self.bytes[cell.range()]),
                 Cell::NULL => None,
                 _ => default,
             };
-            let converted = parse::column((0..rows).map(text), column_type, conversion)?;
+            let text = |row: usize| text_of(self.cell(row, position));
+            let converted = match position {
+                Some(position) => parse::column(
+                    self.cells.chunks_exact(self.width).map(|row| text_of(row[position])),
+                    column_type,
+                    conversion,
+                )?,
+                None => parse::column(std::iter::repeat_n(default, rows), column_type, conversion)?,
+            };
             bad_values.extend(converted.faults.iter().map(|fault| BadValue {
                 row: fault.row,
                 field: index,

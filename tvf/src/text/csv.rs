@@ -8,7 +8,7 @@ use super::Chunk;
 use super::cells::{Cell, Cells};
 use super::marks::Marks;
 use crate::Reader;
-use crate::options::CsvOptions;
+use crate::options::{BlankRows, CsvOptions};
 
 /// Walks records under any options. The framer and the splitter share it, so they cannot disagree.
 pub(super) struct Scanner<'a> {
@@ -345,8 +345,13 @@ impl<'a> Splitter<'a> {
             Some(_) => bytes[record.clone()] == *b"\\." || record.is_empty() && out.width > 1,
             None => record.is_empty(),
         };
-        if is_skipped {
+        let separators = out.cells.len() - first - 1;
+        let is_blank = separators > 0 && record.len() == separators * options.separator.len();
+        if is_skipped || is_blank && options.blank_rows == Some(BlankRows::Skip) {
             out.cells.truncate(first);
+        } else if is_blank && options.blank_rows.is_none() {
+            let reason = "The line has nothing but separators: set blank_rows to skip to leave such lines out, or to load";
+            out.reject(self.line, reason.to_owned(), &bytes[record]);
         } else if !self.all_text && !out.cells[first..].iter().all(is_text) {
             out.reject(
                 self.line,

@@ -94,6 +94,7 @@ impl Framer for DocumentFramer {
         Ok((!values.is_empty()).then_some(Chunk {
             bytes,
             first_line,
+            records: values.len(),
             values: Some(values),
             ..Chunk::default()
         }))

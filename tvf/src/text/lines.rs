@@ -143,6 +143,12 @@ impl Framer for LineFramer {
         }
         let (bytes, first_line) = (take_front(buffer, length), self.next_line);
         self.count_lines(&bytes);
-        Ok(Some(Chunk { bytes, first_line, header: self.preamble.header.clone(), ..Chunk::default() }))
+        Ok(Some(Chunk {
+            bytes,
+            first_line,
+            records: (self.next_line - first_line) as usize,
+            header: self.preamble.header.clone(),
+            ..Chunk::default()
+        }))
     }
 }

@@ -23,11 +23,11 @@ fn rows(reader: &Arc<Reader>, body: &[u8], chunk_bytes: usize) -> Result<Vec<(u6
     let input = stream::iter(body.iter().map(|&byte| Ok(vec![byte].into())).collect::<Vec<_>>()).boxed();
     let format = reader.options.format("");
     let chunks = if format == Format::Json && !reader.options.json.by_line {
-        frames(Framing { chunk_bytes, ..Framing::new(input, DocumentFramer::new(true), true) })
+        frames(Framing { chunk_bytes, ..Framing::new(reader, input, DocumentFramer::new(true), true) })
     } else {
         frames(Framing {
             chunk_bytes,
-            ..Framing::new(input, LineFramer::new(&reader.options.csv, format, None), true)
+            ..Framing::new(reader, input, LineFramer::new(&reader.options.csv, format, None), true)
         })
     };
     let mut rows = Vec::new();

@@ -1,5 +1,6 @@
 use super::{Parsed, Problem, digits};
 
+#[inline]
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [b'-', rest @ ..] => (true, rest),
@@ -22,7 +23,7 @@ fn magnitude<'a>(mut digits: impl Iterator<Item = &'a u8>) -> Option<u128> {
     digits.try_fold(0_u128, |sum, digit| sum.checked_mul(10)?.checked_add((digit - b'0').into()))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn integer<T: TryFrom<i128>>(text: &[u8]) -> Parsed<T> {
     let (negative, unsigned) = split_sign(text);
     let size = digits::value(unsigned).or_else(|| {

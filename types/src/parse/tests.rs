@@ -158,3 +158,13 @@ fn fast_paths_agree_with_the_general_ones() {
         );
     }
 }
+
+#[test]
+fn days_agree_with_chrono() {
+    for year in (0..2500).chain(9990..10_002) {
+        for (month, day) in (0..14).flat_map(|month| [0, 1, 28, 29, 30, 31, 32].map(|day| (month, day))) {
+            let expected = chrono::NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(crate::calendar::days(year as u32, month, day), expected, "{year}-{month}-{day}");
+        }
+    }
+}

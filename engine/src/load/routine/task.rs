@@ -58,10 +58,11 @@ impl Fetched {
                 return self.nameless.push(Reject { place, text: excerpt(value, 4096), ..reject });
             }
         };
-        let at = self.tables.iter().position(|(name, _)| name == table).unwrap_or_else(|| {
-            self.tables.push((table.to_vec(), Messages::default()));
-            self.tables.len() - 1
-        });
+        let at =
+            self.tables.iter().position(|(name, _)| !names_table || name == table).unwrap_or_else(|| {
+                self.tables.push((table.to_vec(), Messages::default()));
+                self.tables.len() - 1
+            });
         self.tables[at].1.push(partition, offset, value);
     }
 }

@@ -13,6 +13,10 @@ pub(crate) struct State {
     pub(crate) bytes_sent: usize,
     /// How many more reads to answer with 503.
     pub(crate) failures: u32,
+    /// How many more reads to hang up on halfway.
+    pub(crate) cuts: u32,
+    /// How many more times to answer 503 for the second page of a listing.
+    pub(crate) page_failures: u32,
     /// While set, a read stops halfway through its body.
     pub(crate) stalled: bool,
     /// Whether the object is replaced each time it has been looked up.
@@ -65,6 +69,9 @@ fn answer(mut socket: TcpStream, state: &Mutex<State>, resumed: &Condvar) -> std
     let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name));
     let mut locked = state.lock().unwrap();
     locked.requests.push(head.clone());
+    if head.contains("list-type=2") {
+        return socket.write_all(page(&mut locked, head.contains("continuation-token")).as_bytes());
+    }
     let (size, tag, is_read) =
         (locked.object.len(), format!("\"v{}\"", locked.version), head.starts_with("get"));
     let (status, range) = match header("range: bytes=").and_then(|range| range.split_once('-')) {
@@ -81,6 +88,8 @@ fn answer(mut socket: TcpStream, state: &Mutex<State>, resumed: &Condvar) -> std
     locked.version += u32::from(locked.changing && !is_read);
     let body = if is_read { locked.object[range.clone()].to_vec() } else { Vec::new() };
     locked.bytes_sent += body.len();
+    let is_cut = !body.is_empty() && locked.cuts > 0;
+    locked.cuts -= u32::from(is_cut);
     drop(locked);
     write!(
         socket,
@@ -93,5 +102,24 @@ fn answer(mut socket: TcpStream, state: &Mutex<State>, resumed: &Condvar) -> std
     let (first, second) = body.split_at(body.len() / 2);
     socket.write_all(first)?;
     drop(resumed.wait_while(state.lock().unwrap(), |state| state.stalled && is_read));
-    socket.write_all(second)
+    if is_cut { Ok(()) } else { socket.write_all(second) }
+}
+
+/// A listing has two pages, of one object each.
+fn page(state: &mut State, is_second: bool) -> String {
+    if is_second && state.page_failures > 0 {
+        state.page_failures -= 1;
+        return "HTTP/1.1 503 Slow Down\r\nConnection: close\r\n\r\n".to_owned();
+    }
+    let (name, next) = if is_second {
+        ("b.csv", "")
+    } else {
+        ("a.csv", "<NextContinuationToken>more</NextContinuationToken>")
+    };
+    format!(
+        "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n<ListBucketResult><Contents><Key>{name}</Key><Size>{}</Size>\
+         <LastModified>2030-01-01T00:00:00Z</LastModified><ETag>\"v{}\"</ETag></Contents>{next}</ListBucketResult>",
+        state.object.len(),
+        state.version
+    )
 }

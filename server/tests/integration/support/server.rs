@@ -1,7 +1,7 @@
 //! The binary, serving a data directory of its own that holds the database `d`.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
+use super::disk::Disk;
 use super::wait_until;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_quayside");
@@ -38,26 +39,76 @@ impl Drop for Process {
     }
 }
 
+/// A pause point that is armed. Dropping it lets the server go on.
+pub(crate) struct Pause(PathBuf);
+
+impl Pause {
+    pub(crate) fn reached(&self) {
+        wait_until(&format!("there is a {}", self.0.display()), || self.0.exists());
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.0);
+    }
+}
+
 impl Server {
     pub(crate) fn start() -> Self {
         Self::with(&[])
     }
 
     pub(crate) fn with(environment: &[(&str, &str)]) -> Self {
-        let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Self::create(environment, |_| Vec::new())
+    }
+
+    /// With a [`Disk`] and pause points. It compacts only when told to, so that faults meet what they are meant for.
+    pub(crate) fn on_faulty_disk(environment: &[(&str, &str)]) -> Self {
+        Self::create(&[environment, &[("QUAYSIDE_DISABLE_AUTO_COMPACTION", "true")]].concat(), |folder| {
+            let pauses = ("QUAYSIDE_PAUSE_DIR".to_owned(), folder.display().to_string());
+            Disk(folder.join("disk")).environment().into_iter().chain([pauses]).collect()
+        })
+    }
+
+    fn create(environment: &[(&str, &str)], more: fn(&Path) -> Vec<(String, String)>) -> Self {
         let folder = Arc::new(TempDir::new().unwrap());
+        let environment = environment
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .chain(more(folder.path()))
+            .collect();
         std::fs::create_dir(folder.path().join("files")).unwrap();
         Self::launch(folder, environment)
     }
 
+    pub(crate) fn disk(&self) -> Disk {
+        Disk(self.folder.path().join("disk"))
+    }
+
+    pub(crate) fn pause_at(&self, point: &str) -> Pause {
+        std::fs::write(self.folder.path().join(point), "").unwrap();
+        Pause(self.folder.path().join(format!("{point}.reached")))
+    }
+
+    pub(crate) fn peak_megabytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
+            >> 10
+    }
+
     fn launch(folder: Arc<TempDir>, environment: Vec<(String, String)>) -> Self {
-        let mut command = Command::new(BINARY);
+        // The history's long mode wants a release build.
+        let mut command = Command::new(std::env::var_os("QUAYSIDE_TEST_BINARY").unwrap_or(BINARY.into()));
         command.current_dir(folder.path()).env_clear().envs(environment.clone()).stderr(Stdio::piped());
         command.args("serve --data-dir data --user-files-secure-path files --time-zone UTC".split(' '));
         command.args("--pg-port 0 --mysql-port 0 --http-port 0".split(' '));
         let mut process = Process(command.spawn().unwrap());
         let mut lines = BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let ready = lines.find(|line| line.contains("ready on")).expect("the server did not start");
+        let mut earlier = Vec::new();
+        let ready =
+            lines.by_ref().inspect(|line| earlier.push(line.clone())).find(|line| line.contains("ready on"));
+        let ready = ready.unwrap_or_else(|| panic!("the server did not start: {earlier:?}"));
         let port = |name| {
             ready.split(name).nth(1).unwrap().split([',', '"']).next().unwrap().trim().parse().unwrap()
         };

@@ -19,71 +19,82 @@ const TRIAL_ROWS: usize = 1024;
 const MAX_PROBES: usize = 64;
 const MAX_BOUND_BYTES: usize = 64;
 
-const HEAD: usize = 32;
-/// [`HEAD`] ones and then as many zeros, from which a mask for any length is cut.
-const MASKS: [u8; 2 * HEAD] = {
-    let mut masks = [0; 2 * HEAD];
-    masks.split_at_mut(HEAD).0.copy_from_slice(&[0xFF; HEAD]);
+/// Ones and then zeros, from which a mask for any length up to [`WIDEST`] is cut.
+const MASKS: [u8; 2 * WIDEST] = {
+    let mut masks = [0; 2 * WIDEST];
+    masks.split_at_mut(WIDEST).0.copy_from_slice(&[0xFF; WIDEST]);
     masks
 };
+const WIDEST: usize = 32;
 
-/// The first bytes of a value, padded with zeros. Reading past its end saves a branch on its length.
-#[inline]
-fn head<const N: usize>(bytes: &[u8], start: usize, length: usize) -> [u8; N] {
-    let mask = &MASKS[HEAD - length.min(N)..][..N];
-    match bytes[start..].first_chunk::<N>() {
-        Some(loaded) => std::array::from_fn(|at| loaded[at] & mask[at]),
-        None => std::array::from_fn(|at| bytes.get(start + at).map_or(0, |byte| byte & mask[at])),
+/// The first words of a value, padded with zeros. Reading past its end saves a branch on its length.
+#[inline(always)]
+fn head<const N: usize>(bytes: &[u8], start: usize, length: usize) -> [u64; N] {
+    let words =
+        |bytes: &[u8]| bytes.as_chunks::<8>().0.first_chunk::<N>().map(|words| words.map(u64::from_le_bytes));
+    let loaded = words(&bytes[start..]).or_else(|| words(&[&bytes[start..], &[0; WIDEST]].concat()));
+    let (mut head, mask) =
+        (loaded.unwrap_or([0; N]), words(&MASKS[WIDEST - length.min(8 * N)..]).unwrap_or([0; N]));
+    for at in 0..N {
+        head[at] &= mask[at];
     }
-}
-
-struct Entry<'a> {
-    head: [u8; HEAD],
-    text: &'a str,
+    head
 }
 
 /// The pieces as one dictionary array, if their values repeat.
 pub(super) fn dictionary(pieces: &[ArrayRef]) -> Option<ArrayRef> {
+    let is_short =
+        pieces[0].as_string::<i32>().offsets().lengths().take(TRIAL_ROWS).all(|length| length <= 8);
+    let (codes, entries) = if is_short { number::<1>(pieces) } else { number::<4>(pieces) }?;
+    let codes = UInt16Array::new(codes.into(), joined_nulls(pieces));
+    Some(Arc::new(DictionaryArray::try_new(codes, Arc::new(StringArray::from(entries))).ok()?))
+}
+
+/// Each value's code, and each code's value. Values are told apart by their first `N` words where they can be.
+fn number<const N: usize>(pieces: &[ArrayRef]) -> Option<(Vec<u16>, Vec<&str>)> {
     let rows: usize = pieces.iter().map(Array::len).sum();
     let most = MAX_ENTRIES.min(rows / 2);
     // Each slot holds a code plus one.
     let mut slots = vec![0_u16; (4 * most + 2).next_power_of_two()];
     let (shift, wrap) = (u64::BITS - slots.len().ilog2(), slots.len() - 1);
-    let (mut entries, mut codes) = (Vec::<Entry>::new(), Vec::with_capacity(rows));
+    let (mut entries, mut codes) = (Vec::<([u64; N], &str)>::new(), Vec::with_capacity(rows));
     for piece in pieces.iter().map(|piece| piece.as_string::<i32>()) {
         let bytes = piece.value_data();
         for (row, ends) in piece.value_offsets().windows(2).enumerate() {
             let (start, length) = (ends[0] as usize, (ends[1] - ends[0]) as usize);
-            let head = head::<HEAD>(bytes, start, length);
-            let tail = if length > HEAD { &bytes[start + HEAD..start + length] } else { &[] };
-            let seed = length as u64 + if length > HEAD { crc32fast::hash(tail).into() } else { 0 };
-            let hash = head.as_chunks().0.iter().zip([0, 17, 31, 47]).fold(seed, |hash, (word, turn)| {
-                hash.wrapping_add(
-                    u64::from_le_bytes(*word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(turn),
-                )
-            });
-            let first = ((hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> shift) as usize;
-            let is_same = |entry: &Entry| {
-                entry.head == head
-                    && entry.text.len() == length
-                    && (length <= HEAD || entry.text.as_bytes()[HEAD..] == *tail)
+            let (head, is_long) = (head::<N>(bytes, start, length), length > 8 * N);
+            let mut hash =
+                length as u64 + if is_long { crc32fast::hash(piece.value(row).as_bytes()).into() } else { 0 };
+            for word in head {
+                hash = (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            }
+            let mut probes = 0;
+            let slot = loop {
+                let slot = ((hash >> shift) as usize + probes) & wrap;
+                let Some((known, text)) = entries.get(usize::from(slots[slot]).wrapping_sub(1)) else {
+                    break slot;
+                };
+                let difference =
+                    (0..N).fold((text.len() ^ length) as u64, |all, at| all | known[at] ^ head[at]);
+                if difference == 0 && (!is_long || *text == piece.value(row)) {
+                    break slot;
+                }
+                probes += 1;
+                if probes == MAX_PROBES {
+                    return None;
+                }
             };
-            let mut probes = (first..first + MAX_PROBES).map(|slot| slot & wrap);
-            let slot =
-                probes.find(|&slot| slots[slot] == 0 || is_same(&entries[usize::from(slots[slot]) - 1]))?;
             if slots[slot] == 0 {
                 if entries.len() == most || codes.len() >= TRIAL_ROWS && entries.len() > codes.len() / 4 * 3 {
                     return None;
                 }
-                entries.push(Entry { head, text: piece.value(row) });
+                entries.push((head, piece.value(row)));
                 slots[slot] = entries.len() as u16;
             }
             codes.push(slots[slot] - 1);
         }
     }
-    let values = StringArray::from_iter_values(entries.iter().map(|entry| entry.text));
-    let codes = UInt16Array::new(codes.into(), joined_nulls(pieces));
-    Some(Arc::new(DictionaryArray::try_new(codes, Arc::new(values)).ok()?))
+    Some((codes, entries.into_iter().map(|(_, text)| text).collect()))
 }
 
 pub(super) fn encode(pages: Pages, values: &ArrayRef) -> Result<Chunk> {
@@ -151,7 +162,7 @@ fn bounds(values: &StringArray) -> Option<(&str, &str)> {
     let (mut least_head, mut most_head) = (u64::MAX, 0);
     for (row, ends) in values.value_offsets().windows(2).enumerate() {
         let head =
-            u64::from_be_bytes(head(values.value_data(), ends[0] as usize, (ends[1] - ends[0]) as usize));
+            head::<1>(values.value_data(), ends[0] as usize, (ends[1] - ends[0]) as usize)[0].swap_bytes();
         if (head <= least_head || head >= most_head) && values.is_valid(row) {
             let text = values.value(row);
             if least.is_none_or(|least| text < least) {
