@@ -18,6 +18,8 @@ use crate::load::{TableLock, group, routine, two_phase};
 
 /// How long compaction waits after a commit, so that a burst of them is merged once.
 const SETTLING: Duration = Duration::from_secs(1);
+/// With the rowsets of this many loads unmerged in a tablet, further loads compact before they commit.
+const MAX_BACKLOG: usize = 200;
 const EXPIRY: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_secs(600);
 
@@ -114,17 +116,38 @@ fn tablets(table: &Table) -> impl Iterator<Item = (Tablet, &[Arc<Rowset>])> {
     })
 }
 
+fn compacts_itself(engine: &Shared, table: &Table) -> bool {
+    !engine.settings().disable_auto_compaction
+        && table.def.property("disable_auto_compaction") != Some("true")
+}
+
+/// Slows loads that come faster than compaction, by having them take a turn at it.
+pub(crate) async fn clear_backlog(engine: &Arc<Shared>, table: TableId) {
+    let choose = |table: &Table, rowsets: &[Arc<Rowset>]| {
+        let is_behind = rowsets.len() >= MAX_BACKLOG
+            && rowsets.chunk_by(|a, b| a.version == b.version).count() >= MAX_BACKLOG;
+        is_behind.then(|| compaction::pick(table.def.model, rowsets)).flatten()
+    };
+    let behind: Vec<Tablet> = match engine.catalog.state().current(table) {
+        Ok(table) if compacts_itself(engine, table) => tablets(table)
+            .filter(|(_, rowsets)| choose(table, rowsets).is_some())
+            .map(|(tablet, _)| tablet)
+            .collect(),
+        _ => return,
+    };
+    for tablet in behind {
+        // The load is sound whatever happens here, and background compaction reports the same failure.
+        while matches!(compact(engine, tablet, choose).await, Ok(true)) {}
+    }
+}
+
 /// Returns whether it merged anything, and so whether more may be due. Tablets that fail are left alone
 /// until the next housekeeping.
 async fn compact_what_is_due(engine: &Weak<Shared>, failing: &mut HashSet<Tablet>) -> bool {
     let due: Vec<Tablet> = {
-        let Some(engine) = engine.upgrade().filter(|engine| !engine.settings().disable_auto_compaction)
-        else {
-            return false;
-        };
+        let Some(engine) = engine.upgrade() else { return false };
         let state = engine.catalog.state();
-        let tables =
-            state.live_tables().filter(|table| table.def.property("disable_auto_compaction") != Some("true"));
+        let tables = state.live_tables().filter(|table| compacts_itself(&engine, table));
         let due = tables.flat_map(|table| {
             tablets(table).filter(|(_, rowsets)| compaction::pick(table.def.model, rowsets).is_some())
         });

@@ -14,6 +14,7 @@ use super::written::{Written, has_exact_sums};
 use super::{Ending, Load, group, two_phase};
 use crate::backend::blocking;
 use crate::engine::Shared;
+use crate::maintenance;
 
 pub(crate) enum TableLock {
     Shared { _guard: OwnedRwLockReadGuard<()> },
@@ -68,6 +69,7 @@ impl Commit {
     /// Like [`Self::lock_now`], after the rows that Group Commit has acknowledged, which must come first.
     pub(super) async fn lock(self, engine: &Arc<Shared>) -> Result<Locked> {
         for written in &self.written {
+            maintenance::clear_backlog(engine, written.table).await;
             group::drain(engine, written.table).await?;
         }
         self.lock_now(engine, None).await

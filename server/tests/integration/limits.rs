@@ -186,3 +186,17 @@ fn a_query_past_the_memory_limit_spills_or_fails() {
     assert_has(server.error(&format!("SELECT max(concat(a.pad, b.pad)) FROM {rows} a JOIN {rows} b ON concat(a.pad, a.n) = concat(b.pad, b.n)")), "mem_limit");
     assert_unharmed(&server);
 }
+
+#[test]
+fn loads_wait_for_a_compaction_that_is_far_behind() {
+    let server = Server::on_faulty_disk(&[]);
+    server.sql(TABLE);
+    (0..200).for_each(|_| assert_loaded(&server.load("t", &[], csv(0..1)), 1));
+    let pause = server.pause_at("compaction-merged");
+    server.sql("ADMIN SET FRONTEND CONFIG ('disable_auto_compaction' = 'false')");
+    assert_failed(&server.load("t", &["timeout: 1"], csv(0..1)), "[TIMEOUT]");
+    drop(pause);
+    assert_loaded(&server.load("t", &[], csv(0..1)), 1);
+    assert_eq!(server.sql("SELECT count(*) FROM t"), "201");
+    assert_eq!(server.sql("SHOW TABLETS FROM t WHERE CAST(VersionCount AS INT) >= 200"), "");
+}
