@@ -253,6 +253,7 @@ async fn publish_when_due(engine: Arc<Shared>, table: TableId, group: Arc<Group>
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             () = engine.closing.cancelled() => {}
         }
+        engine.closing.run_until_cancelled(crate::maintenance::clear_backlog(&engine, table)).await;
         if let Err(error) = publish(&engine, table, &group).await {
             tracing::warn!(
                 "cannot publish a group commit to table {table}; its rows stay in the log: {error}"
