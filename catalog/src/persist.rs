@@ -248,13 +248,14 @@ struct Store<'a> {
     difference: Difference,
 }
 
+/// Also returns the number of this commit.
 pub(crate) fn store(
     connection: &Connection,
     old: &State,
     new: &State,
     records: &[Record],
     next_txn: i64,
-) -> Result<Difference> {
+) -> Result<(Difference, i64)> {
     let mut store = Store { connection, difference: Difference::default() };
     for (id, _, database) in changed(old.databases.values(), new.databases.values(), |database| database.id.0)
     {
@@ -336,8 +337,9 @@ pub(crate) fn store(
             }
         }
     }
-    store.run("UPDATE store SET next_id = ?, next_txn = ?", (new.next_id, next_txn + TXN_GAP))?;
-    Ok(store.difference)
+    let advance = "UPDATE store SET next_id = ?, next_txn = ?, commits = commits + 1 RETURNING commits";
+    let counted = rows::<(i64,)>(connection, advance, (new.next_id, next_txn + TXN_GAP))?;
+    Ok((store.difference, counted.first().map_or(0, |row| row.0)))
 }
 
 impl Store<'_> {

@@ -76,12 +76,6 @@ pub(crate) fn maintain(connection: &Connection) -> Result<()> {
     connection.execute_batch(&script).map_err(failure)
 }
 
-/// Returns the number of this commit.
-pub(crate) fn count_commit(connection: &Connection) -> Result<i64> {
-    let counted = rows::<(i64,)>(connection, "UPDATE store SET commits = commits + 1 RETURNING commits", ())?;
-    Ok(counted.first().map_or(0, |row| row.0))
-}
-
 /// A file beside the catalog with the number of its last commit. It is written once that commit is
 /// durable, and never synced, so it may be behind the catalog but is never ahead of a sound one.
 pub(crate) struct Witness {

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::labels::Labels;
 use crate::persist::{self, Difference, Record};
-use crate::seal::{self, Witness};
+use crate::seal::Witness;
 use crate::{Job, State, Txn};
 
 const MAX_BATCH: usize = 256;
@@ -152,9 +152,9 @@ impl Shared {
         }
         let transaction = connection.transaction().map_err(persist::failure)?;
         let next_txn = labels.next_txn.load(Ordering::SeqCst);
-        let Difference { added, removed } =
+        let (Difference { added, removed }, commits) =
             persist::store(&transaction, old, &edit.state, &edit.records, next_txn)?;
-        let commits = seal::count_commit(&transaction)?;
+
         let moves_rows = !added.is_empty();
         moves_rows.then(|| pause_point("commit-begun"));
         let outcome = transaction.commit();

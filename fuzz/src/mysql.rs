@@ -1,4 +1,4 @@
-//! The MySQL packets that have a structure: the login, and those of prepared statements.
+//! MySQL's framing, and the packets that have a structure: the login, and those of prepared statements.
 #![no_main]
 #![allow(dead_code)]
 
@@ -9,11 +9,24 @@ mod handshake;
 #[path = "../../server/src/mysql/prepared.rs"]
 mod prepared;
 
-mod packet {
-    pub(crate) const MAX_COMMAND_BYTES: usize = 200;
+#[path = "../../server/src/mysql/packet.rs"]
+mod packet;
+#[path = "../../server/src/socket.rs"]
+mod socket;
+
+mod reply {
+    pub(crate) fn too_large(error: &quayside_types::Error) -> Vec<u8> {
+        error.to_string().into()
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let mut framed =
+        packet::Packets::new(tokio::io::join(std::io::Cursor::new(input.to_vec()), tokio::io::sink()));
+    let mut unread = input.len();
+    while let Ok(payload) = futures::executor::block_on(framed.read_login()) {
+        unread = unread.checked_sub(4 + payload.len()).expect("no byte is read twice");
+    }
     handshake::parse(input);
     let mut statements = prepared::Statements::default();
     let statement = quayside_sql::split("SELECT ?, ?, ?", Default::default()).unwrap().remove(0);

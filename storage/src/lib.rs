@@ -39,7 +39,6 @@ pub use store::{LocalStore, SegmentSink, SegmentStore};
 
 use crate::cache::Cache;
 
-const STAMP: &str = "STORE";
 const CACHE_BYTES: usize = 64 << 20;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -83,9 +82,11 @@ impl Storage {
     /// Checks that the store belongs to this catalog, then deletes the files that a crash left unnamed.
     /// No load may be running.
     pub fn recover(&self, store_id: &str, state: &State) -> Result<()> {
-        let (strays, stamp) = (self.strays(store_id, state)?, format!("{STAMP}-{store_id}"));
-        if !self.store.list()?.contains(&stamp) {
-            self.store.create(&stamp)?.finish()?;
+        let names = self.store.list()?;
+        let is_stamped = names.contains(&stamp(store_id));
+        let strays = self.strays_among(names, store_id, state)?;
+        if !is_stamped {
+            self.store.create(&stamp(store_id))?.finish()?;
         }
         pause_point("recovery-sweep");
         strays.iter().try_for_each(|name| self.store.delete(name))
@@ -93,8 +94,11 @@ impl Storage {
 
     /// The segments that `state` does not name.
     pub fn strays(&self, store_id: &str, state: &State) -> Result<Vec<String>> {
-        let mut names = self.store.list()?;
-        let is_ours = names.contains(&format!("{STAMP}-{store_id}"));
+        self.strays_among(self.store.list()?, store_id, state)
+    }
+
+    fn strays_among(&self, mut names: Vec<String>, store_id: &str, state: &State) -> Result<Vec<String>> {
+        let is_ours = names.contains(&stamp(store_id));
         names.retain(|name| name.ends_with(segment::SUFFIX));
         if !is_ours && !names.is_empty() {
             bail!(
@@ -117,7 +121,7 @@ impl Storage {
         is_stopped: &dyn Fn() -> bool,
     ) -> Result<()> {
         const STEP: u64 = 8 << 20;
-        target.create(&format!("{STAMP}-{store_id}"))?.finish()?;
+        target.create(&stamp(store_id))?.finish()?;
         let mut copied = HashSet::new();
         for SegmentFile { name, bytes, .. } in
             state.segments().map(|segment| &segment.file).filter(|file| copied.insert(&file.name))
@@ -151,6 +155,11 @@ pub fn batch(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+}
+
+/// The name of the empty file that ties a store to its catalog.
+fn stamp(store_id: &str) -> String {
+    format!("STORE-{store_id}")
 }
 
 fn bytes_of(batch: &RecordBatch) -> usize {

@@ -223,14 +223,13 @@ pub(crate) async fn read_split(
     Ok(read(reader, format, file.stream(start..end), place(start), Some(preamble)))
 }
 
+fn lines_of(reader: &Reader, format: Format, file: &File) -> Framing<LineFramer> {
+    Framing::new(reader, reader.plain_bytes(file), LineFramer::new(&reader.options.csv, format, None), true)
+}
+
 /// The header, and the offset of the first line that is neither skipped nor header.
 async fn read_preamble(reader: &Reader, format: Format, file: &File) -> Result<(Preamble, u64)> {
-    let mut framing = Framing::new(
-        reader,
-        reader.plain_bytes(file),
-        LineFramer::new(&reader.options.csv, format, None),
-        true,
-    );
+    let mut framing = lines_of(reader, format, file);
     if framing.framer.has_preamble() {
         framing.next().await?;
     }
@@ -240,12 +239,7 @@ async fn read_preamble(reader: &Reader, format: Format, file: &File) -> Result<(
 
 /// The names in a CSV file's header, or else `c1` and so on for each field of its first row.
 pub(crate) async fn csv_names(reader: &Reader, format: Format, file: &File) -> Result<Vec<String>> {
-    let mut framing = Framing::new(
-        reader,
-        reader.plain_bytes(file),
-        LineFramer::new(&reader.options.csv, format, None),
-        true,
-    );
+    let mut framing = lines_of(reader, format, file);
     let mut width = 0;
     while width == 0
         && let Some(chunk) = framing.next().await?

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::support::files::{TABLE, TOTALS, csv, totals};
 use crate::support::http::Request;
 use crate::support::kafka::Kafka;
+use crate::support::scripted_broker::ScriptedBroker;
 use crate::support::services::{Service, services};
 use crate::support::{Server, assert_has, output, wait_until};
 
@@ -200,6 +201,35 @@ fn an_offset_that_is_gone_pauses_the_job_until_it_is_altered() {
     assert_has(server.routine("ReasonOfStateChanged"), "Offset out of range: partition 0");
     server.sql("ALTER ROUTINE LOAD FOR job FROM KAFKA ('kafka_partitions' = '0', 'kafka_offsets' = 'OFFSET_BEGINNING'); RESUME ROUTINE LOAD FOR job");
     server.await_rows(TOTALS, &totals(5));
+}
+
+#[test]
+fn gaps_are_passed_and_aborted_messages_never_load() {
+    let (server, kafka) = (Server::start(), ScriptedBroker::start());
+    kafka.skip(3);
+    kafka.send(None, &[None, Some("0\tn0"), None, Some("1\tn1"), None]);
+    kafka.skip(10);
+    kafka.send(Some(7), &[Some("-1\taborted")]);
+    kafka.send(Some(8), &[Some("2\tn2")]);
+    kafka.end_transaction(7, false);
+    kafka.end_transaction(8, true);
+    kafka.send(Some(7), &[Some("-2\tstill open")]);
+    kafka.send(None, &[Some("3\tn3")]);
+    server.sql(&format!("{TABLE}; CREATE ROUTINE LOAD job ON t {}", kafka.whole_topic("")));
+    server.await_rows(TOTALS, &totals(3));
+
+    let server = server.crash();
+    kafka.end_transaction(7, false);
+    server.await_rows(TOTALS, &totals(4));
+    wait_until("the job has passed the last marker", || server.routine("Progress") == r#"{"0":"24"}"#);
+    assert_eq!(server.routine("Lag"), r#"{"0":0}"#);
+
+    // The aborted messages are there for a consumer that asks for them.
+    let careless = kafka.whole_topic(", 'property.isolation.level' = 'read_uncommitted'");
+    server.sql(&format!(
+        "CREATE TABLE everything LIKE t; CREATE ROUTINE LOAD careless ON everything {careless}"
+    ));
+    server.await_rows("SELECT count(*), min(id) FROM everything", "6|-2");
 }
 
 #[test]

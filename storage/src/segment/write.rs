@@ -28,9 +28,16 @@ pub struct SegmentWriter<'a> {
     created: bool,
     written: u64,
     checksums: String,
-    /// The next row group, and its rows and bytes.
-    pending: (Vec<RecordBatch>, usize, usize),
+    pending: Pending,
     rowset: Extent,
+}
+
+/// The rows of the next row group.
+#[derive(Default)]
+struct Pending {
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
 }
 
 /// Columns that have been encoded, from the first on.
@@ -72,20 +79,21 @@ impl<'a> SegmentWriter<'a> {
             created: false,
             written: 0,
             checksums: String::new(),
-            pending: Default::default(),
+            pending: Pending::default(),
             rowset: Extent { row_groups: 0..0, rows: 0, bytes: 0, tombstones: 0 },
         })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (batches, rows, bytes) = &mut self.pending;
+        let Pending { batches, rows, bytes } = &mut self.pending;
         batches.push(batch.clone());
         (*rows, *bytes) = (*rows + batch.num_rows(), *bytes + bytes_of(batch));
         if *rows >= MAX_GROUP_ROWS || *bytes >= MAX_GROUP_BYTES { self.write_pending() } else { Ok(()) }
     }
 
     fn write_pending(&mut self) -> Result<()> {
-        let ((batches, rows, _), mut group) = (std::mem::take(&mut self.pending), RowGroup::default());
+        let (Pending { batches, rows, .. }, mut group) =
+            (std::mem::take(&mut self.pending), RowGroup::default());
         if rows == 0 {
             return Ok(());
         }

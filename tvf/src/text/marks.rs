@@ -19,10 +19,7 @@ impl Marks {
         };
         let occurring = |byte: Option<u8>| byte.filter(|&byte| memchr::memchr(byte, bytes).is_some());
         let quote = occurring(options.enclose);
-        if occurring(options.escape.filter(|_| options.escape != options.enclose)).is_some()
-            || separator == delimiter
-            || quote.is_some_and(|quote| quote == separator || quote == delimiter)
-        {
+        if occurring(options.escape.filter(|_| options.escape != options.enclose)).is_some() {
             return None;
         }
         let (whole, rest) = bytes.as_chunks::<64>();

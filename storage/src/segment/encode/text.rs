@@ -32,7 +32,11 @@ const WIDEST: usize = 32;
 fn head<const N: usize>(bytes: &[u8], start: usize, length: usize) -> [u64; N] {
     let words =
         |bytes: &[u8]| bytes.as_chunks::<8>().0.first_chunk::<N>().map(|words| words.map(u64::from_le_bytes));
-    let loaded = words(&bytes[start..]).or_else(|| words(&[&bytes[start..], &[0; WIDEST]].concat()));
+    let loaded = words(&bytes[start..]).or_else(|| {
+        let mut padded = [0; WIDEST];
+        padded[..bytes.len() - start].copy_from_slice(&bytes[start..]);
+        words(&padded)
+    });
     let (mut head, mask) =
         (loaded.unwrap_or([0; N]), words(&MASKS[WIDEST - length.min(8 * N)..]).unwrap_or([0; N]));
     for at in 0..N {
