@@ -110,25 +110,36 @@ impl Labels {
         Ok(found.into_values().collect())
     }
 
+    fn check_free(&self, inner: &Inner, key: &Key) -> Result<()> {
+        let (allowed, label) = (|byte: u8| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte), &key.1);
+        if !(1..=128).contains(&label.len()) || !label.bytes().all(allowed) {
+            let label = quayside_types::excerpt(label.as_bytes(), 140);
+            bail!(Invalid, "Label format error: '{label}' must be 1 to 128 letters, digits, '-', '_' or ':'");
+        }
+        let holder = self.holder(inner, key)?;
+        if let Some(LabelState::Running(txn) | LabelState::Committed(txn)) = holder {
+            let kind = ErrorKind::LabelInUse { txn, finished: holder == Some(LabelState::Committed(txn)) };
+            return Err(Error::new(
+                kind,
+                format!("Label [{label}] has already been used, relate to txn [{txn}]"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check(&self, database: DatabaseId, label: &str) -> Result<()> {
+        self.check_free(&self.inner.lock(), &(database, label.to_owned()))
+    }
+
     pub(crate) fn claim(
         self: &Arc<Self>,
         database: DatabaseId,
         label: &str,
         resumed: Option<TxnId>,
     ) -> Result<Txn> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte);
-        if !(1..=128).contains(&label.len()) || !label.bytes().all(allowed) {
-            let label = quayside_types::excerpt(label.as_bytes(), 140);
-            bail!(Invalid, "Label format error: '{label}' must be 1 to 128 letters, digits, '-', '_' or ':'");
-        }
         let (mut inner, key) = (self.inner.lock(), (database, label.to_owned()));
-        let holder = self.holder(&inner, &key)?;
-        if let (Some(LabelState::Running(txn) | LabelState::Committed(txn)), None) = (holder, resumed) {
-            let kind = ErrorKind::LabelInUse { txn, finished: holder == Some(LabelState::Committed(txn)) };
-            return Err(Error::new(
-                kind,
-                format!("Label [{label}] has already been used, relate to txn [{txn}]"),
-            ));
+        if resumed.is_none() {
+            self.check_free(&inner, &key)?;
         }
         if inner.running.len() >= MAX_RUNNING {
             bail!(Limit, "{MAX_RUNNING} transactions are open already: commit or abort some");

@@ -5,7 +5,10 @@
 //! transaction is Quayside's only commit point.
 
 mod definition;
+mod difference;
+mod file_job;
 mod grantee;
+mod history;
 mod job;
 mod labels;
 mod partition;
@@ -23,7 +26,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
+pub use file_job::{FileJob, FileState, LedgerEntry};
 pub use grantee::{Grantee, Verifiers};
+pub use history::{EndedLoad, History, LoadFilter, LoadRecord, LoadState, LoadedFile};
 pub use job::{Counts, Job, JobFailure};
 pub use labels::{LabelState, Txn, TxnFilter, TxnInfo};
 pub use partition::{Bounds, Limit, Partition};
@@ -32,7 +37,7 @@ use quayside_types::{DatabaseId, Result};
 pub use routine::{Position, Routine, RoutineProgress, RoutineState, RoutineStatus};
 pub use rowset::{Extent, Reclaim, Rowset, Segment, SegmentFile};
 pub use snapshot::Snapshot;
-pub use state::{Broker, Database, State, Table, View};
+pub use state::{Broker, Database, State, Table, View, Worker};
 pub use writer::Edit;
 
 use crate::labels::Labels;
@@ -43,6 +48,7 @@ pub struct Catalog {
     path: PathBuf,
     store_id: String,
     labels: Arc<Labels>,
+    history: Arc<History>,
     /// For reading jobs, which unlike the state are not all kept in memory.
     reader: parking_lot::Mutex<rusqlite::Connection>,
     writer: Writer,
@@ -50,16 +56,19 @@ pub struct Catalog {
 
 impl Catalog {
     /// Opens or creates the catalog. `reclaim` is called for each segment that is no longer needed.
-    pub fn open(path: &Path, label_lifetime: Duration, reclaim: &Reclaim) -> Result<Self> {
+    pub fn open(path: &Path, label_lifetime: Duration, kept_loads: u64, reclaim: &Reclaim) -> Result<Self> {
         let about = |error: quayside_types::Error| error.about(path.display());
         let (connection, witness) = persist::open(path).map_err(about)?;
         let stored = persist::load(&connection, reclaim).map_err(about)?;
         let labels = Arc::new(Labels::new(persist::connect(path)?, stored.next_txn, label_lifetime));
-        let writer = Writer::start(connection, stored.state, Arc::clone(&labels), witness)?;
+        let history = Arc::new(History::open(&connection, kept_loads)?);
+        let writer =
+            Writer::start(connection, stored.state, Arc::clone(&labels), Arc::clone(&history), witness)?;
         Ok(Self {
             path: path.to_owned(),
             store_id: stored.id,
             labels,
+            history,
             reader: persist::connect(path)?.into(),
             writer,
         })
@@ -102,6 +111,11 @@ impl Catalog {
         self.labels.claim(database, label, None)
     }
 
+    /// Fails as [`Self::begin`] would, but claims nothing.
+    pub fn check_label(&self, database: DatabaseId, label: &str) -> Result<()> {
+        self.labels.check(database, label)
+    }
+
     /// Claims the label of a load that an earlier run prepared.
     pub fn resume(&self, prepared: &Prepared) -> Result<Txn> {
         self.labels.claim(prepared.database, &prepared.label, Some(prepared.txn))
@@ -114,7 +128,7 @@ impl Catalog {
         self.labels.transactions(database, filter)
     }
 
-    /// Deletes the labels that have outlived their lifetime, and so are already free, and their jobs.
+    /// Deletes the labels that have outlived their lifetime, and so are already free, with their jobs and history.
     pub async fn expire_labels(&self) -> Result<()> {
         let before = self.labels.oldest_kept();
         self.change((), move |edit| {

@@ -17,6 +17,8 @@ pub struct Prepared {
     pub expires_at: i64,
     /// What its commit will do with the segments, in the engine's terms.
     pub plan: String,
+    /// What the history says of it meanwhile.
+    pub record: Option<crate::LoadRecord>,
     #[serde(skip)]
     pub segments: Vec<Arc<Segment>>,
 }

@@ -16,8 +16,19 @@ pub struct State {
     pub brokers: BTreeMap<i64, Arc<Broker>>,
     pub prepared: BTreeMap<TxnId, Arc<Prepared>>,
     pub routines: BTreeMap<i64, Arc<Routine>>,
+    pub file_jobs: BTreeMap<i64, Arc<crate::FileJob>>,
+    pub workers: BTreeMap<i64, Arc<Worker>>,
     pub grantees: BTreeMap<i64, Arc<Grantee>>,
     pub(crate) next_id: i64,
+}
+
+/// What ADD BACKEND recorded: a `quayside backend` process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Worker {
+    pub id: i64,
+    pub host: String,
+    pub port: u16,
+    pub compute_group: String,
 }
 
 /// What ADD BROKER recorded. No process stands behind it.

@@ -11,10 +11,11 @@ use quayside_types::{DatabaseId, Error, Result, error, pause_point};
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 
+use crate::difference::{self, Difference};
 use crate::labels::Labels;
-use crate::persist::{self, Difference, Record};
+use crate::persist::{self, Record};
 use crate::seal::Witness;
-use crate::{Job, State, Txn};
+use crate::{History, Job, State, Txn};
 
 const MAX_BATCH: usize = 256;
 
@@ -22,9 +23,19 @@ const MAX_BATCH: usize = 256;
 pub struct Edit {
     pub state: State,
     pub(crate) records: Vec<Record>,
+    afterwards: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Edit {
+    fn of(state: State) -> Self {
+        Self { state, records: Vec::new(), afterwards: Vec::new() }
+    }
+
+    /// Runs `action` once this change is durable and visible, and only then.
+    pub fn afterwards(&mut self, action: impl FnOnce() + Send + 'static) {
+        self.afterwards.push(Box::new(action));
+    }
+
     /// Uses up the transaction's label if, and only if, this change commits.
     pub fn commit_label(&mut self, txn: &Txn) {
         self.records.push(Record::Label { database: txn.database, label: txn.label.clone(), txn: txn.id });
@@ -52,6 +63,7 @@ struct Shared {
     state: RwLock<Arc<State>>,
     /// Set once a commit's outcome is unknown. Only a restart can find out.
     broken: OnceLock<Error>,
+    history: Arc<History>,
     witness: Witness,
 }
 
@@ -65,10 +77,15 @@ impl Writer {
         mut connection: Connection,
         state: State,
         labels: Arc<Labels>,
+        history: Arc<History>,
         witness: Witness,
     ) -> Result<Self> {
-        let shared =
-            Arc::new(Shared { state: RwLock::new(Arc::new(state)), broken: OnceLock::new(), witness });
+        let shared = Arc::new(Shared {
+            state: RwLock::new(Arc::new(state)),
+            broken: OnceLock::new(),
+            history,
+            witness,
+        });
         let (sender, requests) = mpsc::channel::<Request>();
         let thread = std::thread::Builder::new().name("quayside-catalog".to_owned()).spawn({
             let shared = Arc::clone(&shared);
@@ -126,15 +143,16 @@ impl Drop for Writer {
 impl Shared {
     fn run(&self, connection: &mut Connection, labels: &Labels, batch: Vec<Request>) {
         let old = Arc::clone(&self.state.read());
-        let mut all = Edit { state: State::clone(&old), records: Vec::new() };
+        let mut all = Edit::of(State::clone(&old));
         let mut waiting = Vec::new();
         for Request { change, held, reply } in batch {
-            let mut edit = Edit { state: all.state.clone(), records: Vec::new() };
+            let mut edit = Edit::of(all.state.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| change(&mut edit)))
                 .unwrap_or_else(|_| Err(error!(Internal, "a catalog change panicked and was left out")));
             if outcome.is_ok() {
                 all.state = edit.state;
                 all.records.append(&mut edit.records);
+                all.afterwards.append(&mut edit.afterwards);
             }
             waiting.push((outcome, held, reply));
         }
@@ -152,8 +170,10 @@ impl Shared {
         }
         let transaction = connection.transaction().map_err(persist::failure)?;
         let next_txn = labels.next_txn.load(Ordering::SeqCst);
+        let unsaved = self.history.unsaved();
+        unsaved.iter().try_for_each(|load| self.history.store(&transaction, load))?;
         let (Difference { added, removed }, commits) =
-            persist::store(&transaction, old, &edit.state, &edit.records, next_txn)?;
+            difference::store(&transaction, old, &edit.state, &edit.records, &self.history, next_txn)?;
 
         let moves_rows = !added.is_empty();
         moves_rows.then(|| pause_point("commit-begun"));
@@ -176,6 +196,8 @@ impl Shared {
         moves_rows.then(|| pause_point("commit-stored"));
         removed.iter().for_each(|segment| segment.count_stored_rowsets(-1));
         *self.state.write() = Arc::new(edit.state);
+        self.history.forget_unsaved(unsaved.len());
+        edit.afterwards.into_iter().for_each(|action| action());
         Ok(())
     }
 }

@@ -10,9 +10,9 @@ pub(crate) mod statement;
 
 pub(crate) use change::{find_user, run};
 pub use login::{Proof, ScramSalt};
-use quayside_catalog::{Grantee, State, Table, View};
+use quayside_catalog::{Grantee, LoadRecord, State, Table, View};
 use quayside_tvf::Access;
-use quayside_types::{Privileges, Result, Scope, bail};
+use quayside_types::{Privileges, Result, Scope, TableId, bail};
 
 use crate::engine::Shared;
 use crate::show::is_system_database;
@@ -142,6 +142,21 @@ impl<'a> Rights<'a> {
             true => Ok(()),
             false => self.deny(&format!("LOAD_PRIV on a table in {database}")),
         }
+    }
+
+    /// What is said of a load quotes its rows. It is for its own user, and for those who may load its tables.
+    pub(crate) fn sees_loading(self, database: &str, tables: &[TableId], user: i64) -> bool {
+        let may_load = |scope: Scope| self.on(&scope).contains(Privileges::LOAD);
+        let may_load_table = |table: &TableId| {
+            self.state.tables.get(table).is_some_and(|table| may_load(self.scope_of(table)))
+        };
+        user == self.user
+            || may_load(Scope::Database(database.to_owned()))
+            || !tables.is_empty() && tables.iter().all(may_load_table)
+    }
+
+    pub(crate) fn sees_load(self, load: &LoadRecord) -> bool {
+        self.sees_loading(&load.database, &load.tables, load.user_id)
     }
 
     pub(crate) fn storage(self, engine: &Shared) -> Access {

@@ -28,7 +28,7 @@ pub fn check(directory: &Path) -> Result<CheckReport> {
     }
     let _lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
     let storage = Storage::new(Arc::new(LocalStore::open(directory.join(SEGMENTS))?));
-    let catalog = Catalog::open(&directory.join(CATALOG_FILE), Duration::MAX, storage.reclaim())?;
+    let catalog = Catalog::open(&directory.join(CATALOG_FILE), Duration::MAX, u64::MAX, storage.reclaim())?;
     let state = catalog.state();
     let mut report = CheckReport {
         faults: catalog.faults()?,

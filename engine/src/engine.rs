@@ -14,7 +14,6 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::{Mutex, RwLock};
 use quayside_catalog::Catalog;
 use quayside_storage::{LocalStore, SegmentStore, Storage};
-
 use quayside_types::{Error, Result, TableId, bail};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -23,12 +22,14 @@ use tokio_util::task::TaskTracker;
 use crate::backend::{Backends, blocking};
 use crate::error::Lift;
 use crate::functions::{self, Env};
+use crate::history::Trackers;
+use crate::jobs::watch::Watches;
 use crate::jobs::{self, Jobs};
 use crate::load::group::{self, Groups};
 use crate::load::multi::MultiLoads;
 use crate::load::routine::{self, Routines};
 use crate::load::two_phase::{self, TwoPhase};
-use crate::load::{ErrorLogs, History, MemoryBudget};
+use crate::load::{ErrorLogs, MemoryBudget};
 use crate::metrics::Counters;
 use crate::process::Processes;
 use crate::session::Session;
@@ -65,7 +66,8 @@ pub(crate) struct Shared {
     pub(crate) two_phase: TwoPhase,
     pub(crate) multi_loads: MultiLoads,
     pub(crate) routines: Routines,
-    pub(crate) history: History,
+    pub(crate) watches: Watches,
+    pub(crate) trackers: Trackers,
     /// Each request whose body is loading holds a clone.
     loading: Arc<()>,
     /// Tables whose rows must stay where they are, for as long as each pin lives.
@@ -126,7 +128,7 @@ impl Shared {
             Some(Address { scheme, host, http_port, .. }) => {
                 format!("{scheme}://{host}:{http_port}/api/_load_error_log?file={name}")
             }
-            None => self.error_logs.folder.join(name).display().to_string(),
+            None => name.to_owned(),
         }
     }
 }
@@ -152,6 +154,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
     let catalog = Catalog::open(
         &directory.join(directory::CATALOG_FILE),
         Duration::from_secs(settings.label_keep_max_second),
+        settings.max_load_history,
         storage.reclaim(),
     )?;
     storage.recover(catalog.store_id(), &catalog.state())?;
@@ -191,7 +194,8 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         two_phase: TwoPhase::default(),
         multi_loads: MultiLoads::default(),
         routines: Routines::default(),
-        history: History::default(),
+        watches: Watches::default(),
+        trackers: Trackers::default(),
         loading: Arc::default(),
         pins: Mutex::default(),
         settings: RwLock::new(Arc::new(settings)),
@@ -247,6 +251,7 @@ impl Engine {
         self.shared.closing.cancel();
         self.shared.tasks.close();
         self.shared.tasks.wait().await;
+        self.shared.save_history(i64::MAX).await;
     }
 
     /// Waits until no LOAD LABEL job is pending or loading.
@@ -305,16 +310,16 @@ impl Engine {
         Ok(session)
     }
 
-    /// The file of rejected rows that a [`crate::LoadReport`] names, while it is kept.
-    pub fn error_log(&self, name: &str) -> Option<PathBuf> {
-        self.shared.error_logs.find(name)
+    /// The lines of the log of rejected rows that a [`crate::LoadReport`] names, while it is kept. It blocks.
+    pub fn error_log(&self, name: &str) -> Option<impl Iterator<Item = Result<String>> + Send + use<>> {
+        self.shared.error_logs.lines(name)
     }
 
     pub fn address(&self) -> Option<&Address> {
         self.shared.address.get()
     }
 
-    /// For SHOW FRONTENDS, and so that messages point to rejected rows by a URL rather than by a path.
+    /// For SHOW FRONTENDS, and so that messages point to rejected rows by a URL rather than by a name.
     pub fn advertise(&self, address: Address) {
         _ = self.shared.address.set(address);
     }

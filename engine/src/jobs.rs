@@ -5,6 +5,7 @@
 
 mod attempt;
 mod queue;
+pub(crate) mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,17 +16,20 @@ use parking_lot::Mutex;
 use quayside_catalog::{Counts, Job, JobFailure, Txn, now};
 use quayside_sql::ast;
 use quayside_types::{Error, ErrorKind, Result, Zone, bail};
-pub(crate) use queue::{Jobs, LiveJob};
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::{Attempt, Checked};
 use crate::dialect::Planner;
 use crate::engine::Shared;
+use crate::history::{Tracker, short};
 use crate::load::{Account, Deadline};
 use crate::output::Rows;
 use crate::variables::Variables;
 use crate::{User, explain, session, show};
 
+pub(crate) use queue::{Jobs, LiveJob};
+
+pub(crate) const BROKER_LOAD: &str = "BROKER_LOAD";
 /// How often a job is tried when its source fails in a way that may pass.
 const MAX_ATTEMPTS: u32 = 3;
 /// A job that keeps being interrupted may be what brings the server down.
@@ -172,8 +176,25 @@ async fn run(engine: Arc<Shared>, live: Arc<LiveJob>, txn: Txn) {
     let waited = Duration::from_micros((now() - job.created_at).max(0) as u64);
     let stop = engine.closing.child_token();
     let deadline = Deadline::new(job.timeout_seconds, waited, stop.clone());
+    let tracker = engine.track(
+        BROKER_LOAD,
+        &User::stored(job.user_id, &job.user),
+        engine.catalog.state().database_name(job.database),
+    );
+    tracker.join(&txn);
+    tracker.update(|record| record.comment = short(&job.comment));
+    job.tables
+        .iter()
+        .filter_map(|table| engine.catalog.state().tables.get(table).cloned())
+        .for_each(|table| tracker.add_table(&table));
     // A task of its own, so that even a panic ends the job.
-    let mut work = tokio::spawn(work(Arc::clone(&engine), Arc::clone(&live), Arc::clone(&txn), deadline));
+    let mut work = tokio::spawn(work(
+        Arc::clone(&engine),
+        Arc::clone(&live),
+        Arc::clone(&txn),
+        Arc::clone(&tracker),
+        deadline,
+    ));
     let outcome = tokio::select! {
         outcome = &mut work => outcome,
         () = live.cancel.cancelled() => {
@@ -198,6 +219,7 @@ async fn run(engine: Arc<Shared>, live: Arc<LiveJob>, txn: Txn) {
             .map_or_else(|| Account::new(&engine, 0.0), |progress| Arc::clone(&progress.account));
         let job = live.job.lock().clone();
         live.was_cancelled.store(true, std::sync::atomic::Ordering::SeqCst);
+        _ = tracker.note::<()>(Err(Error::new(ErrorKind::Cancelled, &failure.message)));
         store_failure(&engine, job, failure, &account).await;
     }
     live.attempt.lock().take();
@@ -209,6 +231,7 @@ async fn work(
     engine: Arc<Shared>,
     live: Arc<LiveJob>,
     txn: Arc<Txn>,
+    tracker: Arc<Tracker>,
     deadline: Deadline,
 ) -> Result<(), (&'static str, Error)> {
     let classified = |error: Error| (failure_kind(&error), error);
@@ -218,7 +241,8 @@ async fn work(
         attempts += 1;
         let job = live.job.lock().clone();
         let listed = deadline.limit(async {
-            Attempt::plan(restore(&engine, &job).and_then(|(planner, load)| Checked::new(planner, &load))?)
+            let (planner, load) = restore(&engine, &job)?;
+            Attempt::plan(Checked::new(Planner { tracker: Some(Arc::clone(&tracker)), ..planner }, &load)?)
                 .await
         });
         let (failed, may_have_committed) = match listed.await {
@@ -247,8 +271,19 @@ pub(crate) async fn explain(planner: Planner, load: &ast::Load, verbose: bool) -
     let database = planner.catalog.database(planner.database(&load.label.database)?)?.id;
     let txn = Arc::new(engine.catalog.begin(database, &crate::load::generated_label("explain_"))?);
     let attempt = Attempt::plan(Checked::new(planner, load)?).await?;
-    let (_, physical) = attempt.physical(txn, Deadline::from_now(&engine, 1), None);
+    let (_, physical) = attempt.physical(attempt.load(txn, Deadline::from_now(&engine, 1)));
     explain::explain(&attempt.logical(), &physical, false, verbose)
+}
+
+/// Runs in the statement, without a job.
+pub(crate) async fn dry_run(planner: Planner, tracker: &Tracker, load: &ast::Load) -> Result<()> {
+    let database = planner.catalog.database(planner.database(&load.label.database)?)?.id;
+    let (txn, cancel) =
+        (tracker.claim(&planner.engine, database, &load.label.name)?, planner.cancel.child_token());
+    let checked = Checked::new(planner, load)?;
+    let deadline = Deadline::new(checked.options.timeout_seconds, Duration::ZERO, cancel);
+    let attempt = deadline.limit(Attempt::plan(checked)).await?;
+    attempt.execute(attempt.load(txn, deadline)).await.0
 }
 
 /// Returns once the jobs have stopped and their labels are free.

@@ -11,10 +11,13 @@
 mod account;
 mod commit;
 mod copy;
+mod dry_run;
 mod error_logs;
 pub(crate) mod group;
 mod hints;
-mod history;
+mod rejects;
+mod replay;
+
 mod http_stream;
 mod insert;
 mod mapper;
@@ -37,31 +40,37 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub(crate) use account::{Account, Reject, Tally};
+use parking_lot::Mutex;
+use quayside_catalog::{Job, Txn};
+use quayside_types::{Result, error};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::dialect::Planner;
+use crate::engine::Shared;
+use crate::history::Tracker;
+
+pub(crate) use account::{Account, Reading, Tally};
 pub(crate) use commit::{Commit, TableLock};
 pub(crate) use copy::copy;
+pub use dry_run::PreviewRow;
+pub(crate) use dry_run::{Preview, dry_run, dry_run_headings};
 pub(crate) use error_logs::ErrorLogs;
-pub(crate) use history::History;
+pub(crate) use rejects::{Reject, Rejects};
+pub(crate) use replay::replay;
+
 pub(crate) use insert::{LastInsert, create_table_as, explain_insert, insert, insert_plan};
 pub(crate) use mapping::{default_text, plan_mapping};
 pub(crate) use memory::MemoryBudget;
 pub(crate) use modify::{delete, update};
 pub use multi::MultiLoad;
-use parking_lot::Mutex;
 pub(crate) use plan::{commit_plan, logical_plan, run_plan, write_plan};
-use quayside_catalog::{Job, Txn};
-use quayside_types::{Result, error};
-pub(crate) use spec::{Deletion, LoadOptions, RowOptions, parse_new_keys, parse_ratio};
+pub(crate) use spec::{Clauses, Deletion, LoadOptions, RowOptions, parse_new_keys, parse_ratio};
 pub use stream::{LoadReport, StreamLoad};
 pub(crate) use target::Target;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 pub(crate) use transaction::Transaction;
 pub use two_phase::{Decision, TxnName, TxnStatus};
 pub(crate) use values::parameters_of_values;
-
-use crate::dialect::Planner;
-use crate::engine::Shared;
 
 /// What happens once a load's rows are written.
 #[derive(Clone)]
@@ -73,6 +82,9 @@ pub(crate) enum Ending {
     Join(Arc<Mutex<Commit>>),
 }
 
+/// A further change that a commit makes. If it fails, so does the commit.
+pub(crate) type Rider = Arc<dyn Fn(&mut quayside_catalog::Edit) -> Result<()> + Send + Sync>;
+
 pub(crate) struct Load {
     pub(crate) ending: Ending,
     pub(crate) engine: Arc<Shared>,
@@ -83,6 +95,7 @@ pub(crate) struct Load {
     pub(crate) deadline: Deadline,
     /// Stored by the commit, with the final counts.
     pub(crate) job: Option<Job>,
+    pub(crate) rider: Option<Rider>,
     /// The table's lock, for a statement that took it before reading.
     pub(crate) lock: Mutex<Option<TableLock>>,
     /// Once set, an error may come from the commit itself, so the load must not simply be run again.
@@ -97,6 +110,10 @@ impl Load {
         targets: Vec<Arc<Target>>,
         deadline: Deadline,
     ) -> Self {
+        if let Some(tracker) = targets.first().and_then(|target| target.tracker.as_ref()) {
+            tracker.join(&txn);
+            tracker.watch(&account);
+        }
         Self {
             engine: Arc::clone(engine),
             txn,
@@ -105,9 +122,14 @@ impl Load {
             deadline,
             ending: Ending::Commit,
             job: None,
+            rider: None,
             lock: Mutex::new(None),
             committing: false.into(),
         }
+    }
+
+    fn tracker(&self) -> Option<&Arc<Tracker>> {
+        self.targets.first()?.tracker.as_ref()
     }
 }
 
@@ -159,5 +181,9 @@ pub(crate) fn generated_label(prefix: &str) -> String {
 
 /// What Doris's INSERT, BEGIN and COMMIT tell the client.
 fn info(txn: &Txn, status: &str) -> String {
-    format!("{{'label':'{}', 'status':'{status}', 'txnId':'{}'}}", txn.label, txn.id)
+    describe_txn(&txn.label, txn.id, status)
+}
+
+fn describe_txn(label: &str, id: quayside_types::TxnId, status: &str) -> String {
+    format!("{{'label':'{label}', 'status':'{status}', 'txnId':'{id}'}}")
 }

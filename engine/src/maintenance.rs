@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::backend::blocking;
 use crate::ddl;
 use crate::engine::Shared;
+use crate::jobs::watch;
 use crate::load::{TableLock, group, routine, two_phase};
 
 /// How long compaction waits after a commit, so that a burst of them is merged once.
@@ -21,6 +22,8 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// With the rowsets of this many loads unmerged in a tablet, further loads compact before they commit.
 const MAX_BACKLOG: usize = 200;
 const EXPIRY: Duration = Duration::from_secs(1);
+/// How long a failed load waits for a commit to store it, before it gets one of its own.
+const HISTORY_DELAY: Duration = Duration::from_secs(10);
 const HOUSEKEEPING: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,6 +41,8 @@ pub(crate) fn start(engine: &Arc<Shared>) {
             && let Some(engine) = weak.upgrade()
         {
             engine.multi_loads.abort_expired();
+            watch::match_runs(&engine);
+            engine.save_history(quayside_catalog::now() - HISTORY_DELAY.as_micros() as i64).await;
             if let Err(error) = two_phase::abort_expired(&engine).await {
                 tracing::warn!("cannot abort an expired load: {error}");
             }
@@ -87,6 +92,7 @@ async fn keep_house(engine: &Arc<Shared>) -> Result<()> {
     let tidy = move |edit: &mut quayside_catalog::Edit| {
         ddl::empty_recycle_bin(&mut edit.state, expired);
         routine::expire(&mut edit.state, forgotten);
+        watch::expire(&mut edit.state);
         for table in edit
             .state
             .live_tables()

@@ -63,6 +63,7 @@ pub(crate) fn planner(
         env,
         overrides: HashMap::new(),
         account: None,
+        tracker: None,
         transaction: None,
         body: None,
         cancel: engine.closing.clone(),
@@ -288,6 +289,13 @@ impl Session {
                 jobs::clean_labels(&planner, &database, label).await.map(|()| done("CLEAN LABEL"))?
             }
             Statement::Routine(statement) => done(load::routine::run(&planner, *statement).await?),
+            Statement::FileJob(statement) => {
+                jobs::watch::run(planner, statement).await.map(|()| done("FILE LOAD"))?
+            }
+            Statement::Replay { of, label, properties } => {
+                Outcome::Done(load::replay(planner, of, label, properties).await?)
+            }
+            Statement::DryRun(statement) => Outcome::Rows(load::dry_run(planner, *statement).await?),
             Statement::SetConfig(changes) => self.set_config(&changes).map(|()| done("SET"))?,
             Statement::Show { what, like, refine } => {
                 Outcome::Rows(show::show(planner, what, like, refine, self.last_insert.as_ref()).await?)

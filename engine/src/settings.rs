@@ -140,6 +140,8 @@ settings! {
     fixed user_files_secure_path: Option<PathBuf> = None,
     /// Seconds for which a committed label refuses a second load
     fixed label_keep_max_second: u64 = 3 * 86_400,
+    /// How many loads the history keeps; the oldest go first
+    fixed max_load_history: u64 = 100_000,
     /// Bytes of rejected rows kept for all loads; the oldest go first
 fixed load_error_log_total_bytes: u64 = 4 << 30,
 /// Bytes of rows that may wait in Group Commit before requests are slowed

@@ -1,7 +1,9 @@
 //! SHOW and DESC. Each builds a small table; WHERE, ORDER BY and LIMIT then run over it as a query.
 
 mod create_table;
+mod file_jobs;
 mod grants;
+mod history;
 mod loads;
 mod routines;
 mod schema;
@@ -64,11 +66,15 @@ impl<T: Cell> Cell for Option<T> {
 const NULL: Option<&str> = None;
 
 impl Listing {
-    /// `names` are separated by commas. One that ends in `#` is a column of numbers.
+    /// `names` are separated by commas. One that ends in `#` is a column of numbers, and in `@` of times.
     fn new(names: &str) -> Self {
         let heading = |name: &str| {
-            let column_type = if name.ends_with('#') { ColumnType::BigInt } else { ColumnType::String };
-            Heading { name: name.trim().trim_end_matches('#').to_owned(), column_type }
+            let column_type = match name.chars().last() {
+                Some('#') => ColumnType::BigInt,
+                Some('@') => ColumnType::DateTime(Some(3)),
+                _ => ColumnType::String,
+            };
+            Heading { name: name.trim().trim_end_matches(['#', '@']).to_owned(), column_type }
         };
         Self { headings: names.split(',').map(heading).collect(), rows: Vec::new(), like_column: 0 }
     }
@@ -168,7 +174,7 @@ pub(crate) async fn show(
                 loads::loosen(query);
                 transactions::match_status(query, "Status");
             }
-            transactions::stream_loads(&planner, &database)?
+            transactions::stream_loads(&planner, &database).await?
         }
         Show::Transactions { database } => {
             transactions::transactions(&planner, &database, refine.as_deref_mut())?
@@ -177,6 +183,12 @@ pub(crate) async fn show(
         Show::Routines { all, database, name } => routines::jobs(&planner, all, &database, name.as_deref())?,
         Show::RoutineTasks { database, name } => routines::tasks(&planner, &TableName { database, name })?,
         Show::CreateRoutine { all, name } => routines::create(&planner, all, &name)?,
+        Show::FileJobs { database, name } => {
+            let database = planner.catalog.database(planner.database(&database)?)?.id;
+            file_jobs::jobs(&planner, |job| {
+                job.database == database && name.as_ref().is_none_or(|name| *name == job.name)
+            })?
+        }
         Show::LastInsert => loads::last_insert(last_insert),
         Show::Server(what) => server::listing(&planner, what),
         Show::Grants(user) => grants::of_user(&planner, user)?,
@@ -214,5 +226,8 @@ pub(crate) async fn system_table(
     database: &str,
     name: &str,
 ) -> Result<Arc<dyn TableProvider>> {
-    system::listing(planner, database, name)?.into_table().await
+    match history::table(planner, name).filter(|_| !database.eq_ignore_ascii_case("mysql")) {
+        Some(table) => Ok(Arc::new(table)),
+        None => system::listing(planner, database, name)?.into_table().await,
+    }
 }

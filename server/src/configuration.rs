@@ -1,5 +1,7 @@
 //! The command line. Each setting comes from its flag, else `QUAYSIDE_<NAME>`, else the TOML file.
 
+mod load;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -32,7 +34,7 @@ const SERVING: Table = &[
 ];
 
 pub(crate) struct Configuration {
-    pub(crate) data_dir: PathBuf,
+    pub(crate) data_dir: Option<PathBuf>,
     pub(crate) settings: Settings,
     pub(crate) log_level: tracing::Level,
     pub(crate) logs_json: bool,
@@ -48,6 +50,8 @@ pub(crate) struct Serving {
 pub(crate) enum Task {
     Serve(Serving),
     Check,
+    /// Into a server, or else the data directory.
+    Load(crate::load::Request, Option<crate::load::Remote>),
     /// With no script, statements come from standard input.
     Sql {
         database: Option<String>,
@@ -103,6 +107,11 @@ fn command() -> Command {
                 .about("Verify the catalog and every segment of a data directory that is not in use")
                 .args(common.clone()),
         )
+        .subcommand(
+            load::command()
+                .args(common.clone())
+                .args(of_table(LOGGING).chain(engine()).map(|setting| setting.hide(true))),
+        )
         .subcommand(sql.args(common).args(of_table(LOGGING)).args(engine()))
 }
 
@@ -130,9 +139,9 @@ fn given(matches: &ArgMatches) -> Result<BTreeMap<String, String>> {
         );
     }
     values.extend(
-        matches
-            .ids()
-            .filter_map(|id| Some((id.to_string(), matches.get_one::<String>(id.as_str())?.clone()))),
+        matches.ids().filter_map(|id| {
+            Some((id.to_string(), matches.try_get_one::<String>(id.as_str()).ok()??.clone()))
+        }),
     );
     values.remove("config");
     Ok(values)
@@ -193,13 +202,11 @@ impl Section {
 impl Configuration {
     pub(crate) fn read() -> Result<Self> {
         let matches = command().get_matches();
-        let (name, matches) =
-            matches.subcommand().ok_or_else(|| error!(Invalid, "give a command: serve, sql or check"))?;
+        let (name, matches) = matches
+            .subcommand()
+            .ok_or_else(|| error!(Invalid, "give a command: serve, load, sql, check or backend"))?;
         let mut values = given(matches)?;
-        let data_dir = values
-            .remove("data_dir")
-            .ok_or_else(|| error!(Invalid, "give --data-dir DIR, the folder to keep the data in"))?
-            .into();
+        let data_dir = values.remove("data_dir").map(PathBuf::from);
         let (logging, serving) = (Section::take(&mut values, LOGGING), Section::take(&mut values, SERVING));
         let logs_json = match logging.0["log_format"].as_str() {
             "text" => false,
@@ -208,6 +215,8 @@ impl Configuration {
         };
         let task = if name == "serve" {
             Task::Serve(serving.serving()?)
+        } else if name == "load" {
+            load::task(matches, &mut values)?
         } else if name == "check" {
             Task::Check
         } else {

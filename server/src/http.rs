@@ -2,6 +2,7 @@
 
 mod cluster;
 mod multi_load;
+mod page;
 mod sql;
 mod stream_load;
 mod transactions;
@@ -66,7 +67,7 @@ pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backen
 
 fn routes() -> Router {
     Router::new()
-        .route("/", get(async || concat!("Quayside ", env!("CARGO_PKG_VERSION"), "\n")))
+        .merge(page::routes())
         .route("/metrics", get(cluster::metrics))
         .route("/api/health", get(async || envelope(json!({"status": "OK"}))))
         .route("/api/bootstrap", get(async || envelope(json!({}))))
@@ -137,18 +138,23 @@ fn answer(outcome: Result<Value>) -> Response {
 
 /// As in Doris, this takes no login. The file's name is the secret.
 async fn error_log(Extension(visitor): Extension<Visitor>, Query(query): Query<Fields>) -> Response {
-    let Some(path) = query.get("file").and_then(|name| visitor.backend.engine.error_log(name)) else {
+    let Some(lines) = query.get("file").and_then(|name| visitor.backend.engine.error_log(name)) else {
         return refusal(StatusCode::NOT_FOUND, "there is no such log; it may have expired");
     };
-    match tokio::fs::File::open(path).await {
-        Ok(file) => {
-            // The log holds users' data, which a browser must show as text.
-            let headers = [
-                (header::CONTENT_TYPE, "text/plain; charset=utf-8"),
-                (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            ];
-            (headers, Body::from_stream(tokio_util::io::ReaderStream::new(file))).into_response()
-        }
-        Err(error) => refusal(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-    }
+    let pieces = futures::stream::try_unfold(lines, async |mut lines| {
+        let read = move || {
+            let piece = lines
+                .by_ref()
+                .take(1000)
+                .map(|line| Ok(line? + "\n"))
+                .collect::<Result<String>>()
+                .map_err(io::Error::other)?;
+            Ok::<_, io::Error>((!piece.is_empty()).then_some((piece, lines)))
+        };
+        tokio::task::spawn_blocking(read).await?
+    });
+    // The log holds users' data, which a browser must show as text.
+    let headers =
+        [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    (headers, Body::from_stream(pieces)).into_response()
 }

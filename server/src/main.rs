@@ -1,6 +1,7 @@
 //! The `quayside` command.
 
 mod configuration;
+mod load;
 mod shell;
 
 use std::path::Path;
@@ -11,6 +12,7 @@ use quayside::{CheckReport, Engine, Result};
 use quayside_server::Server;
 
 use crate::configuration::{Configuration, Serving, Task};
+use crate::load::Destination;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,7 +36,7 @@ fn main() -> ExitCode {
         outcome.map_err(|cause| quayside_types::error!(Internal, "{cause}"))?
     };
     match run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("quayside: {error}");
             ExitCode::FAILURE
@@ -42,18 +44,27 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(configuration: Configuration) -> Result<()> {
+async fn run(configuration: Configuration) -> Result<ExitCode> {
     let Configuration { data_dir, settings, task, .. } = configuration;
-    let open = || Engine::open(&data_dir, settings);
+    let data_dir = data_dir.ok_or_else(|| {
+        quayside_types::error!(Invalid, "give --data-dir DIR, the folder to keep the data in")
+    });
+    let (open, succeeded) =
+        (async || Engine::open(data_dir.clone()?, settings.clone()).await, |()| ExitCode::SUCCESS);
     let (outcome, engine) = match task {
-        Task::Check => return check(&data_dir),
+        Task::Check => return check(&data_dir.clone()?).map(succeeded),
+        Task::Load(request, Some(remote)) => return load::run(&Destination::Server(remote), request).await,
+        Task::Load(request, None) => {
+            let engine = open().await?;
+            (load::run(&Destination::Directory(engine.clone()), request).await, engine)
+        }
         Task::Serve(serving) => {
             let engine = open().await?;
-            (serve(&engine, serving).await, engine)
+            (serve(&engine, serving).await.map(succeeded), engine)
         }
         Task::Sql { database, script } => {
             let engine = open().await?;
-            (shell::run(&engine, database, script).await, engine)
+            (shell::run(&engine, database, script).await.map(succeeded), engine)
         }
     };
     engine.close().await;

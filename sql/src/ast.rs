@@ -31,6 +31,15 @@ pub enum Statement {
         label: Option<String>,
     },
     Routine(Box<Routine>),
+    FileJob(FileJob),
+    /// Loads the rows that the load `of` rejected.
+    Replay {
+        of: TableName,
+        label: String,
+        properties: Properties,
+    },
+    /// An INSERT, a LOAD LABEL or a REPLAY LOAD.
+    DryRun(Box<Statement>),
     SetConfig(Properties),
     /// `refine` is the WHERE, ORDER BY and LIMIT that followed, as a query over [`SHOW_TABLE`].
     Show {
@@ -196,6 +205,10 @@ pub enum Show {
     CreateRoutine {
         all: bool,
         name: TableName,
+    },
+    FileJobs {
+        database: Option<String>,
+        name: Option<String>,
     },
     LastInsert,
     Help(String),
@@ -416,6 +429,21 @@ pub struct DataDescription {
     pub delete_on: Option<Expr>,
     /// Its PROPERTIES, and its other clauses under the names of Stream Load's headers.
     pub properties: Properties,
+    /// For [`crate::parse_stored_description`].
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum FileJob {
+    /// The load's label is the job's name.
+    Create {
+        replace: bool,
+        load: Box<Load>,
+    },
+    Control {
+        verb: Control,
+        name: TableName,
+    },
 }
 
 #[derive(Clone, Debug)]

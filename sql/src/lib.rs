@@ -43,6 +43,11 @@ pub fn parse_stored_load(text: &str) -> Result<ast::Load> {
     Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.load())
 }
 
+/// Parses one part of a job, as [`ast::DataDescription::text`] gave it.
+pub fn parse_stored_description(text: &str) -> Result<ast::DataDescription> {
+    Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.data_description())
+}
+
 /// Parses the text of a view, as [`ast::CreateView::text`] gave it.
 pub fn parse_stored_query(text: &str) -> Result<Box<Query>> {
     Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.query())

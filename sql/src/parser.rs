@@ -64,6 +64,12 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             Ok(Statement::Access(Box::new(access)))
         } else if let Some(statement) = self.session_statement()? {
             Ok(statement)
+        } else if let Some(job) = self.file_job()? {
+            Ok(Statement::FileJob(job))
+        } else if self.eat("REPLAY LOAD") {
+            self.replay()
+        } else if self.eat("DRY RUN") {
+            self.dry_run()
         } else if let Some(routine) = self.routine()? {
             Ok(Statement::Routine(Box::new(routine)))
         } else if self.eat("CREATE") {

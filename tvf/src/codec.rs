@@ -52,7 +52,7 @@ impl Codec {
         })
     }
 
-    pub(crate) fn of_suffix(suffix: &str) -> Option<Self> {
+    pub fn of_suffix(suffix: &str) -> Option<Self> {
         match suffix {
             "gz" | "deflate" | "zlib" | "bz2" | "lz4" | "lzo" | "zstd" => Self::parse(suffix).ok(),
             "zst" => Some(Self::Zstd),

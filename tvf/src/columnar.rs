@@ -13,12 +13,13 @@ use quayside_types::convert::convert;
 use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, Result, bail, error, excerpt, parse};
 
+use crate::codec::read_blocking;
+use crate::decoded::{MAX_VALUE_TEXT, Origin};
+use crate::reader::Pieces;
+use crate::{BadValue, ByteStream, Context, Decoded, Piece, Place, Reader, Record};
+
 pub(crate) use self::orc::{read as read_orc, schema as orc_schema};
 pub(crate) use self::parquet::{read as read_parquet, schema as parquet_schema};
-use crate::codec::read_blocking;
-use crate::decoded::{MAX_ROW_TEXT, MAX_VALUE_TEXT, Origin};
-use crate::reader::Pieces;
-use crate::{BadValue, ByteStream, Decoded, Piece, Place, Reader};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -142,15 +143,48 @@ impl Origin for Rows {
         self.first_row + row as u64 + 1
     }
 
-    fn text(&self, row: usize) -> String {
-        let values: Vec<String> =
-            (0..self.batch.num_columns()).map(|column| self.value(column, row)).collect();
-        excerpt(values.join(" ").as_bytes(), MAX_ROW_TEXT)
+    fn record(&self, row: usize) -> Record {
+        Record::of_values((0..self.batch.num_columns()).map(|column| self.value(column, row)))
+    }
+
+    fn position(&self, _: usize, _: usize) -> Option<usize> {
+        None
+    }
+
+    fn context(&self, rows: &[usize]) -> Result<Context> {
+        let Projection { reader, positions, .. } = &*self.projection;
+        let columns = reader.fields.iter().zip(positions);
+        Context::of_rows(
+            columns
+                .filter_map(|(field, position)| Some((field.name.as_str(), self.batch.column((*position)?)))),
+            rows,
+        )
     }
 
     fn states(&self, _row: usize, field: usize) -> bool {
         self.projection.positions.get(field).is_none_or(Option::is_some)
     }
+}
+
+/// `batch` has the fields that the first reading needed, under their names.
+pub(crate) fn read_again(reader: &Arc<Reader>, batch: RecordBatch) -> Result<Piece> {
+    let names: Vec<&str> = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
+    let matched = reader.match_names(&names);
+    let mut missing = reader
+        .fields
+        .iter()
+        .zip(&matched)
+        .filter(|(field, column)| field.column_type.is_some() && column.is_none());
+    if let (Some((field, _)), true) = (missing.next(), reader.fields_are_listed) {
+        bail!(
+            Invalid,
+            "the rejected rows have no field {}, only {}",
+            field.name,
+            excerpt(names.join(", ").as_bytes(), 1000)
+        );
+    }
+    let projection = Projection::new(reader, matched, String::new());
+    Ok(projection.piece(batch.project(&projection.columns)?, 0, 0))
 }
 
 /// Reads Arrow IPC streams, one after another, as connectors send them.

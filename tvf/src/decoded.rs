@@ -6,6 +6,8 @@ use arrow::array::ArrayRef;
 use quayside_types::Result;
 use quayside_types::parse::Problem;
 
+use crate::{Context, Record};
+
 /// A part of the input that can be decoded on its own.
 pub struct Piece {
     /// How many bytes of input it stands for.
@@ -35,7 +37,9 @@ pub struct Decoded {
 /// The input behind decoded rows.
 pub(crate) trait Origin: Send + Sync {
     fn line(&self, row: usize) -> u64;
-    fn text(&self, row: usize) -> String;
+    fn record(&self, row: usize) -> Record;
+    fn position(&self, row: usize, field: usize) -> Option<usize>;
+    fn context(&self, rows: &[usize]) -> Result<Context>;
     fn states(&self, row: usize, field: usize) -> bool;
 }
 
@@ -44,9 +48,18 @@ impl Decoded {
         self.origin.line(row)
     }
 
-    /// The row as it was written, shortened if it is long.
-    pub fn text(&self, row: usize) -> String {
-        self.origin.text(row)
+    /// The row as it was written.
+    pub fn record(&self, row: usize) -> Record {
+        self.origin.record(row)
+    }
+
+    /// The byte of the record at which a field starts, if it stands there as it was read.
+    pub fn position(&self, row: usize, field: usize) -> Option<usize> {
+        self.origin.position(row, field)
+    }
+
+    pub fn context(&self, rows: &[usize]) -> Result<Context> {
+        self.origin.context(rows)
     }
 
     /// Whether the row has the field at all, even as NULL.
@@ -61,7 +74,7 @@ pub(crate) const MAX_VALUE_TEXT: usize = 256;
 pub struct Malformed {
     pub line: u64,
     pub reason: String,
-    pub text: String,
+    pub record: Record,
     /// How many fields were expected and how many found, if that is what is wrong.
     pub field_counts: Option<(usize, usize)>,
 }
@@ -74,7 +87,7 @@ pub struct BadValue {
 }
 
 /// What line numbers count from.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Place {
     /// Empty for a request body.
     pub file: String,
@@ -83,14 +96,12 @@ pub struct Place {
     /// Whether the format has rows but no lines.
     pub counts_rows: bool,
     /// For messages from a queue, the partition and offset of each.
+    #[serde(skip)]
     pub messages: Vec<(i32, i64)>,
 }
 
 impl Place {
     pub fn describe(&self, line: u64) -> String {
-        if let Some((partition, offset)) = self.messages.get(line as usize) {
-            return format!("offset {offset} of partition {partition}");
-        }
         let mut place = format!("{} {line}", if self.counts_rows { "row" } else { "line" });
         if self.offset > 0 {
             place += &format!(" after byte {}", self.offset);

@@ -11,8 +11,10 @@ mod infer;
 mod options;
 mod pattern;
 mod reader;
+mod saved;
 mod source;
 mod split;
+mod survey;
 mod text;
 
 use bytes::Bytes;
@@ -23,8 +25,10 @@ pub use infer::infer_fields;
 pub use options::{Format, ReadOptions};
 use quayside_types::Result;
 pub use reader::{Field, Pruner, Reader};
+pub use saved::{Blob, Context, Record};
 pub use source::{Access, File, Location, StorageKind};
 pub use split::{Split, split};
+pub use survey::Survey;
 pub use text::Messages;
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;

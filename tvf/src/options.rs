@@ -168,6 +168,14 @@ impl ReadOptions {
         }
     }
 
+    /// For a record that was rejected. If it is UTF-8, it has been through `encoding` already or had no need to.
+    pub(crate) fn mend_encoding<'a>(&self, record: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
+        let encoding = self.encoding.filter(|_| std::str::from_utf8(record).is_err());
+        let text = encoding
+            .and_then(|encoding| encoding.decode_without_bom_handling_and_without_replacement(record));
+        text.map_or(record.into(), |text| text.into_owned().into_bytes().into())
+    }
+
     /// The format of a file with this name. A request body has the empty name.
     pub fn format(&self, name: &str) -> Format {
         let name = name.to_lowercase();

@@ -84,7 +84,9 @@ impl Reader {
             let Piece { bytes, decode } = piece.map_err(|error| error.about(&file))?;
             let (reader, file) = (Arc::clone(&reader), file.clone());
             let decode = move || {
-                decode().and_then(|rows| reader.add_path_fields(rows, &file)).map_err(|e| e.about(&file))
+                decode()
+                    .and_then(|rows| reader.add_path_fields(rows, file.path()))
+                    .map_err(|e| e.about(&file))
             };
             Ok(Piece { bytes, decode: Box::new(decode) })
         };
@@ -109,9 +111,9 @@ impl Reader {
         self.options.as_utf8(self.options.codec(file.path()).decompress(file.stream(0..file.size())))
     }
 
-    fn add_path_fields(&self, mut decoded: Decoded, file: &File) -> Result<Decoded> {
+    pub(crate) fn add_path_fields(&self, mut decoded: Decoded, path: &str) -> Result<Decoded> {
         for (field, Field { name, column_type, .. }) in (self.fields.len()..).zip(&self.path_fields) {
-            let value = file.path_value(name)?;
+            let value = crate::source::path_value(path, name)?;
             let Some(column_type) = column_type else {
                 decoded.columns.push(None);
                 continue;

@@ -144,6 +144,13 @@ impl std::fmt::Display for Location {
     }
 }
 
+pub(crate) fn path_value<'a>(path: &'a str, key: &str) -> Result<Option<&'a str>> {
+    (path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')))
+        .find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
+        .map(|value| (value != "__HIVE_DEFAULT_PARTITION__").then_some(value))
+        .ok_or_else(|| error!(Invalid, "the path has no folder named {key}=<value>"))
+}
+
 /// One version of one file.
 #[derive(Clone)]
 pub struct File {
@@ -152,7 +159,7 @@ pub struct File {
 }
 
 impl File {
-    /// A file that the server wrote itself, such as a spooled request body.
+    /// A file of this process's own choosing, such as a spooled request body.
     pub async fn spooled(path: &Path) -> Result<Self> {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
             bail!(Internal, "{path:?} is not a file")
@@ -170,16 +177,18 @@ impl File {
         self.entry.size
     }
 
+    /// Changes when the content does.
+    pub fn version(&self) -> Option<&str> {
+        self.entry.version.as_deref()
+    }
+
     /// The value in the path's last `key=value` folder, as written. `None` is Hive's spelling of NULL.
     pub fn path_value(&self, key: &str) -> Result<Option<&str>> {
-        (self.path().rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')))
-            .find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
-            .map(|value| (value != "__HIVE_DEFAULT_PARTITION__").then_some(value))
-            .ok_or_else(|| error!(Invalid, "the path has no folder named {key}=<value>"))
+        path_value(self.path(), key)
     }
 
     /// Exactly the bytes in `range`, or an error.
-    pub(crate) fn stream(&self, range: Range<u64>) -> ByteStream {
+    pub fn stream(&self, range: Range<u64>) -> ByteStream {
         if range.is_empty() {
             return stream::empty().boxed();
         }

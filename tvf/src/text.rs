@@ -20,6 +20,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use json::keys as json_keys;
 pub use messages::Messages;
+pub(crate) use messages::read_again;
 use quayside_types::{Result, bail};
 
 use self::lines::{LineFramer, Preamble};
@@ -39,12 +40,13 @@ pub(crate) struct Chunk {
     first_line: u64,
     /// About how many there are.
     records: usize,
-    /// The names in a CSV file's header.
-    header: Option<Arc<Vec<String>>>,
+    header: Option<Arc<lines::Header>>,
     /// For JSON that is not read by line: each value, and whether it is an element of the outer array.
     values: Option<Vec<(Range<usize>, bool)>>,
     /// Where each message is, if the records come from a queue.
     messages: Option<Vec<Range<usize>>>,
+    /// For messages that are being read again, what has been taken off each.
+    unwrapped: Vec<Option<crate::saved::Unwrapped>>,
 }
 
 trait Framer: Send {
@@ -176,7 +178,7 @@ pub(crate) fn chunks(
     frames(Framing::new(reader, input, LineFramer::new(&reader.options.csv, format, preamble), at_start))
 }
 
-fn piece(reader: &Arc<Reader>, format: Format, chunk: Chunk, place: &Arc<Place>) -> Piece {
+pub(crate) fn piece(reader: &Arc<Reader>, format: Format, chunk: Chunk, place: &Arc<Place>) -> Piece {
     let (reader, place) = (Arc::clone(reader), Arc::clone(place));
     Piece {
         bytes: chunk.bytes.len() as u64,
@@ -247,7 +249,7 @@ pub(crate) async fn csv_names(reader: &Reader, format: Format, file: &File) -> R
         width = csv::first_record(&reader.options.csv, &chunk.bytes).len();
     }
     Ok(match framing.framer.preamble.header {
-        Some(names) => names.to_vec(),
+        Some(header) => header.names.clone(),
         None => (1..=width).map(|number| format!("c{number}")).collect(),
     })
 }

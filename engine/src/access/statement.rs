@@ -1,7 +1,7 @@
 //! What a statement needs before it is planned. This comes before any look-up, so that an error does not
 //! tell a stranger which tables exist.
 
-use quayside_sql::ast::{Alteration, Ddl, Recoverable, ServerListing, Show, Statement, TableName};
+use quayside_sql::ast::{Alteration, Ddl, FileJob, Recoverable, ServerListing, Show, Statement, TableName};
 use quayside_types::{Privileges as P, Result, Scope};
 
 use crate::dialect::Planner;
@@ -9,20 +9,24 @@ use crate::dialect::Planner;
 pub(crate) fn check(planner: &Planner, statement: &Statement) -> Result<()> {
     let rights = planner.rights();
     match statement {
-        Statement::Explain { statement, .. } => check(planner, statement),
+        Statement::Explain { statement, .. } | Statement::DryRun(statement) => check(planner, statement),
         Statement::Insert(insert) => on_table(planner, P::LOAD, &insert.table),
         Statement::Copy { table, .. } => on_table(planner, P::LOAD, table),
         // What they count or set tells what the table holds.
         Statement::Update { target, .. } | Statement::Delete(target) => {
             on_table(planner, P::LOAD | P::SELECT, &target.table)
         }
-        Statement::Load(load) => {
+        Statement::Load(load) | Statement::FileJob(FileJob::Create { load, .. }) => {
             let database = planner.database(&load.label.database)?;
             load.descriptions
                 .iter()
                 .try_for_each(|data| rights.require(P::LOAD, &Scope::table(database, &data.table)))
         }
-        Statement::CancelLoad { database, .. } => rights.require_loading_in(planner.database(database)?),
+        Statement::CancelLoad { database, .. }
+        | Statement::Replay { of: TableName { database, .. }, .. }
+        | Statement::FileJob(FileJob::Control { name: TableName { database, .. }, .. }) => {
+            rights.require_loading_in(planner.database(database)?)
+        }
         Statement::CleanLabel { database, .. } => rights.require(P::LOAD, &Scope::Database(database.clone())),
         Statement::SetConfig(_) | Statement::Backup(_) => rights.require_administrator(),
         Statement::Ddl(ddl) => check_ddl(planner, ddl),
@@ -121,6 +125,7 @@ fn check_show(planner: &Planner, what: &Show) -> Result<()> {
         | Show::LoadWarnings { database, url: None, .. }
         | Show::CreateLoad(TableName { database, .. })
         | Show::StreamLoads { database }
+        | Show::FileJobs { database, .. }
         | Show::Routines { database, .. }
         | Show::RoutineTasks { database, .. }
         | Show::CreateRoutine { name: TableName { database, .. }, .. } => {

@@ -50,6 +50,8 @@ pub(crate) struct Planner {
     pub(crate) overrides: HashMap<String, Arc<dyn TableProvider>>,
     /// Where table functions report bad rows, when they feed a load. Otherwise those fail the query.
     pub(crate) account: Option<Arc<Account>>,
+    /// Set if the statement is a load of the history.
+    pub(crate) tracker: Option<Arc<crate::history::Tracker>>,
     /// The open transaction that the statement's writes join.
     pub(crate) transaction: Option<Arc<Transaction>>,
     /// What `http_stream()` reads.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
-use quayside_catalog::{Job, Txn, now};
+use quayside_catalog::{Txn, now};
 use quayside_sql::ast;
 use quayside_tvf::{File, Location, ReadOptions, Reader, StorageKind};
 use quayside_types::{Result, TableId, bail};
@@ -78,6 +78,28 @@ impl Checked {
         })
     }
 
+    /// Each description's files.
+    pub(super) async fn list(&self, allow_none: bool) -> Result<Vec<Vec<File>>> {
+        let mut lists = Vec::new();
+        for Description { target, locations, .. } in &self.descriptions {
+            let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
+            for location in locations {
+                let found = location.list().await?;
+                if found.is_empty() && !allow_none {
+                    bail!(
+                        Invalid,
+                        "No source file in this table({}): nothing matches {location}",
+                        target.table.name
+                    );
+                }
+                // A file that two patterns match is still one file.
+                files.extend(found.into_iter().filter(|file| seen.insert(file.to_string())));
+            }
+            lists.push(files);
+        }
+        Ok(lists)
+    }
+
     pub(super) fn tables(&self) -> Vec<TableId> {
         self.descriptions.iter().map(|description| description.target.table.id).collect()
     }
@@ -101,6 +123,7 @@ fn describe(
         preceding_filter: written.preceding_filter.clone(),
         condition: written.condition.clone(),
         partitions: written.partitions.clone(),
+        clauses: Some(load::Clauses::Description(written.text.clone())),
         ..RowOptions::take(&mut properties, written.delete_on.clone())?
     };
     let read = ReadOptions::take(&mut properties)?;
@@ -152,23 +175,15 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub(super) async fn plan(checked: Checked) -> Result<Self> {
+        let lists = checked.list(false).await?;
+        Self::of_files(checked, lists)
+    }
+
+    pub(super) fn of_files(checked: Checked, lists: Vec<Vec<File>>) -> Result<Self> {
         let engine = &checked.engine;
         let mut progress =
             Progress { account: Account::new(engine, checked.options.max_filter_ratio), scans: Vec::new() };
-        for Description { target, locations, reader, mapper } in &checked.descriptions {
-            let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
-            for location in locations {
-                let found = location.list().await?;
-                if found.is_empty() {
-                    bail!(
-                        Invalid,
-                        "No source file in this table({}): nothing matches {location}",
-                        target.table.name
-                    );
-                }
-                // A file that two patterns match is still one file.
-                files.extend(found.into_iter().filter(|file| seen.insert(file.to_string())));
-            }
+        for (Description { target, reader, mapper, .. }, files) in checked.descriptions.iter().zip(lists) {
             let count = scanners(
                 files.iter().map(File::size).sum(),
                 &engine.settings(),
@@ -177,7 +192,7 @@ impl Attempt {
             let shares = quayside_tvf::split(&files, &reader.options, count);
             progress.scans.push(Arc::new(FileScan::new(
                 &target.backends,
-                files.len(),
+                &files,
                 shares,
                 Arc::clone(reader),
                 Arc::clone(mapper),
@@ -195,8 +210,12 @@ impl Attempt {
         load::logical_plan(&self.targets(), Vec::new())
     }
 
-    pub(super) fn physical(&self, txn: Arc<Txn>, deadline: Deadline, job: Option<Job>) -> (Arc<Load>, Plan) {
-        let (engine, account, targets) = (&self.checked.engine, &self.progress.account, self.targets());
+    pub(super) fn load(&self, txn: Arc<Txn>, deadline: Deadline) -> Load {
+        Load::new(&self.checked.engine, txn, Arc::clone(&self.progress.account), self.targets(), deadline)
+    }
+
+    pub(super) fn physical(&self, load: Load) -> (Arc<Load>, Plan) {
+        let (load, engine, account) = (Arc::new(load), &self.checked.engine, &self.progress.account);
         let write = |(target, scan): (&Arc<Target>, &Arc<FileScan>)| {
             load::write_plan(
                 engine,
@@ -205,12 +224,10 @@ impl Attempt {
                 operator::plan::<FileScan>(Arc::clone(scan), Vec::new()),
             )
         };
-        let writes = targets.iter().zip(&self.progress.scans).map(write).collect();
-        let load = Arc::new(Load { job, ..Load::new(engine, txn, Arc::clone(account), targets, deadline) });
+        let writes = load.targets.iter().zip(&self.progress.scans).map(write).collect();
         (Arc::clone(&load), load::commit_plan(&load, writes))
     }
 
-    /// Also returns whether it got as far as the commit.
     pub(super) async fn run(self, live: &LiveJob, txn: Arc<Txn>, deadline: Deadline) -> (Result<()>, bool) {
         let job = {
             let mut job = live.job.lock();
@@ -218,7 +235,12 @@ impl Attempt {
             without_secrets(job.clone())
         };
         *live.attempt.lock() = Some(self.progress.clone());
-        let (load, plan) = self.physical(txn, deadline, Some(job));
+        self.execute(Load { job: Some(job), ..self.load(txn, deadline) }).await
+    }
+
+    /// Also returns whether it got as far as the commit.
+    pub(super) async fn execute(&self, load: Load) -> (Result<()>, bool) {
+        let (load, plan) = self.physical(load);
         (
             load::run_plan(&plan, Arc::clone(&self.checked.context)).await,
             load.committing.load(Ordering::SeqCst),

@@ -1,110 +1,40 @@
 //! Counts every row of a load, and keeps the rejected ones.
 
-use std::fs::File;
-use std::io::Write;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use quayside_catalog::{Counts, Job};
-use quayside_tvf::{Decoded, ReadOptions};
-use quayside_types::parse::Problem;
-use quayside_types::{BackendId, ColumnType, Result, bail};
+use quayside_catalog::{Counts, Job, LoadRecord, LoadedFile};
+use quayside_tvf::File;
+use quayside_types::{BackendId, Result, bail};
+use serde::{Deserialize, Serialize};
 
-use super::{ErrorLogs, group, hints};
+use super::error_logs::LogWriter;
+use super::rejects::Rejects;
+use super::{ErrorLogs, group};
 use crate::engine::Shared;
-
-pub(crate) struct Reject {
-    pub(crate) line: u64,
-    /// Such as `line 7 of s3://bucket/key`.
-    pub(crate) place: String,
-    pub(crate) reason: String,
-    /// The row as it came.
-    pub(crate) text: String,
-    /// The likely cause, and the setting that mends it.
-    pub(crate) hint: Option<String>,
-}
-
-impl Reject {
-    pub(crate) fn because(reason: String) -> Self {
-        Self { line: 0, place: String::new(), reason, text: String::new(), hint: None }
-    }
-
-    /// `switch` is the setting that would have let the value through.
-    pub(crate) fn bad_value(
-        column: &str,
-        of: &ColumnType,
-        value: &str,
-        problem: Problem,
-        switch: &str,
-    ) -> Self {
-        let why = problem.describe(of);
-        let reason = match problem {
-            Problem::TooLong => format!(
-                "column({column}) the length of input is too long than schema while {switch} is true, src value is {value}: it {why}"
-            ),
-            _ => format!(
-                "column({column}) value is incorrect while {switch} is true, src value is {value}: it {why}"
-            ),
-        };
-        Self { hint: hints::for_value(column, of, value, problem), ..Self::because(reason) }
-    }
-
-    pub(crate) fn at(self, rows: &Decoded, row: usize) -> Self {
-        Self {
-            line: rows.line(row),
-            place: rows.place.describe(rows.line(row)),
-            text: rows.text(row),
-            ..self
-        }
-    }
-
-    pub(crate) fn malformed(rows: &mut Decoded, options: &ReadOptions) -> Vec<Self> {
-        let reject = |(index, bad): (usize, quayside_tvf::Malformed)| Self {
-            line: bad.line,
-            place: rows.place.describe(bad.line),
-            // Only a load's first hint is shown.
-            hint: (index == 0).then(|| hints::for_record(&bad, options)).flatten(),
-            reason: bad.reason,
-            text: bad.text,
-        };
-        std::mem::take(&mut rows.malformed).into_iter().enumerate().map(reject).collect()
-    }
-
-    fn summary(&self) -> String {
-        format!(
-            "{}: {}{}",
-            self.place,
-            self.reason,
-            self.hint.as_ref().map_or(String::new(), |hint| format!(". {hint}"))
-        )
-    }
-}
+use crate::metrics::Counter;
 
 /// What became of one batch of rows.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
-    loaded: usize,
-    unselected: usize,
-    rejects: Vec<Reject>,
+    pub(crate) loaded: usize,
+    pub(crate) unselected: usize,
+    pub(crate) rejects: Rejects,
 }
 
-impl Tally {
-    pub(crate) fn new(loaded: usize, unselected: usize, mut rejects: Vec<Reject>) -> Self {
-        rejects.sort_by_key(|reject| reject.line);
-        Self { loaded, unselected, rejects }
-    }
-
-    /// A query has nowhere to put a bad row, so it fails.
-    pub(crate) fn refuse_rejects(&self) -> Result<()> {
-        match self.rejects.first() {
-            Some(reject) => bail!(DataQuality, "{}", reject.summary()),
-            None => Ok(()),
-        }
-    }
+/// How far a scan has got with one piece of a file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) file: String,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
 }
 
 pub(crate) struct Account {
     logs: Arc<ErrorLogs>,
     log_limit: u64,
+    rows_read: Arc<Counter>,
     pub(crate) max_filter_ratio: f64,
     /// Set if Group Commit took the rows.
     pub(crate) grouped: OnceLock<group::Mode>,
@@ -115,8 +45,11 @@ pub(crate) struct Account {
 struct Inner {
     counts: Counts,
     first_error: Option<String>,
-    log: Option<(String, File)>,
-    log_bytes: u64,
+    log: Option<LogWriter>,
+    bytes: u64,
+    expected_bytes: Option<u64>,
+    /// By path.
+    files: BTreeMap<String, LoadedFile>,
     /// The file scans that feed the load: each one's files, and its shares' backends and bytes.
     scans: Vec<(u64, Vec<(BackendId, u64)>)>,
 }
@@ -127,47 +60,83 @@ impl Account {
         Arc::new(Self {
             logs: Arc::clone(&engine.error_logs),
             log_limit,
+            rows_read: Arc::clone(&engine.counters.read_rows),
             max_filter_ratio,
             grouped: OnceLock::new(),
             inner: Mutex::default(),
         })
     }
 
-    pub(crate) fn add(&self, tally: &Tally) -> Result<()> {
+    pub(crate) fn add(&self, Tally { loaded, unselected, rejects }: Tally) -> Result<()> {
+        self.rows_read.add((loaded + unselected + rejects.rows.len()) as u64);
         let inner = &mut *self.inner.lock();
-        inner.counts.loaded += tally.loaded as u64;
-        inner.counts.unselected += tally.unselected as u64;
-        inner.counts.filtered += tally.rejects.len() as u64;
-        let Some(first) = tally.rejects.first().filter(|_| inner.log_bytes <= self.log_limit) else {
+        inner.counts.loaded += loaded as u64;
+        inner.counts.unselected += unselected as u64;
+        inner.counts.filtered += rejects.rows.len() as u64;
+        if rejects.rows.is_empty() {
             return Ok(());
-        };
-        inner.first_error.get_or_insert_with(|| first.summary());
-        let mut lines = String::new();
-        for Reject { reason, place, text, .. } in &tally.rejects {
-            let line = format!("Reason: {} ({place}). src line [{text}]; \n", reason.replace('\n', "\\n"));
-            inner.log_bytes += line.len() as u64;
-            if inner.log_bytes > self.log_limit {
-                lines += "More rows were rejected than load_error_log_limit_bytes lets this log hold.\n";
-                break;
-            }
-            lines += &line;
         }
-        let (_, file) = match &mut inner.log {
+        inner.first_error = inner.first_error.take().or_else(|| rejects.summary());
+        match &mut inner.log {
             Some(open) => open,
-            none => none.insert(self.logs.create()?),
-        };
-        file.write_all(lines.as_bytes())?;
-        self.logs.note_written(lines.len())
+            none => none.insert(self.logs.create(self.log_limit)?),
+        }
+        .append(rejects)
     }
 
-    pub(crate) fn add_scan(&self, files: usize, shares: Vec<(BackendId, u64)>) {
-        self.inner.lock().scans.push((files as u64, shares));
+    pub(crate) fn add_scan(&self, files: &[File], shares: Vec<(BackendId, u64)>) {
+        let mut inner = self.inner.lock();
+        inner.scans.push((files.len() as u64, shares));
+        for file in files {
+            *inner.expected_bytes.get_or_insert(0) += file.size();
+            let version = file.version().map(str::to_owned);
+            inner.files.insert(
+                file.to_string(),
+                LoadedFile { path: file.to_string(), version, bytes: file.size(), rows: 0 },
+            );
+        }
+    }
+
+    pub(crate) fn add_reading(&self, reading: &Reading) {
+        let mut inner = self.inner.lock();
+        // The pieces of a compressed file are larger than it is.
+        inner.bytes = (inner.bytes + reading.bytes).min(inner.expected_bytes.unwrap_or(u64::MAX));
+        inner.files.get_mut(&reading.file).into_iter().for_each(|file| file.rows += reading.rows);
+    }
+
+    /// For input that is not in files. Returns how many there are by now.
+    pub(crate) fn add_bytes(&self, bytes: u64) -> u64 {
+        let mut inner = self.inner.lock();
+        inner.bytes += bytes;
+        inner.bytes
+    }
+
+    pub(crate) fn expect_bytes(&self, bytes: Option<u64>) {
+        self.inner.lock().expected_bytes = bytes;
+    }
+
+    pub(crate) fn describe(&self, record: &mut LoadRecord) {
+        let inner = self.inner.lock();
+        (record.counts, record.bytes, record.expected_bytes) =
+            (inner.counts, inner.bytes, inner.expected_bytes);
+        (record.files, record.error_log) =
+            (inner.files.len() as u64, inner.log.as_ref().map(|log| log.name.clone()));
+    }
+
+    pub(crate) fn files(&self) -> Vec<LoadedFile> {
+        self.inner.lock().files.values().cloned().collect()
+    }
+
+    /// A commit that leaves rows out must not outlast them.
+    pub(crate) async fn sync_log(&self) -> Result<()> {
+        let (Some(name), logs) = (self.log_name(), Arc::clone(&self.logs)) else { return Ok(()) };
+        crate::backend::blocking(move || logs.sync(&name)).await
     }
 
     /// The job with everything that has been counted so far.
     pub(crate) fn fill_in(&self, mut job: Job) -> Job {
         let inner = self.inner.lock();
-        (job.counts, job.error_log) = (inner.counts, inner.log.as_ref().map(|(name, _)| name.clone()));
+        (job.counts, job.error_log) = (inner.counts, inner.log.as_ref().map(|log| log.name.clone()));
         (job.files, job.tasks, job.backends) =
             (inner.scans.iter().map(|(files, _)| files).sum(), 0, std::collections::BTreeMap::new());
         for (backend, bytes) in inner.scans.iter().flat_map(|(_, shares)| shares) {
@@ -186,7 +155,7 @@ impl Account {
     }
 
     pub(crate) fn log_name(&self) -> Option<String> {
-        self.inner.lock().log.as_ref().map(|(name, _)| name.clone())
+        self.inner.lock().log.as_ref().map(|log| log.name.clone())
     }
 
     /// Whether the load is sure to fail. It still reads on, so that its counts and log are whole.

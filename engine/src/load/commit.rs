@@ -14,6 +14,7 @@ use super::written::{Written, has_exact_sums};
 use super::{Ending, Load, group, two_phase};
 use crate::backend::blocking;
 use crate::engine::Shared;
+use crate::history::Tracker;
 use crate::maintenance;
 
 pub(crate) enum TableLock {
@@ -52,6 +53,7 @@ pub(crate) struct Commit {
     pub(super) written: Vec<Written>,
     pub(super) labels: Vec<Arc<Txn>>,
     pub(super) jobs: Vec<Job>,
+    pub(super) trackers: Vec<Arc<Tracker>>,
 }
 
 /// A commit that holds its tables' locks.
@@ -64,6 +66,7 @@ impl Commit {
         self.written.extend(later.written);
         self.labels.extend(later.labels);
         self.jobs.extend(later.jobs);
+        self.trackers.extend(later.trackers);
     }
 
     /// Like [`Self::lock_now`], after the rows that Group Commit has acknowledged, which must come first.
@@ -114,6 +117,7 @@ impl Commit {
         self.masks.iter().try_for_each(|mask| mask.apply(&mut edit.state))?;
         self.written.iter().try_for_each(|written| written.publish(&mut edit.state).map(drop))?;
         self.labels.iter().for_each(|txn| edit.commit_label(txn));
+        self.trackers.iter().for_each(|tracker| tracker.finish_in(edit));
         for job in &self.jobs {
             edit.store_job(Job { finished_at: Some(quayside_catalog::now()), ..job.clone() });
         }
@@ -149,12 +153,17 @@ impl Load {
     /// Ends a load whose rows have all been written or held back.
     pub(super) async fn finish(&self) -> Result<()> {
         self.account.check_ratio()?;
+        if self.tracker().is_some_and(|tracker| tracker.is_dry()) {
+            return Ok(());
+        }
+        self.account.sync_log().await?;
         if group::offer(self).await? {
             return Ok(());
         }
         let commit = Commit {
             written: self.targets.iter().map(|target| Written::take(target)).collect(),
             jobs: self.job.iter().map(|job| self.account.fill_in(job.clone())).collect(),
+            trackers: Vec::from_iter(self.tracker().cloned()),
             ..Commit::default()
         };
         match &self.ending {
@@ -171,7 +180,8 @@ impl Load {
                     None => self.deadline.limit(commit.lock(&self.engine)).await?,
                 };
                 self.committing.store(true, Ordering::SeqCst);
-                locked.publish(&self.engine).await
+                let rider = self.rider.clone();
+                locked.publish_with(&self.engine, move |edit| rider.map_or(Ok(()), |rider| rider(edit))).await
             }
         }
     }

@@ -10,10 +10,11 @@ use super::insert::Insertion;
 use super::stream::{Terms, load_table};
 use super::{LoadReport, StreamLoad};
 use crate::dialect::Planner;
+use crate::history::COPY;
 use crate::output::Done;
 
 pub(crate) async fn copy(
-    planner: Planner,
+    mut planner: Planner,
     name: TableName,
     mut options: Properties,
     body: ByteStream,
@@ -26,6 +27,7 @@ pub(crate) async fn copy(
         options,
         ..StreamLoad::new(planner.database(&name.database)?, &name.name)
     };
+    let tracker = planner.track(COPY, &name.database)?;
     let Insertion { planner, txn, ending, .. } = Insertion::begin(planner, table.database, label.as_deref())?;
     let Planner { engine, transaction, cancel, catalog, .. } = planner;
     let id = table.id;
@@ -33,10 +35,9 @@ pub(crate) async fn copy(
     drop((catalog, table));
 
     let mut report = LoadReport { label: txn.label.clone(), txn: Some(txn.id), ..LoadReport::default() };
-    let (terms, started_at) =
-        (Terms { txn: Arc::clone(&txn), ending, group: None, cancel }, quayside_catalog::now());
-    report.error = load_table(&engine, &request, terms, body, &mut report).await.err();
-    engine.record_stream_load(&request, &report, started_at);
+    let terms = Terms { txn: Arc::clone(&txn), tracker: Arc::clone(&tracker), ending, group: None, cancel };
+    let outcome = load_table(&engine, &request, terms, body, &mut report).await;
+    engine.end_request(&tracker, outcome, &mut report);
     let counts = report.into_result()?.counts;
     if let Some(transaction) = transaction {
         transaction.note_write(id, "COPY");

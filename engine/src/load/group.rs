@@ -26,6 +26,7 @@ use super::{Account, Commit, Load, Target};
 use crate::backend::DEFAULT_GROUP;
 use crate::engine::Shared;
 use crate::error::Lift;
+use crate::history::Tracker;
 
 /// A request whose rows take more memory than this gains nothing from a group.
 pub(super) const MAX_REQUEST_BYTES: usize = 8 << 20;
@@ -116,7 +117,7 @@ struct Entry {
 
 enum Promise {
     Logged { position: i64 },
-    Waiting { txn: Arc<Txn>, reply: oneshot::Sender<Result<()>> },
+    Waiting { txn: Arc<Txn>, tracker: Option<Arc<Tracker>>, reply: oneshot::Sender<Result<()>> },
 }
 
 impl Groups {
@@ -196,18 +197,19 @@ async fn join(load: &Load, target: &Target, mode: Mode, routed: &[RecordBatch]) 
     if !Arc::ptr_eq(&current.def, &target.table.def) || kept < partitions.len() {
         return Ok(false);
     }
-    let (txn, def) = (Arc::clone(&load.txn), Arc::clone(&current.def));
+    let (txn, tracker, def) = (Arc::clone(&load.txn), target.tracker.clone(), Arc::clone(&current.def));
     drop(current);
     let (reply, published) = oneshot::channel();
     // In a task of its own, so that a client that goes away cannot leave a logged entry out of the queue.
     let enqueue = load.engine.tasks.spawn(async move {
         let promise = if mode == Mode::Sync {
-            Promise::Waiting { txn: Arc::clone(&txn), reply }
+            Promise::Waiting { txn: Arc::clone(&txn), tracker, reply }
         } else {
             let (txn, encoded) = (Arc::clone(&txn), rows::encode(&batches)?);
             let log = move |edit: &mut Edit| {
                 edit.state.keep_generated(table)?;
                 edit.commit_label(&txn);
+                tracker.iter().for_each(|tracker| tracker.finish_in(edit));
                 Ok(edit.append_to_log(table, txn.id, encoded))
             };
             Promise::Logged { position: engine.catalog.change((), log).await? }
@@ -268,7 +270,7 @@ async fn publish_when_due(engine: Arc<Shared>, table: TableId, group: Arc<Group>
 /// Publishes what is queued now. It must run to its end, or published entries would stay queued.
 async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<()> {
     let _only_publisher = group.publishing.lock().await;
-    let (mut batches, mut labels, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut batches, mut commit, mut positions) = (Vec::new(), Commit::default(), Vec::new());
     {
         let mut queue = group.queue.lock();
         (queue.due, queue.bytes) = (None, 0);
@@ -276,11 +278,14 @@ async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<
             batches.extend_from_slice(&entry.batches);
             match &entry.promise {
                 Promise::Logged { position } => positions.push(*position),
-                Promise::Waiting { txn, .. } => labels.push(Arc::clone(txn)),
+                Promise::Waiting { txn, tracker, .. } => {
+                    commit.labels.push(Arc::clone(txn));
+                    commit.trackers.extend(tracker.clone());
+                }
             }
         }
     }
-    let count = labels.len() + positions.len();
+    let count = commit.labels.len() + positions.len();
     if count == 0 {
         return Ok(());
     }
@@ -296,11 +301,7 @@ async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<
             positions.into_iter().for_each(|position| edit.remove_from_log(position));
             Ok(())
         };
-        Commit { written, labels, ..Commit::default() }
-            .lock_now(engine, None)
-            .await?
-            .publish_with(engine, unlog)
-            .await
+        Commit { written, ..commit }.lock_now(engine, None).await?.publish_with(engine, unlog).await
     };
     let outcome = outcome.await;
     // After a failure, those that wait are told. Those that were acknowledged are tried again.
@@ -316,7 +317,7 @@ async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<
         ended
     };
     for entry in ended {
-        if let Promise::Waiting { txn, reply } = entry.promise {
+        if let Promise::Waiting { txn, reply, .. } = entry.promise {
             drop(txn);
             _ = reply.send(outcome.clone());
         }

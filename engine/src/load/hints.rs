@@ -8,7 +8,7 @@ const QUOTED: &str = "The fields look quoted: set enclose to \"";
 const HEADER: &str = "If that is a header or title line, set format to csv_with_names, or skip_lines";
 
 pub(super) fn for_record(record: &Malformed, options: &ReadOptions) -> Option<String> {
-    let text = &record.text;
+    let text = &record.record.text;
     if record.reason.contains("encoding") {
         return Some("Set encoding to the file's, such as windows-1252".to_owned());
     }

@@ -14,6 +14,7 @@ use super::insert::Insertion;
 use super::stream::{Terms, spool, take_options};
 use super::{Account, Deadline, LoadReport, StreamLoad, run_plan};
 use crate::engine::{Engine, Shared};
+use crate::history::{STREAM_LOAD, Tracker, short};
 
 /// Stream Load's headers that say what the statement says here, and so would be silently ignored.
 const REPLACED_BY_SQL: &str = "columns where partitions temporary_partitions merge_type delete hidden_columns negative \
@@ -29,9 +30,9 @@ impl Engine {
         mut request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        let (mut report, started_at) = (LoadReport::default(), quayside_catalog::now());
-        report.error = load(&self.shared, &mut request, body.boxed(), &mut report).await.err();
-        self.shared.record_stream_load(&request, &report, started_at);
+        let (mut report, tracker) = (LoadReport::default(), self.shared.track_request(STREAM_LOAD, &request));
+        let outcome = load(&self.shared, &mut request, &tracker, body.boxed(), &mut report).await;
+        self.shared.end_request(&tracker, outcome, &mut report);
         report
     }
 }
@@ -39,6 +40,7 @@ impl Engine {
 async fn load(
     engine: &Arc<Shared>,
     request: &mut StreamLoad,
+    tracker: &Arc<Tracker>,
     body: ByteStream,
     report: &mut LoadReport,
 ) -> Result<()> {
@@ -64,8 +66,9 @@ async fn load(
     {
         bail!(Invalid, "the label header and WITH LABEL differ");
     }
-    let terms = Terms::begin(engine, request, report)?;
-    let (options, mut planner) = take_options(engine, request, &mut request.options.clone())?;
+    tracker.update(|record| record.database = short(&request.database));
+    let terms = Terms::begin(engine, request, tracker, report)?;
+    let (options, mut planner) = take_options(engine, request, &terms, &mut request.options.clone())?;
     let table = planner.table(&insert.table)?;
     let (started, deadline) = (Instant::now(), Deadline::from_now(engine, options.timeout_seconds));
     let _abortable = terms.allow_abort(engine, table.id, &deadline);

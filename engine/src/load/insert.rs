@@ -6,6 +6,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::dml::InsertOp;
+use datafusion::sql::sqlparser::ast::Query;
 use quayside_catalog::{Column, Counts, Job, JobFailure, Table, Txn};
 use quayside_sql::ast::{CreateTable, Insert, PartitionChoice};
 use quayside_types::{ColumnType, Error, ErrorKind, KeyModel, Result, TxnId, bail, parse};
@@ -14,6 +15,7 @@ use super::group::Mode;
 use super::mapper::Mapper;
 use super::mapping::sources;
 use super::plan::ConvertExec;
+use super::spec::{Recipe, RowOptions};
 use super::target::Effect;
 use super::values::{self, as_values, listed_columns};
 use super::{
@@ -27,6 +29,8 @@ use crate::operator::{self, Plan};
 use crate::output::{Done, Rows};
 use crate::variables::Variables;
 use crate::{ddl, explain, functions, jobs, session};
+
+pub(super) const INSERT: &str = "INSERT";
 
 /// What SHOW LAST INSERT shows.
 pub(crate) struct LastInsert {
@@ -64,11 +68,16 @@ impl Insertion {
     ) -> Result<Self> {
         let (engine, joined) = (&planner.engine, planner.transaction.as_ref());
         let shared = joined.map(|transaction| transaction.txn(engine, database)).transpose()?;
-        let txn = match (label, shared) {
-            (Some(label), _) => Arc::new(engine.catalog.begin(database, label)?),
-            (None, Some(shared)) => shared,
-            (None, None) => Arc::new(engine.catalog.begin(database, &generated_label("insert_"))?),
+        let claim = |label: &str| match &planner.tracker {
+            Some(tracker) => tracker.claim(engine, database, label).or_else(|error| tracker.note(Err(error))),
+            None => engine.catalog.begin(database, label).map(Arc::new),
         };
+        let txn = match (label, shared) {
+            (Some(label), _) => claim(label)?,
+            (None, Some(shared)) => shared,
+            (None, None) => claim(&generated_label("insert_"))?,
+        };
+        planner.tracker.iter().for_each(|tracker| tracker.join(&txn));
         let ending =
             joined.map_or(Ending::Commit, |transaction| Ending::Join(Arc::clone(&transaction.pending)));
         let strict = planner.variables.flag("enable_insert_strict");
@@ -120,7 +129,22 @@ impl Insertion {
         // An empty cell of a text file is NULL, but '' written out in VALUES is not a number.
         let conversion =
             parse::Options { zone: env.zone, empty_is_null: input.logical.is_some(), cut_text: !self.strict };
-        let mapper = Mapper::new(target, input.types.clone(), sources, self.strict, conversion)?;
+        let mut rows = RowOptions::default();
+        rows.given.insert(
+            "columns",
+            columns
+                .iter()
+                .map(|column| quayside_sql::quote_name(&column.name))
+                .collect::<Vec<_>>()
+                .join(", "),
+        );
+        if let PartitionChoice::Named { names, temporary } = &target.partitions {
+            let names: Vec<_> = names.iter().map(|name| quayside_sql::quote_name(name)).collect();
+            rows.given
+                .insert(if *temporary { "temporary_partitions" } else { "partitions" }, names.join(", "));
+        }
+        let recipe = Recipe::new(target, &rows, self.strict, env.zone, false);
+        let mapper = Mapper::new(target, input.types.clone(), sources, self.strict, conversion, recipe)?;
         let convert = ConvertExec {
             backends: target.backends.clone(),
             mapper,
@@ -176,6 +200,13 @@ impl Insertion {
             filtered,
             info: super::info(&self.txn, if is_visible { "VISIBLE" } else { "PREPARE" }),
         })
+    }
+
+    fn note<T>(&self, outcome: Result<T>) -> Result<T> {
+        match &self.planner.tracker {
+            Some(tracker) => tracker.note(outcome),
+            None => outcome,
+        }
     }
 
     fn job(&self) -> Job {
@@ -246,6 +277,7 @@ impl Insertion {
             Ok((self.run(&physical, "INSERT").await?, logical, physical))
         };
         let outcome: Result<_> = outcome.await;
+        let outcome = self.note(outcome);
         if let (Some(transaction), Ok(_)) = (transaction, &outcome) {
             transaction.note_write(table.id, "INSERT");
             transaction.pending.lock().labels.extend(has_own_label.then(|| Arc::clone(&self.txn)));
@@ -289,9 +321,14 @@ fn check_conversions(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan
     }
 }
 
-pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<LastInsert>) -> Result<Done> {
+pub(crate) async fn insert(
+    mut planner: Planner,
+    insert: Insert,
+    last: &mut Option<LastInsert>,
+) -> Result<Done> {
     let (table, database) =
         (planner.table(&insert.table)?, planner.database(&insert.table.database)?.to_owned());
+    planner.track(INSERT, &insert.table.database)?.add_table(&table);
     let may_group = planner.transaction.is_none() && as_values(&insert.source).is_some();
     let group = Mode::choose(planner.variables.if_set("group_commit"), &table.def)?.filter(|_| may_group);
     let label = insert.label.clone().or_else(|| group.map(|_| generated_label("group_commit_")));
@@ -309,14 +346,24 @@ pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<L
     outcome.map(|(done, ..)| done)
 }
 
+pub(super) async fn dry_insert(planner: Planner, insert: Insert) -> Result<()> {
+    let table = planner.table(&insert.table)?;
+    let mut insertion = Insertion::begin(planner, table.database, insert.label.as_deref())?;
+    let (_, plan) = insertion.plan_insert(&table, insert, None).await?;
+    run_plan(&plan, insertion.planner.state.task_ctx()).await
+}
+
 /// With `analyze`, the rows are loaded, as they would be in Postgres.
 pub(crate) async fn explain_insert(
-    planner: Planner,
+    mut planner: Planner,
     insert: Insert,
     analyze: bool,
     verbose: bool,
 ) -> Result<Rows> {
     let table = planner.table(&insert.table)?;
+    if analyze {
+        planner.track(INSERT, &insert.table.database)?;
+    }
     let mut insertion =
         Insertion::begin(planner, table.database, insert.label.as_deref().filter(|_| analyze))?;
     let (logical, physical) = if analyze {
@@ -328,13 +375,23 @@ pub(crate) async fn explain_insert(
 }
 
 /// The table and its rows appear in one commit, or neither does.
-pub(crate) async fn create_table_as(planner: Planner, mut statement: CreateTable) -> Result<Done> {
+pub(crate) async fn create_table_as(mut planner: Planner, mut statement: CreateTable) -> Result<Done> {
     let Some((names, query)) = statement.query.take() else { bail!(Internal, "CREATE TABLE has no query") };
     let database = planner.catalog.database(planner.database(&statement.name.database)?)?.id;
     if ddl::is_taken(&planner.catalog, database, &statement.name.name, statement.if_not_exists)? {
         return Ok(Done { verb: "CREATE TABLE", ..Done::default() });
     }
-    let mut insertion = Insertion::begin(planner, database, None)?;
+    let tracker = planner.track(INSERT, &statement.name.database)?;
+    tracker.note(fill_new_table(Insertion::begin(planner, database, None)?, statement, names, query).await)
+}
+
+async fn fill_new_table(
+    mut insertion: Insertion,
+    mut statement: CreateTable,
+    names: Vec<String>,
+    query: Box<Query>,
+) -> Result<Done> {
+    let database = insertion.txn.database;
     let planned = insertion.deadline.limit(insertion.planner.query(query)).await?;
     ddl::define_columns(&mut statement, names, &planned)?;
     let zone = insertion.planner.env.zone;
@@ -366,12 +423,13 @@ pub(crate) fn insert_plan(
             bail!(Unsupported, "REPLACE INTO is not supported: INSERT into a Unique Key table replaces rows")
         }
     };
-    let planner = session::planner(
+    let mut planner = session::planner(
         engine,
         None,
         Variables::new(&crate::User::root(), engine.settings().time_zone),
         None,
     );
+    planner.track(INSERT, &Some(planner.catalog.database_name(table.database).to_owned()))?;
     let insertion = Insertion::begin(planner, table.database, None)?;
     let types = input.schema().fields().iter().map(|field| ColumnType::of_arrow(field.data_type())).collect();
     let (target, job) = (

@@ -15,13 +15,14 @@ use datafusion::arrow::compute::{FilterBuilder, concat, take};
 use datafusion::arrow::datatypes::{Int8Type, Int64Type, SchemaRef};
 use datafusion::physical_plan::PhysicalExpr;
 use quayside_catalog::{Column, DELETE_SIGN};
-use quayside_tvf::{Decoded, ReadOptions};
+use quayside_tvf::{Context, Decoded, Place, ReadOptions, Record};
 use quayside_types::convert::{canonical, convert};
 use quayside_types::format::Formatter;
 use quayside_types::parse::{self, Problem};
-use quayside_types::{ColumnType, ErrorKind, Result, error, excerpt};
+use quayside_types::{ColumnType, ErrorKind, Result, bail, error, excerpt};
 
-use super::{Reject, Tally, Target};
+use super::spec::Recipe;
+use super::{Reject, Rejects, Tally, Target};
 use crate::error::Lift;
 use crate::output::with_schema;
 use crate::table::RowSink;
@@ -45,6 +46,7 @@ pub(crate) struct Mapper {
     pub(super) target: Arc<Target>,
     /// How the records were read, for hints. `None` for the rows of a query.
     pub(super) read: Option<ReadOptions>,
+    pub(super) recipe: Arc<Recipe>,
     pub(super) slot_types: Vec<ColumnType>,
     /// One for each column of the table.
     pub(super) sources: Vec<Source>,
@@ -99,6 +101,7 @@ impl Mapper {
         sources: Vec<Source>,
         strict: bool,
         conversion: parse::Options,
+        recipe: Arc<Recipe>,
     ) -> Result<Self> {
         // Types that can never meet are refused now, not at the first row.
         for (column, source) in target.table.def.columns.iter().zip(&sources) {
@@ -111,6 +114,7 @@ impl Mapper {
         Ok(Self {
             target: Arc::clone(target),
             read: None,
+            recipe,
             slot_types,
             sources,
             strict,
@@ -126,18 +130,32 @@ impl Mapper {
 
     /// Maps rows of a query. `first_row` is how many came before.
     pub(super) fn accept_batch(&self, batch: &RecordBatch, first_row: u64) -> Result<(RecordBatch, Tally)> {
-        let (routed, fates) = self.map(batch.columns().to_vec(), batch.num_rows(), None)?;
+        let (routed, mut fates) = self.map(batch.columns().to_vec(), batch.num_rows(), None)?;
+        let mut tally = Tally { loaded: routed.num_rows(), unselected: fates.unselected, ..Tally::default() };
+        if fates.rejects.is_empty() {
+            return Ok((routed, tally));
+        }
+        fates.rejects.sort_by_key(|(row, _)| *row);
+        let fed =
+            self.target.table.def.columns.iter().zip(&self.sources).filter_map(
+                |(column, source)| match source {
+                    Source::Slot(slot) => Some((column.name.as_str(), batch.column(*slot))),
+                    Source::Default(_) => None,
+                },
+            );
+        let context = Context::of_rows(fed, &fates.rejects.iter().map(|(row, _)| *row).collect::<Vec<_>>())?;
         let locate = |(row, reject): (usize, Reject)| {
-            let values: Vec<String> = (batch.columns().iter().zip(&self.slot_types))
-                .map(|(values, of)| self.value(values, of, row))
-                .collect();
-            let line = first_row + row as u64 + 1;
-            Reject { line, place: format!("row {line}"), text: values.join(" "), ..reject }
+            let values =
+                batch.columns().iter().zip(&self.slot_types).map(|(values, of)| self.value(values, of, row));
+            Reject { line: first_row + row as u64 + 1, record: Record::of_values(values), ..reject }
         };
-        Ok((
-            routed.clone(),
-            Tally::new(routed.num_rows(), fates.unselected, fates.rejects.into_iter().map(locate).collect()),
-        ))
+        tally.rejects = Rejects {
+            place: Place { counts_rows: true, ..Place::default() },
+            replay: Some((Arc::clone(&self.recipe), context)),
+            rows: fates.rejects.into_iter().map(locate).collect(),
+            is_last: false,
+        };
+        Ok((routed, tally))
     }
 
     fn value(&self, values: &ArrayRef, of: &ColumnType, row: usize) -> String {
@@ -198,7 +216,11 @@ impl Mapper {
                 misfits.iter().filter(|misfit| (misfit.problem == Problem::TooLong) == too_long)
             {
                 let Column { name, column_type, .. } = &def.columns[*column];
-                fates.reject(*row, || Reject::bad_value(name, column_type, value, *problem, switch));
+                let field = if let Source::Slot(slot) = self.sources[*column] { Some(slot) } else { None };
+                fates.reject(*row, || Reject {
+                    field,
+                    ..Reject::bad_value(name, column_type, value, *problem, switch)
+                });
             }
         };
         reject_misfits(&mut fates, false);
@@ -210,7 +232,9 @@ impl Mapper {
                 .filter(|_| self.flexible && column.key && column.auto_increment.is_none())
                 .filter(|&row| !states(row, index))
             {
-                fates.reject(row, || Reject::because(format!("the key column {} is missing", column.name)));
+                fates.reject(row, || {
+                    Reject::in_column(&column.name, format!("the key column {} is missing", column.name))
+                });
             }
             if !column.nullable && values.null_count() > 0 {
                 for row in (0..rows).filter(|&row| {
@@ -219,10 +243,10 @@ impl Mapper {
                         && (states(row, index) || !self.target.is_patch())
                 }) {
                     fates.reject(row, || {
-                        Reject::because(format!(
-                            "column({}) values is null while columns is not nullable",
-                            column.name
-                        ))
+                        Reject::in_column(
+                            &column.name,
+                            format!("column({}) values is null while columns is not nullable", column.name),
+                        )
                     });
                 }
             }
@@ -373,7 +397,18 @@ impl Mapper {
                         ""
                     };
                     fates.reject(start, || {
-                        Reject::because(format!("{} cannot be computed{switch}: {error}", compiled.name))
+                        let column = compiled
+                            .name
+                            .strip_prefix("column(")
+                            .and_then(|name| name.strip_suffix(')'))
+                            .map(str::to_owned);
+                        Reject {
+                            column,
+                            ..Reject::because(format!(
+                                "{} cannot be computed{switch}: {error}",
+                                compiled.name
+                            ))
+                        }
                     });
                     spans.push((start, 1));
                 }
@@ -404,9 +439,8 @@ impl RowSink for Mapper {
         let unneeded = || new_null_array(&ColumnType::Null.arrow(), decoded.rows);
         let slots = decoded.columns.iter().map(|field| field.clone().unwrap_or_else(unneeded)).collect();
         let (routed, fates) = self.map(slots, decoded.rows, Some(&decoded))?;
-        let mut rejects =
-            self.read.as_ref().map_or_else(Vec::new, |options| Reject::malformed(&mut decoded, options));
-        rejects.extend(fates.rejects.into_iter().map(|(row, reject)| reject.at(&decoded, row)));
-        Ok((routed.clone(), Tally::new(routed.num_rows(), fates.unselected, rejects)))
+        let Some(options) = &self.read else { bail!(Internal, "a query's mapper was given records") };
+        let rejects = Rejects::of(&mut decoded, fates.rejects, options, Some(&self.recipe))?;
+        Ok((routed.clone(), Tally { loaded: routed.num_rows(), unselected: fates.unselected, rejects }))
     }
 }

@@ -14,7 +14,7 @@ use quayside_types::{Aggregation, ColumnType, DefaultValue, KeyModel, Result, ba
 
 use super::Target;
 use super::mapper::{Compiled, Mapper, Source};
-use super::spec::{Deletion, LoadOptions, RowOptions, UpdateMode};
+use super::spec::{Deletion, LoadOptions, Recipe, RowOptions, UpdateMode};
 use crate::dialect::{Planner, Role};
 use crate::functions::Env;
 
@@ -308,6 +308,7 @@ pub(crate) fn plan_mapping(
         sources,
         options.strict,
         conversion,
+        Recipe::new(target, rows, options.strict, options.zone, flexible),
     )?;
     def.columns.iter().for_each(|column| scope.push(&column.name, column.column_type.clone()));
     mapper.delete_on = match rows.deletion {

@@ -68,6 +68,7 @@ impl Engine {
         mut options: Properties,
     ) -> Result<MultiLoad> {
         Rights::of(&self.shared.catalog.state(), user.id).require_loading_in(database)?;
+        refuse_dry_run(&mut options)?;
         let (engine, settings) = (&self.shared, self.shared.settings());
         let checked =
             LoadOptions::take(&mut options.clone(), &settings, settings.time_zone, DEFAULT_TIMEOUT)?;
@@ -113,6 +114,13 @@ impl Engine {
     }
 }
 
+fn refuse_dry_run(options: &mut Properties) -> Result<()> {
+    if options.take_flag("dry_run")? == Some(true) {
+        bail!(Invalid, "dry_run does not apply to a Multi Load: send the upload as a Stream Load, or abort");
+    }
+    Ok(())
+}
+
 fn unknown(label: &str) -> quayside_types::Error {
     error!(Invalid, "Unknown label({label})")
 }
@@ -129,6 +137,7 @@ impl MultiLoad {
         mut request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> Result<LoadReport> {
+        refuse_dry_run(&mut request.options)?;
         if request.options.take_flag("two_phase_commit")? == Some(true) {
             bail!(Invalid, "two_phase_commit does not apply to a Multi Load, which has its own commit");
         }
@@ -152,15 +161,19 @@ impl MultiLoad {
             }
         }
         stream::drop_blanks(&mut request.options);
+        let tracker = self.engine.track_request("MULTI_LOAD", &request);
+        tracker.join(&txn);
+        tracker.update(|record| record.comment = crate::history::short(name));
         let mut report = LoadReport { label: txn.label.clone(), txn: Some(txn.id), ..LoadReport::default() };
         let terms = Terms {
             txn,
+            tracker: Arc::clone(&tracker),
             ending: Ending::Join(Arc::clone(&pending)),
             group: None,
             cancel: self.open.deadline.cancel.clone(),
         };
         let loaded = stream::load_table(&self.engine, &request, terms, body.boxed(), &mut report);
-        report.error = self.open.deadline.limit(loaded).await.err();
+        report.error = tracker.note(self.open.deadline.limit(loaded).await).err();
         self.with_parts(|parts| {
             let upload = parts.uploads.iter_mut().find(|upload| Arc::ptr_eq(&upload.pending, &pending));
             upload.ok_or_else(|| error!(Conflict, "upload {name} was unloaded"))?.report =

@@ -114,7 +114,7 @@ impl Operator for ConvertExec {
         };
         let converted = operator::run(&inputs[0], partition, context)?.map_ok(convert).try_buffered(ahead);
         Ok(converted
-            .map(move |outcome| outcome.and_then(|(batch, tally)| account.add(&tally).map(|()| batch)))
+            .map(move |outcome| outcome.and_then(|(batch, tally)| account.add(tally).map(|()| batch)))
             .boxed())
     }
 }

@@ -1,10 +1,14 @@
 //! A load's options, checked for their own sense but not yet against the table.
 
-use datafusion::sql::sqlparser::ast::Expr;
-use quayside_sql::ast::{Mapping, PartitionChoice};
-use quayside_storage::NewKeys;
-use quayside_types::{Properties, Result, Zone, bail, error};
+use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast::Expr;
+use quayside_sql::ast::{DataDescription, Mapping, PartitionChoice};
+use quayside_storage::NewKeys;
+use quayside_types::{Properties, Result, TableId, Zone, bail, error};
+use serde::{Deserialize, Serialize};
+
+use super::target::{Effect, Target};
 use crate::Settings;
 
 const MAX_TIMEOUT: u64 = 259_200;
@@ -116,11 +120,65 @@ pub(crate) struct RowOptions {
     /// The field or column that feeds the sequence column.
     pub(crate) sequence: Option<String>,
     pub(crate) negative: bool,
+    /// What these and the format's options were read from.
+    pub(crate) clauses: Option<Clauses>,
+    pub(crate) given: Properties,
+}
+
+/// The options that say how a record becomes a row, rather than where it is found.
+const SHAPING: &str = "columns where partitions temporary_partitions merge_type delete hidden_columns negative \
+    function_column.sequence_col format column_separator line_delimiter enclose escape trim_double_quotes \
+    empty_field_as_null blank_rows null_format jsonpaths json_paths json_root strip_outer_array read_json_by_line";
+
+fn shaping(properties: &Properties) -> Properties {
+    properties.iter().filter(|(key, _)| SHAPING.split(' ').any(|known| known == *key)).collect()
+}
+
+/// SQL that maps fields to columns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Clauses {
+    Description(String),
+    Routine(String),
+}
+
+/// How records were made into rows of a table, kept with those that were rejected.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    pub(crate) table: TableId,
+    pub(crate) clauses: Option<Clauses>,
+    /// Stream Load's headers, which come before the clauses.
+    pub(crate) options: Properties,
+}
+
+impl Recipe {
+    pub(super) fn new(
+        target: &Target,
+        rows: &RowOptions,
+        strict: bool,
+        zone: Zone,
+        is_flexible: bool,
+    ) -> Arc<Self> {
+        let mut options = rows.given.clone();
+        options.insert("strict_mode", strict.to_string());
+        options.insert("timezone", zone.to_string());
+        if let Effect::Patch(new_keys) = target.effect {
+            options.insert(
+                "unique_key_update_mode",
+                if is_flexible { "UPDATE_FLEXIBLE_COLUMNS" } else { "UPDATE_FIXED_COLUMNS" },
+            );
+            options.insert(
+                "partial_update_new_key_behavior",
+                if new_keys == NewKeys::Error { "ERROR" } else { "APPEND" },
+            );
+        }
+        Arc::new(Self { table: target.table.id, clauses: rows.clauses.clone(), options })
+    }
 }
 
 impl RowOptions {
     /// Takes the options that headers and data descriptions both spell as properties.
     pub(crate) fn take(properties: &mut Properties, delete_on: Option<Expr>) -> Result<Self> {
+        let given = shaping(properties);
         let deletion =
             match (properties.take("merge_type").map(|kind| kind.to_uppercase()).as_deref(), delete_on) {
                 (None | Some("APPEND"), None) => Deletion::None,
@@ -140,34 +198,39 @@ impl RowOptions {
         Ok(Self {
             deletion,
             sequence,
+            given,
             negative: properties.take_flag("negative")?.unwrap_or(false),
             ..Self::default()
         })
     }
 
-    /// Takes Stream Load's headers.
-    pub(crate) fn take_headers(headers: &mut Properties) -> Result<Self> {
+    /// Takes Stream Load's headers. What they leave unsaid comes from `base`.
+    pub(crate) fn take_headers(headers: &mut Properties, base: DataDescription) -> Result<Self> {
         fn parsed<T>(headers: &mut Properties, key: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
             headers
                 .take(key)
                 .map(|text| parse(&text).map_err(|error| error.about(format_args!("the {key} header"))))
                 .transpose()
         }
+        let given = shaping(headers);
         let partitions = match (
             parsed(headers, "partitions", quayside_sql::parse_names)?,
             parsed(headers, "temporary_partitions", quayside_sql::parse_names)?,
         ) {
-            (None, None) => PartitionChoice::All,
+            (None, None) => base.partitions,
             (Some(names), None) => PartitionChoice::Named { names, temporary: false },
             (None, Some(names)) => PartitionChoice::Named { names, temporary: true },
             _ => bail!(Invalid, "give partitions or temporary_partitions, not both"),
         };
-        let delete_on = parsed(headers, "delete", quayside_sql::parse_expression)?;
+        let delete_on = parsed(headers, "delete", quayside_sql::parse_expression)?.or(base.delete_on);
         Ok(Self {
-            mappings: parsed(headers, "columns", quayside_sql::parse_mappings)?.unwrap_or_default(),
+            mappings: parsed(headers, "columns", quayside_sql::parse_mappings)?.unwrap_or(base.mappings),
             hidden_columns: parsed(headers, "hidden_columns", quayside_sql::parse_names)?.unwrap_or_default(),
-            condition: parsed(headers, "where", quayside_sql::parse_expression)?,
+            condition: parsed(headers, "where", quayside_sql::parse_expression)?.or(base.condition),
+            path_columns: base.path_columns,
+            preceding_filter: base.preceding_filter,
             partitions,
+            given,
             ..Self::take(headers, delete_on)?
         })
     }

@@ -18,12 +18,13 @@ use super::mapper::Mapper;
 use super::two_phase::Abortable;
 use super::write::Writer;
 use super::{
-    Account, Deadline, Ending, Load, LoadOptions, RowOptions, Target, generated_label, plan_mapping,
+    Account, Deadline, Ending, Load, LoadOptions, PreviewRow, RowOptions, Target, generated_label,
+    plan_mapping,
 };
-use crate::engine::{Engine, Shared};
-
 use crate::access::Rights;
 use crate::dialect::Planner;
+use crate::engine::{Engine, Shared};
+use crate::history::{STREAM_LOAD, Tracker, short};
 use crate::variables::Variables;
 use crate::{User, session};
 
@@ -73,6 +74,8 @@ pub struct LoadReport {
     pub first_error: Option<String>,
     /// The mode, if Group Commit took the rows.
     pub group_commit: Option<&'static str>,
+    /// For a dry run, the first rows as the table would get them.
+    pub preview: Option<Vec<PreviewRow>>,
     pub begin_time: Duration,
     pub plan_time: Duration,
     /// From the start of the body to its end.
@@ -94,10 +97,32 @@ impl LoadReport {
     }
 }
 
-#[derive(Default)]
-struct Received {
-    bytes: AtomicU64,
-    last_micros: AtomicU64,
+impl Shared {
+    pub(super) fn track_request(&self, method: &str, request: &StreamLoad) -> Arc<Tracker> {
+        let (tracker, header) = (self.track(method, &request.user, &request.database), |name| {
+            short(request.options.get(name).unwrap_or_default())
+        });
+        tracker.update(|record| {
+            (record.label, record.comment, record.client) =
+                (header("label"), header("comment"), request.client.clone());
+            record.table_names.extend((!request.table.is_empty()).then(|| short(&request.table)));
+        });
+        tracker
+    }
+
+    pub(super) fn end_request(&self, tracker: &Tracker, outcome: Result<()>, report: &mut LoadReport) {
+        report.error = tracker.note(outcome).err();
+        report.preview = tracker.is_dry().then(|| tracker.preview.rows());
+        self.counters.stream_loads.add(1);
+        self.counters.failed_stream_loads.add(report.error.is_some().into());
+        self.counters.stream_load_bytes.add(report.bytes);
+        tracing::debug!(
+            report.label,
+            rows = report.counts.loaded,
+            failed = report.error.is_some(),
+            "stream load"
+        );
+    }
 }
 
 impl Engine {
@@ -107,13 +132,13 @@ impl Engine {
         mut request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        let (mut report, started_at) = (LoadReport::default(), quayside_catalog::now());
+        let (mut report, tracker) = (LoadReport::default(), self.shared.track_request(STREAM_LOAD, &request));
         let load = async {
-            let terms = Terms::begin(&self.shared, &mut request, &mut report)?;
+            let terms = Terms::begin(&self.shared, &mut request, &tracker, &mut report)?;
             load_table(&self.shared, &request, terms, body.boxed(), &mut report).await
         };
-        report.error = load.await.err();
-        self.shared.record_stream_load(&request, &report, started_at);
+        let outcome = load.await;
+        self.shared.end_request(&tracker, outcome, &mut report);
         report
     }
 }
@@ -121,26 +146,37 @@ impl Engine {
 /// The transaction that a request runs in, and how it ends.
 pub(super) struct Terms {
     pub(super) txn: Arc<Txn>,
+    pub(super) tracker: Arc<Tracker>,
     pub(super) ending: Ending,
     pub(super) group: Option<Mode>,
     pub(super) cancel: CancellationToken,
 }
 
 impl Terms {
-    pub(super) fn begin(engine: &Shared, request: &mut StreamLoad, report: &mut LoadReport) -> Result<Self> {
+    pub(super) fn begin(
+        engine: &Shared,
+        request: &mut StreamLoad,
+        tracker: &Arc<Tracker>,
+        report: &mut LoadReport,
+    ) -> Result<Self> {
         let (started, headers) = (Instant::now(), &mut request.options);
         drop_blanks(headers);
+        if headers.take_flag("dry_run")? == Some(true) {
+            tracker.make_dry();
+        }
         let label = headers.take("label");
         report.label = label.clone().unwrap_or_default();
         let table = find_table(engine, &request.user, &request.database, &request.table)?;
+        tracker.add_table(&table);
         let is_two_phase = headers.take_flag("two_phase_commit")? == Some(true);
         let group = Mode::choose(headers.get("group_commit"), &table.def)?.filter(|_| !is_two_phase);
         report.label =
             label.unwrap_or_else(|| generated_label(if group.is_some() { "group_commit_" } else { "" }));
-        let txn = Arc::new(engine.catalog.begin(table.database, &report.label)?);
-        (report.txn, report.begin_time) = (Some(txn.id), started.elapsed());
+        let txn = tracker.claim(engine, table.database, &report.label)?;
+        (report.label, report.txn, report.begin_time) = (txn.label.clone(), Some(txn.id), started.elapsed());
         Ok(Self {
             txn,
+            tracker: Arc::clone(tracker),
             ending: if is_two_phase { Ending::Prepare } else { Ending::Commit },
             group,
             cancel: engine.closing.clone(),
@@ -174,6 +210,7 @@ fn find_table(engine: &Shared, user: &User, database: &str, table: &str) -> Resu
 pub(super) fn take_options(
     engine: &Arc<Shared>,
     request: &StreamLoad,
+    terms: &Terms,
     headers: &mut Properties,
 ) -> Result<(LoadOptions, Planner)> {
     let settings = engine.settings();
@@ -185,7 +222,8 @@ pub(super) fn take_options(
     )?;
     let mut variables = Variables::new(&request.user, options.zone);
     variables.compute_group = headers.take_any(&["compute_group", "cloud_cluster"]);
-    Ok((options, session::planner(engine, None, variables, Some(request.database.clone()))))
+    let planner = session::planner(engine, None, variables, Some(request.database.clone()));
+    Ok((options, Planner { tracker: Some(Arc::clone(&terms.tracker)), ..planner }))
 }
 
 pub(super) async fn load_table(
@@ -211,11 +249,12 @@ pub(super) async fn load_table(
             "body exceed max size: {limit}, data: {bytes}. Split it, or raise streaming_load_max_mb"
         )
     };
-    if let Some(bytes) = headers.take_number("content-length")?.filter(|&bytes: &u64| bytes > limit) {
+    let length = headers.take_number("content-length")?;
+    if let Some(bytes) = length.filter(|&bytes: &u64| bytes > limit) {
         return Err(too_large(bytes));
     }
-    let (options, planner) = take_options(engine, request, &mut headers)?;
-    let rows = RowOptions::take_headers(&mut headers)?;
+    let (options, planner) = take_options(engine, request, &terms, &mut headers)?;
+    let rows = RowOptions::take_headers(&mut headers, Default::default())?;
     let target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
 
     let (reader, mapper) =
@@ -223,6 +262,7 @@ pub(super) async fn load_table(
     // The planner holds a snapshot of the catalog, which would keep old segments on disk.
     drop((planner, table));
     let account = Account::new(engine, options.max_filter_ratio);
+    account.expect_bytes(length);
     target.ask_for_group(terms.group);
     let deadline = Deadline::new(options.timeout_seconds, Duration::ZERO, terms.cancel.child_token());
     let _abortable = terms.allow_abort(engine, target.table.id, &deadline);
@@ -232,13 +272,13 @@ pub(super) async fn load_table(
     };
     report.plan_time = lap();
 
-    let (received, started) = (Arc::new(Received::default()), Instant::now());
+    let (received, started) = (Arc::new(AtomicU64::new(0)), Instant::now());
     let count = {
-        let received = Arc::clone(&received);
+        let (received, account) = (Arc::clone(&received), Arc::clone(&account));
         move |bytes: Result<Bytes>| {
             let length = bytes.as_ref().map_or(0, Bytes::len) as u64;
-            received.last_micros.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
-            match received.bytes.fetch_add(length, Ordering::Relaxed) + length {
+            received.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
+            match account.add_bytes(length) {
                 total if total > limit => Err(too_large(total)),
                 _ => bytes,
             }
@@ -246,8 +286,8 @@ pub(super) async fn load_table(
     };
     let written = load.deadline.limit(write(&load, &reader, mapper, body.map(count).boxed())).await;
     (report.write_time, report.receive_time) =
-        (lap(), Duration::from_micros(received.last_micros.load(Ordering::Relaxed)));
-    report.bytes = received.bytes.load(Ordering::Relaxed);
+        (lap(), Duration::from_micros(received.load(Ordering::Relaxed)));
+    report.bytes = account.add_bytes(0);
     let committed = async {
         written?;
         load.finish().await

@@ -1,22 +1,23 @@
 //! Where one stream of a load's rows goes.
 
-use datafusion::arrow::array::RecordBatch;
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::Mutex;
 use quayside_catalog::{Table, TableDef};
 use quayside_sql::ast::PartitionChoice;
 use quayside_storage::{NewKeys, Router, Run, staged_def};
 use quayside_types::{KeyModel, PartitionId, Privileges, Result, bail};
-
 use serde::{Deserialize, Serialize};
 
 use super::group::Mode;
 use super::spec::{LoadOptions, UpdateMode};
 use crate::backend::Backends;
 use crate::dialect::Planner;
+use crate::history::Tracker;
 
 /// What the commit does besides adding rows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,8 +35,10 @@ pub(crate) enum Effect {
 pub(crate) struct Target {
     pub(crate) table: Arc<Table>,
     pub(super) effect: Effect,
+    pub(super) partitions: PartitionChoice,
     pub(super) router: Router,
     pub(crate) backends: Backends,
+    pub(super) tracker: Option<Arc<Tracker>>,
     /// The columns that are written, and how their equal keys fold.
     pub(super) written: Arc<TableDef>,
     /// The written columns, then each row's [`quayside_storage::Slot`].
@@ -60,6 +63,12 @@ impl Target {
         single_tablet: bool,
     ) -> Result<Arc<Self>> {
         planner.rights().require(Privileges::LOAD, &planner.rights().scope_of(table))?;
+        planner.tracker.iter().for_each(|tracker| tracker.add_table(table));
+        let mut table = Arc::clone(table);
+        if planner.tracker.as_ref().is_some_and(|tracker| tracker.is_dry()) {
+            // So that it uses up no AUTO_INCREMENT values.
+            Arc::make_mut(&mut table).generated = Arc::new(table.generated.load(Ordering::SeqCst).into());
+        }
         let def = &table.def;
         if def.property("mutable") == Some("false") {
             bail!(Invalid, "table {} takes no loads: its property mutable is false", table.name);
@@ -98,8 +107,10 @@ impl Target {
         let fields =
             written.columns.iter().map(|column| Field::new(&column.name, column.column_type.arrow(), true));
         Ok(Arc::new(Self {
-            table: Arc::clone(table),
+            table: Arc::clone(&table),
+            tracker: planner.tracker.clone(),
             backends: planner.backends()?,
+            partitions: partitions.clone(),
             effect,
             router: Router::new(Arc::clone(def), &chosen, may_create && !is_named, single_tablet)?,
             schema: Arc::new(Schema::new(
@@ -125,6 +136,10 @@ impl Target {
             Effect::Patch(options.new_keys)
         };
         Self::new(planner, table, partitions, effect, true, options.single_tablet)
+    }
+
+    pub(super) fn dry_run(&self) -> Option<&Tracker> {
+        self.tracker.as_deref().filter(|tracker| tracker.is_dry())
     }
 
     pub(super) fn is_patch(&self) -> bool {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quayside_catalog::{Edit, Extent, LabelState, Prepared, Txn, TxnFilter, TxnInfo, now};
+use quayside_catalog::{
+    Edit, Extent, LabelState, LoadRecord, LoadState, Prepared, Txn, TxnFilter, TxnInfo, now,
+};
 use quayside_storage::{Run, Slot};
 use quayside_types::{DatabaseId, Privileges, Result, Scope, TableId, TxnId, bail, error};
 use tokio_util::sync::CancellationToken;
@@ -107,19 +109,22 @@ pub(super) async fn prepare(engine: &Arc<Shared>, txn: &Arc<Txn>, mut commit: Co
     let (segments, rowsets) = runs.into_iter().map(|run| (run.segment, run.rowsets)).unzip();
     let plan: Plan = (written, rowsets);
     let lifetime = engine.settings().stream_load_default_precommit_timeout_second as i64;
-    let prepared = Arc::new(Prepared {
+    let mut prepared = Prepared {
+        record: None,
         txn: txn.id,
         database: txn.database,
         label: txn.label.clone(),
         expires_at: now().saturating_add(lifetime.saturating_mul(1_000_000)),
         plan: serde_json::to_string(&plan).map_err(|cause| error!(Internal, "{cause}"))?,
         segments,
-    });
+    };
     let (owned, txn) = (Arc::clone(engine), Arc::clone(txn));
     let store = async move {
-        let held = Arc::clone(&prepared);
+        let held = prepared.segments.clone();
         let add = move |edit: &mut Edit| {
-            edit.state.prepared.insert(prepared.txn, prepared);
+            prepared.record =
+                commit.trackers.first().map(|tracker| tracker.end_with(edit, LoadState::Prepared));
+            edit.state.prepared.insert(prepared.txn, Arc::new(prepared));
             edit.state.keep_generated(table)
         };
         owned.catalog.change(held, add).await?;
@@ -154,7 +159,15 @@ async fn carry_out(engine: &Arc<Shared>, id: TxnId, decision: Decision) -> Resul
             return Ok(false);
         };
         let remove = move |edit: &mut Edit| {
-            edit.state.prepared.remove(&id);
+            if let Some(record) = edit.state.prepared.remove(&id).and_then(|load| load.record.clone()) {
+                let (state, error) = match decision {
+                    Decision::Commit => (LoadState::Finished, None),
+                    Decision::Abort => {
+                        (LoadState::Failed, Some("the load was prepared, and then aborted".to_owned()))
+                    }
+                };
+                edit.store_load(crate::history::ended(LoadRecord { state, error, ..record }, Vec::new()));
+            }
             Ok(())
         };
         if decision == Decision::Abort {

@@ -50,8 +50,8 @@ impl Writer {
             async move { self.backend().run(move || mapper.accept(piece.decode()?)).await }
         };
         let decoded = pieces.map_ok(decode).try_buffered(2 * crate::settings::cores());
-        let batches = decoded
-            .map(|outcome| outcome.and_then(|(batch, tally)| self.account.add(&tally).map(|()| batch)));
+        let batches =
+            decoded.map(|outcome| outcome.and_then(|(batch, tally)| self.account.add(tally).map(|()| batch)));
         self.fill(target, 0, batches.boxed()).await
     }
 
@@ -66,6 +66,12 @@ impl Writer {
         position: usize,
         mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
     ) -> Result<()> {
+        if let Some(tracker) = target.dry_run() {
+            while let Some(batch) = input.try_next().await? {
+                tracker.preview.offer(target, position, &batch)?;
+            }
+            return Ok(());
+        }
         let (mut head, mut bytes) = (Vec::new(), 0);
         while target.group_mode.get().is_some() && bytes <= group::MAX_REQUEST_BYTES {
             let Some(batch) = input.try_next().await? else {

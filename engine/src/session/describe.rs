@@ -49,6 +49,7 @@ impl Session {
         let headings = match bound {
             Statement::Query(query) => planner.query(query).await?.headings,
             Statement::Explain { .. } => explain::headings(),
+            Statement::DryRun(_) => load::dry_run_headings(),
             Statement::Show { what, .. } => show::show(planner, what, None, None, None).await?.headings,
             _ => Vec::new(),
         };

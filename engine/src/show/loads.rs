@@ -1,6 +1,5 @@
 //! SHOW LOAD and its relatives.
 
-use std::io::BufRead;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, visit_express
 use quayside_catalog::{Counts, Job};
 use quayside_sql::ast::TableName;
 use quayside_sql::build;
-use quayside_types::{Privileges, Result, Scope, bail, error};
+use quayside_types::{Result, bail, error};
 use serde_json::json;
 
 use super::{Listing, time};
@@ -115,21 +114,10 @@ pub(super) fn loads(planner: &Planner, database: &Option<String>) -> Result<(Lis
     let live = planner.engine.jobs.all();
     let has_just_ended = stored.iter().any(|job| job.finished_at.is_none() && !live.contains_key(&job.id));
     let mut jobs = if has_just_ended { planner.engine.catalog.jobs(database)? } else { stored };
-    // A job's messages quote its rows.
-    let (rights, whole) =
-        (planner.rights(), Scope::Database(planner.catalog.database_name(database).to_owned()));
-    let may_load = |table: &quayside_types::TableId| {
-        planner
-            .catalog
-            .tables
-            .get(table)
-            .is_some_and(|table| rights.on(&rights.scope_of(table)).contains(Privileges::LOAD))
-    };
-    if !rights.on(&whole).contains(Privileges::LOAD) {
-        jobs.retain(|job| {
-            job.user_id == rights.user || !job.tables.is_empty() && job.tables.iter().all(may_load)
-        });
-    }
+
+    jobs.retain(|job| {
+        planner.rights().sees_loading(planner.catalog.database_name(job.database), &job.tables, job.user_id)
+    });
     let mut listing = Listing::new(
         "JobId#, Label, State, Progress, Type, EtlInfo, TaskInfo, ErrorMsg, CreateTime, EtlStartTime, EtlFinishTime, LoadStartTime, LoadFinishTime, \
          URL, JobDetails, TransactionId#, ErrorTablets, User, Comment",
@@ -163,11 +151,11 @@ pub(super) async fn warnings(
     let logs = std::sync::Arc::clone(&planner.engine.error_logs);
     let mut sources = Vec::new();
     if let Some(url) = url {
-        let path = url.rsplit(['=', '/']).next().and_then(|name| logs.find(name));
+        let lines = url.rsplit(['=', '/']).next().and_then(|name| logs.lines(name));
         sources.push((
             -1,
             None,
-            path.ok_or_else(|| {
+            lines.ok_or_else(|| {
                 error!(Invalid, "there is no log of rejected rows at '{url}'; it may have expired")
             })?,
         ));
@@ -175,16 +163,13 @@ pub(super) async fn warnings(
     if let Some(chosen) = chosen {
         let jobs = chosen_jobs(planner, database, chosen).await?;
         sources.extend(
-            jobs.into_iter().filter_map(|job| Some((job.id, Some(job.label), logs.find(&job.error_log?)?))),
+            jobs.into_iter().filter_map(|job| Some((job.id, Some(job.label), logs.lines(&job.error_log?)?))),
         );
     }
     blocking(move || {
         let mut listing = Listing::new("JobId#, Label, ErrorMsgDetail");
-        for (id, label, path) in sources {
-            for line in std::io::BufReader::new(std::fs::File::open(path)?)
-                .lines()
-                .take(MAX_WARNINGS - listing.rows.len())
-            {
+        for (id, label, lines) in sources {
+            for line in lines.take(MAX_WARNINGS - listing.rows.len()) {
                 listing.add(&[&id, &label, &line?]);
             }
         }

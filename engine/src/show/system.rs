@@ -3,17 +3,19 @@
 use quayside_sql::ast::ServerListing;
 use quayside_types::{ColumnType, KeyModel, Result, error};
 
-use super::{Listing, NULL, routines, server};
+use super::{Listing, NULL, file_jobs, history, routines, server};
 use crate::dialect::Planner;
 use crate::load::routine;
 use crate::schema::{self, TableInfo};
 
 pub(super) const DATABASES: [&str; 2] = ["information_schema", "mysql"];
-const FILLED: [&str; 9] = [
+const FILLED: [&str; 11] = [
     "character_sets",
     "collations",
     "columns",
     "engines",
+    "file_load_job",
+    "file_load_ledger",
     "processlist",
     "routine_load_job",
     "schemata",
@@ -71,7 +73,7 @@ pub(super) fn table_names(database: &str) -> Vec<&'static str> {
     if database.eq_ignore_ascii_case("mysql") {
         vec!["user"]
     } else {
-        FILLED.into_iter().chain(EMPTY.map(|(name, _)| name)).collect()
+        FILLED.into_iter().chain(history::table_names()).chain(EMPTY.map(|(name, _)| name)).collect()
     }
 }
 
@@ -92,7 +94,10 @@ pub(super) fn listing(planner: &Planner, database: &str, name: &str) -> Result<L
         "engines" => server::listing(planner, ServerListing::Engines),
         "processlist" => server::listing(planner, ServerListing::Processes),
         "columns" => columns(&visible()),
-        "tables" => tables(&visible()),
+        "tables" => tables(&visible()), "file_load_job" => file_jobs::jobs(planner, |_| true)?.renamed("job_name, database_name, table_name, state, paths, poll_interval, loaded_files, failed_files, changed_files, waiting_files, \
+                 loaded_rows, filtered_rows, listed_at, error, user_name, created_at"),
+"file_load_ledger" => file_jobs::ledgers(planner)?,
+_ if let Some(table) = history::table(planner, name) => table.empty(),
         "routine_load_job" => {
             let jobs =
                 planner.catalog.routines.values().filter(|job| routine::check_control(planner, job).is_ok());

@@ -3,45 +3,61 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, visit_expressions_mut};
-use quayside_catalog::TxnFilter;
+use quayside_catalog::{LoadFilter, LoadRecord, LoadState, TxnFilter};
 use quayside_sql::build;
-use quayside_types::{Privileges, Result, Scope, TxnId, format};
+use quayside_types::{Result, TxnId, format};
 
 use super::{Listing, time};
+use crate::access::Rights;
 use crate::dialect::Planner;
+use crate::history::{COPY, STREAM_LOAD};
 use crate::load::two_phase;
 
-pub(super) fn stream_loads(planner: &Planner, database: &Option<String>) -> Result<Listing> {
+const LISTED_STREAM_LOADS: usize = 5000;
+
+pub(super) async fn stream_loads(planner: &Planner, database: &Option<String>) -> Result<Listing> {
     let database = &planner.catalog.database(planner.database(database)?)?.name;
     let mut listing = Listing::new(
         "Label, Db, Table, ClientIp, Status, Message, Url, TotalRows#, LoadedRows#, FilteredRows#, UnselectedRows#, \
          LoadBytes#, StartTime, FinishTime, User, Comment",
     );
-    let may_load = |table| planner.rights().on(&Scope::table(database, table)).contains(Privileges::LOAD);
-    let history = planner.engine.history.0.lock();
-    for entry in
-        history.iter().filter(|entry| entry.request.database == *database && may_load(&entry.request.table))
-    {
-        let (request, report) = (&entry.request, &entry.report);
-        let [started, finished] = [entry.started_at, entry.finished_at]
-            .map(|at| format::datetime(planner.env.zone.to_local(at), 3));
+    let (engine, catalog, name, user) =
+        (planner.engine.clone(), planner.catalog.clone(), database.clone(), planner.variables.user.id);
+    let is_listed = move |load: &LoadRecord| {
+        load.database == name
+            && [STREAM_LOAD, COPY].contains(&load.method.as_str())
+            && !matches!(load.state, LoadState::Running | LoadState::DryRun)
+            && Rights::of(&catalog, user).sees_load(load)
+    };
+    let latest = move || {
+        engine
+            .loads(LoadFilter::default())
+            .filter(|load| load.as_ref().map_or(true, &is_listed))
+            .take(LISTED_STREAM_LOADS)
+            .collect::<Result<Vec<_>>>()
+    };
+    let mut loads = crate::backend::blocking(latest).await?;
+    loads.sort_by_key(|load| load.id);
+    for load in loads {
+        let [started, finished] = [Some(load.started_at), load.finished_at]
+            .map(|at| at.map(|at| format::datetime(planner.env.zone.to_local(at), 3)));
         listing.add(&[
-            &report.label,
+            &load.label,
             database,
-            &request.table,
-            &request.client,
-            &if report.error.is_none() { "Success" } else { "Fail" },
-            &report.error.as_ref().map_or("OK".to_owned(), ToString::to_string),
-            &report.error_log.as_ref().map_or("N/A".to_owned(), |name| planner.engine.error_log_url(name)),
-            &report.counts.total(),
-            &if report.error.is_none() { report.counts.loaded } else { 0 },
-            &report.counts.filtered,
-            &report.counts.unselected,
-            &report.bytes,
+            &load.table_names.join(", "),
+            &load.client,
+            &if load.error.is_none() { "Success" } else { "Fail" },
+            &load.error.as_deref().unwrap_or("OK"),
+            &load.error_log.as_ref().map_or("N/A".to_owned(), |name| planner.engine.error_log_url(name)),
+            &load.counts.total(),
+            &if load.error.is_none() { load.counts.loaded } else { 0 },
+            &load.counts.filtered,
+            &load.counts.unselected,
+            &load.bytes,
             &started,
             &finished,
-            &request.user.name,
-            &entry.comment,
+            &load.user,
+            &load.comment,
         ]);
     }
     Ok(listing)

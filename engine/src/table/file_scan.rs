@@ -8,11 +8,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
-use quayside_tvf::{Decoded, Reader, Split};
+use quayside_tvf::{Decoded, File, Reader, Split};
 use quayside_types::Result;
 
 use crate::backend::{Backend, Backends};
-use crate::load::{Account, Tally};
+use crate::load::{Account, Reading, Tally};
 use crate::operator::{BatchStream, Operator, Plan};
 
 /// How many of a share's splits EXPLAIN names.
@@ -52,7 +52,7 @@ pub(crate) struct FileScan {
 impl FileScan {
     pub(crate) fn new(
         backends: &Backends,
-        files: usize,
+        files: &[File],
         shares: Vec<Vec<Split>>,
         reader: Arc<Reader>,
         sink: Arc<dyn RowSink>,
@@ -71,6 +71,14 @@ impl FileScan {
             account.add_scan(files, shares.iter().map(|share| (share.backend.id, share.bytes())).collect());
         }
         Self { reader, sink, account, shares, notes: String::new() }
+    }
+
+    fn note(&self, share: usize, reading: &Reading, tally: Tally) -> Result<()> {
+        self.shares[share].bytes_read.fetch_add(reading.bytes, Ordering::Relaxed);
+        self.shares[share].rows.fetch_add(reading.rows, Ordering::Relaxed);
+        let Some(account) = &self.account else { return tally.rejects.refuse() };
+        account.add_reading(reading);
+        account.add(tally)
     }
 }
 
@@ -122,18 +130,20 @@ impl Operator for FileScan {
             async move {
                 let backend = Arc::clone(&scan.shares[partition].backend);
                 let decode = move || {
-                    let share = &scan.shares[partition];
-                    share.bytes_read.fetch_add(piece.bytes, Ordering::Relaxed);
-                    let rows = piece.decode()?;
-                    share.rows.fetch_add((rows.rows + rows.malformed.len()) as u64, Ordering::Relaxed);
-                    scan.sink.accept(rows)
+                    let (bytes, decoded) = (piece.bytes, piece.decode()?);
+                    let reading = Reading {
+                        file: decoded.place.file.clone(),
+                        rows: (decoded.rows + decoded.malformed.len()) as u64,
+                        bytes,
+                    };
+                    Ok((scan.sink.accept(decoded)?, reading))
                 };
                 backend.run(decode).await
             }
         });
         let batches = decoded.try_buffered(ahead).map(move |outcome| {
-            let (batch, tally) = outcome?;
-            self.account.as_ref().map_or_else(|| tally.refuse_rejects(), |account| account.add(&tally))?;
+            let ((batch, tally), reading) = outcome?;
+            self.note(partition, &reading, tally)?;
             Ok(batch)
         });
         let end = stream::poll_fn(move |_| {

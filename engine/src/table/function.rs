@@ -22,7 +22,7 @@ use crate::access::Rights;
 use crate::backend::Backends;
 use crate::dialect::Planner;
 use crate::error::Lift;
-use crate::load::{Account, Reject, Tally};
+use crate::load::{Account, Reject, Rejects, Tally};
 use crate::operator::{self, Plan};
 use crate::output::with_schema;
 
@@ -255,7 +255,7 @@ impl TableProvider for FileTable {
             strict: self.strict,
         };
         let mut scan =
-            FileScan::new(&self.backends, files.len(), shares, reader, Arc::new(sink), self.account.clone());
+            FileScan::new(&self.backends, &files, shares, reader, Arc::new(sink), self.account.clone());
         scan.notes = format!(", files={}/{}{notes}", files.len(), self.files.len());
         Ok(operator::plan(scan, Vec::new()))
     }
@@ -283,18 +283,28 @@ impl RowSink for Projection {
     fn accept(&self, mut rows: Decoded) -> Result<(RecordBatch, Tally)> {
         let columns = self.projection.iter().filter_map(|&field| rows.columns[field].clone()).collect();
         let mut batch = with_schema(&self.schema, columns, rows.rows)?;
-        let mut rejects = Reject::malformed(&mut rows, &self.reader.options);
+        let mut refused = Vec::new();
         if self.strict && !rows.bad_values.is_empty() {
             let mut keep = vec![true; rows.rows];
             for bad in rows.bad_values.iter().filter(|bad| std::mem::take(&mut keep[bad.row])) {
                 let field = self.reader.fields.iter().chain(&self.reader.path_fields).nth(bad.field);
                 let Some(Field { name, column_type: Some(of), .. }) = field else { continue };
-                rejects.push(
-                    Reject::bad_value(name, of, &bad.value, bad.problem, "strict_mode").at(&rows, bad.row),
-                );
+                refused.push((
+                    bad.row,
+                    Reject {
+                        field: Some(bad.field),
+                        ..Reject::bad_value(name, of, &bad.value, bad.problem, "strict_mode")
+                    },
+                ));
             }
             batch = filter_record_batch(&batch, &BooleanArray::from(keep))?;
         }
-        Ok((batch, Tally::new(0, 0, rejects)))
+        Ok((
+            batch,
+            Tally {
+                rejects: Rejects::of(&mut rows, refused, &self.reader.options, None)?,
+                ..Tally::default()
+            },
+        ))
     }
 }

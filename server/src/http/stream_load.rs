@@ -159,6 +159,8 @@ fn reply(report: &LoadReport, comment: &str, is_two_phase: bool, site: &str, ela
         "CommitAndPublishTimeMs": millis(report.commit_time),
         "ErrorURL": report.error_log.as_ref().map(|name| format!("{site}/api/_load_error_log?file={name}")),
         "FirstErrorMsg": report.first_error.as_ref().filter(|_| report.error.is_some()),
+        "DryRun": report.preview.as_ref().map(|_| true),
+        "Preview": report.preview.clone().map(|rows| rows.into_iter().map(Value::from_iter).collect::<Value>()),
     });
     reply.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
     reply

@@ -159,18 +159,14 @@ fn rejected_rows_fill_only_their_share_of_the_disk() {
         ("QUAYSIDE_LOAD_ERROR_LOG_LIMIT_BYTES", "10000"),
         ("QUAYSIDE_LOAD_ERROR_LOG_TOTAL_BYTES", "50000"),
     ]);
-    for _ in 0..12 {
-        assert_eq!(server.load("t", &[], "bad\n".repeat(1000))["NumberFilteredRows"], 1000);
-    }
-    let logs: Vec<String> = server
-        .data()
-        .join("rejected-rows")
-        .read_dir()
-        .unwrap()
-        .map(|log| std::fs::read_to_string(log.unwrap().path()).unwrap())
-        .collect();
-    assert!((1..=5).contains(&logs.len()), "{} logs", logs.len());
-    assert_has(&logs[0], "load_error_log_limit_bytes");
+    let replies: Vec<_> = (0..12).map(|_| server.load("t", &[], "bad\n".repeat(1000))).collect();
+    assert!(replies.iter().all(|reply| reply["NumberFilteredRows"] == 1000));
+    let logs = server.data().join("rejected-rows").read_dir().unwrap().count();
+    assert!((1..=5).contains(&logs), "{logs} logs");
+    assert_has(
+        server.sql(&format!("SHOW LOAD WARNINGS ON {}", replies[11]["ErrorURL"])),
+        "load_error_log_limit_bytes",
+    );
 }
 
 #[test]

@@ -4,13 +4,48 @@ use quayside_types::{Properties, Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
-use crate::ast::{DataDescription, Ddl, Load, PartitionChoice, Statement, TableName};
+use crate::ast::{Control, DataDescription, Ddl, FileJob, Load, PartitionChoice, Statement, TableName};
 use crate::script::render;
 
 impl Parser<'_, '_> {
     pub(crate) fn load(&mut self) -> Result<Load> {
-        let start = self.inner.index();
         self.expect("LOAD LABEL")?;
+        self.named_load()
+    }
+
+    /// `None` if another kind of statement comes next.
+    pub(super) fn file_job(&mut self) -> Result<Option<FileJob>> {
+        if let Some(words) = self.eat_any(&["CREATE FILE LOAD", "CREATE OR REPLACE FILE LOAD"]) {
+            return Ok(Some(FileJob::Create {
+                replace: words.contains("REPLACE"),
+                load: Box::new(self.named_load()?),
+            }));
+        }
+        let verbs = [
+            ("PAUSE FILE LOAD", Control::Pause),
+            ("RESUME FILE LOAD", Control::Resume),
+            ("STOP FILE LOAD", Control::Stop),
+        ];
+        let Some((_, verb)) = verbs.into_iter().find(|(words, _)| self.eat(words)) else { return Ok(None) };
+        self.expect("FOR")?;
+        Ok(Some(FileJob::Control { verb, name: self.qualified_label()? }))
+    }
+
+    pub(super) fn replay(&mut self) -> Result<Statement> {
+        let of = self.qualified_label()?;
+        self.expect("WITH LABEL")?;
+        Ok(Statement::Replay { of, label: self.label()?, properties: self.optional_properties()? })
+    }
+
+    pub(super) fn dry_run(&mut self) -> Result<Statement> {
+        if !["INSERT", "WITH", "LOAD LABEL", "REPLAY LOAD"].iter().any(|words| self.at(words)) {
+            return self.expected("INSERT, LOAD LABEL or REPLAY LOAD");
+        }
+        Ok(Statement::DryRun(Box::new(self.statement()?)))
+    }
+
+    fn named_load(&mut self) -> Result<Load> {
+        let start = self.inner.index();
         let label = self.qualified_label()?;
         let descriptions = self.bracketed(|parser| {
             let mut descriptions = Vec::new();
@@ -38,7 +73,7 @@ impl Parser<'_, '_> {
             storage_properties,
             properties,
             comment,
-            text: render(self.tokens_since(start)),
+            text: format!("LOAD LABEL {}", render(self.tokens_since(start)).trim_start()),
         })
     }
 
@@ -50,8 +85,8 @@ impl Parser<'_, '_> {
         Ok(TableName { database: None, name: first })
     }
 
-    fn data_description(&mut self) -> Result<DataDescription> {
-        let mut clauses = Vec::new();
+    pub(crate) fn data_description(&mut self) -> Result<DataDescription> {
+        let (start, mut clauses) = (self.inner.index(), Vec::new());
         self.eat("WITH");
         clauses
             .extend(self.eat_any(&["APPEND", "MERGE", "DELETE"]).map(|kind| ("merge_type", kind.to_owned())));
@@ -105,6 +140,7 @@ impl Parser<'_, '_> {
             condition,
             delete_on,
             properties,
+            text: render(self.tokens_since(start)),
         })
     }
 

@@ -110,6 +110,11 @@ impl Parser<'_, '_> {
             Show::CreateLoad(self.qualified_label()?)
         } else if let Some(what) = self.show_routine()? {
             what
+        } else if self.eat("FILE LOAD FOR") {
+            self.qualified_label()
+                .map(|job| Show::FileJobs { database: job.database, name: Some(job.name) })?
+        } else if self.eat("FILE LOAD") {
+            Show::FileJobs { database: self.database_clause()?, name: None }
         } else if self.eat("LAST INSERT") {
             Show::LastInsert
         } else if self.inner.peek_nth_token_ref(1).token == Token::EOF {

@@ -130,7 +130,7 @@ impl Database {
         let body = bytes::Bytes::from(body.trim_start_matches('\n').to_owned());
         let report = engine.stream_load(request, futures::stream::iter([Ok(body)])).await;
         let log = report.error_log.as_ref().and_then(|name| engine.error_log(name));
-        self.rejected_rows = log.map_or(Ok(String::new()), std::fs::read_to_string)?;
+        self.rejected_rows = log.into_iter().flatten().collect::<Result<Vec<_>>>()?.join("\n");
         let counts = report.into_result()?.counts;
         Ok(rows([format!("{}|{}|{}", counts.loaded, counts.filtered, counts.unselected)]))
     }

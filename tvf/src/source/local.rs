@@ -45,7 +45,12 @@ pub(super) fn open(uri: &str, access: &Access) -> Result<(Arc<dyn Source>, Strin
 }
 
 fn entry(path: String, metadata: &Metadata) -> Entry {
-    Entry { path, size: metadata.len(), version: metadata.modified().ok().map(|time| format!("{time:?}")) }
+    let age = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    Entry {
+        path,
+        size: metadata.len(),
+        version: age.map(|age| format!("{}.{:09}", age.as_secs(), age.subsec_nanos())),
+    }
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

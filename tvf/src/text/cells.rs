@@ -7,7 +7,9 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::OffsetBuffer;
 use quayside_types::{Result, excerpt, parse};
 
-use crate::decoded::{MAX_ROW_TEXT, MAX_VALUE_TEXT, Origin};
+use super::lines::Header;
+use crate::decoded::{MAX_VALUE_TEXT, Origin};
+use crate::saved::{Blob, Context, Record, Unwrapped};
 use crate::{BadValue, Decoded, Format, Malformed, Place, Reader};
 
 /// Where a field's text is: in the chunk or, counting on from its end, in the scratch bytes.
@@ -44,6 +46,9 @@ pub(super) struct Cells {
     /// For each field, its position in a row.
     pub(super) positions: Vec<Option<usize>>,
     pub(super) malformed: Vec<Malformed>,
+    pub(super) header: Option<Arc<Header>>,
+    /// What has been taken off each of `records`.
+    pub(super) unwrapped: Option<Unwrapped>,
 }
 
 impl Cells {
@@ -56,6 +61,8 @@ impl Cells {
             records: Vec::new(),
             positions,
             malformed: Vec::new(),
+            header: None,
+            unwrapped: None,
         }
     }
 
@@ -65,7 +72,7 @@ impl Cells {
         self.malformed.push_mut(Malformed {
             line,
             reason,
-            text: excerpt(text, MAX_ROW_TEXT),
+            record: Record::of_bytes(text),
             field_counts: None,
         })
     }
@@ -156,8 +163,20 @@ impl Origin for Cells {
         self.records[row].1
     }
 
-    fn text(&self, row: usize) -> String {
-        excerpt(&self.bytes[self.records[row].0.range()], MAX_ROW_TEXT)
+    fn record(&self, row: usize) -> Record {
+        let mut record = Record::of_bytes(&self.bytes[self.records[row].0.range()]);
+        record.unwrapped = self.unwrapped;
+        record
+    }
+
+    fn position(&self, row: usize, field: usize) -> Option<usize> {
+        let (record, start) =
+            (self.records[row].0.range(), self.cell(row, *self.positions.get(field)?).range().start);
+        record.contains(&start).then(|| start - record.start)
+    }
+
+    fn context(&self, _: &[usize]) -> Result<Context> {
+        Ok(Context::Text { header: self.header.as_ref().map(|header| Blob(header.line.clone())) })
     }
 
     fn states(&self, row: usize, field: usize) -> bool {

@@ -202,12 +202,12 @@ pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Cells {
         .header
         .as_ref()
         .filter(|_| !reader.fields_are_listed)
-        .and_then(|names| Some((names.len(), reader.match_all_names(names)?)));
+        .and_then(|header| Some((header.names.len(), reader.match_all_names(&header.names)?)));
     let (width, positions) =
         by_name.unwrap_or_else(|| (reader.fields.len(), (0..reader.fields.len()).map(Some).collect()));
     let mut splitter = Splitter::new(options, &chunk.bytes, Cells::new(width, positions), chunk.first_line);
     if let Some(messages) = &chunk.messages {
-        splitter.split_messages(messages);
+        splitter.split_messages(messages, chunk.first_line);
     } else if options.postgres_null.is_none()
         && let Some(marks) = Marks::find(options, &chunk.bytes)
     {
@@ -216,7 +216,7 @@ pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Cells {
         splitter.split_any();
     }
     let out = splitter.out;
-    Cells { bytes: chunk.bytes, ..out }
+    Cells { bytes: chunk.bytes, header: chunk.header, ..out }
 }
 
 pub(super) struct Splitter<'a> {
@@ -257,9 +257,9 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    fn split_messages(&mut self, messages: &[Range<usize>]) {
+    fn split_messages(&mut self, messages: &[Range<usize>], first_line: u64) {
         let Scanner { options, bytes } = self.scanner;
-        for (line, message) in (0..).zip(messages) {
+        for (line, message) in (first_line..).zip(messages) {
             let (within, mut start) = (Scanner::new(options, &bytes[..message.end]), message.start);
             while start < message.end {
                 let Cells { cells, scratch, .. } = &mut self.out;

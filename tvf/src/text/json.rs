@@ -11,6 +11,7 @@ use super::Chunk;
 use super::cells::{Cell, Cells};
 use super::template::Template;
 use crate::Reader;
+use crate::saved::Unwrapped;
 
 /// The wanted paths, as a tree.
 #[derive(Default)]
@@ -118,6 +119,13 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
     let width = reader.fields.len();
     let mut out = Cells::new(width, (0..width).map(Some).collect());
     out.scratch.extend(TRUTH_VALUES);
+    let options = &reader.options.json;
+    let had_array = options.strip_outer_array || chunk.unwrapped.contains(&Some(Unwrapped::OuterArray));
+    out.unwrapped = if options.root.is_some() || chunk.unwrapped.contains(&Some(Unwrapped::Root)) {
+        Some(Unwrapped::Root)
+    } else {
+        had_array.then_some(Unwrapped::OuterArray)
+    };
     out.cells.reserve((chunk.bytes.len() / 16).min(super::CHUNK_BYTES));
     let bytes = &chunk.bytes[..];
     let mut walker = Walker { reader, bytes, out, unknown: Vec::new(), counted: (0, chunk.first_line) };
@@ -130,7 +138,8 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
         for (range, is_element) in values.iter().cloned() {
             let line = walker.line_at(range.start);
             if !is_text(&range) {
-                walker.out.reject(line, not_text(), &bytes[range]);
+                walker.out.reject(line, not_text(), &bytes[range]).record.unwrapped =
+                    is_element.then_some(Unwrapped::OuterArray);
             } else if let Err(cause) = if is_element {
                 walker.element(&wanted, range, true, line)
             } else {
@@ -163,9 +172,13 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
             continue;
         }
         let (rows, malformed) = (walker.out.records.len(), walker.out.malformed.len());
+        let unwrapped = chunk.unwrapped.get((line - chunk.first_line) as usize).copied().flatten();
         if !is_text(&range) {
-            walker.out.reject(line, not_text(), &bytes[range]);
-        } else if let Err(cause) = walker.documents(&wanted, range.clone(), line) {
+            walker.out.reject(line, not_text(), &bytes[range]).record.unwrapped = unwrapped;
+        } else if let Err(cause) = match unwrapped {
+            None => walker.documents(&wanted, range.clone(), line),
+            Some(off) => walker.element(&wanted, range.clone(), off != Unwrapped::Root, line),
+        } {
             let unfinished = is_lines && cause.error_type.to_string().starts_with("EOF");
             let hint =
                 if unfinished { "; if documents span lines, set read_json_by_line to false" } else { "" };
@@ -175,7 +188,7 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<(Cells, Vec<String>)> {
             }
             walker.out.records.truncate(rows);
             walker.out.malformed.truncate(malformed);
-            walker.out.reject(line, reason, &bytes[range]);
+            walker.out.reject(line, reason, &bytes[range]).record.unwrapped = unwrapped;
         } else if templates_left > 0 && walker.out.records.len() > rows {
             templates_left -= 1;
             template = Template::of(&bytes[range], |key| wanted.plain_fields(key, reader)).or(template);
@@ -228,9 +241,9 @@ impl<'a> Walker<'a> {
             json.next_skip()?;
             let mut document = range.start..range.start + json.current_index();
             range.start = document.end;
-            let roots_elements = first == b'[';
+            let (whole, roots_elements) = (&self.bytes[document.clone()], first == b'[');
             if !roots_elements {
-                let Some(root) = self.root(document, line) else { continue };
+                let Some(root) = self.root(document, None, line) else { continue };
                 document = root;
             }
             let text = &self.bytes[document.clone()];
@@ -240,14 +253,14 @@ impl<'a> Walker<'a> {
                     _ = self.out.reject(
                         line,
                         "JSON data is array-object, `strip_outer_array` must be TRUE.".to_owned(),
-                        text,
+                        whole,
                     )
                 }
                 (false, true) => {
                     _ = self.out.reject(
                         line,
                         "JSON data is not an array-object, `strip_outer_array` must be FALSE.".to_owned(),
-                        text,
+                        whole,
                     )
                 }
                 (true, true) => {
@@ -270,11 +283,19 @@ impl<'a> Walker<'a> {
     }
 
     /// The value at `json_root`. A document without one is rejected.
-    fn root(&mut self, document: Range<usize>, line: u64) -> Option<Range<usize>> {
+    fn root(
+        &mut self,
+        document: Range<usize>,
+        unwrapped: Option<Unwrapped>,
+        line: u64,
+    ) -> Option<Range<usize>> {
         let Some(path) = &self.reader.options.json.root else { return Some(document) };
         let root = path.find(&self.bytes[document.clone()]).and_then(|root| self.range_of(root));
         if root.is_none() {
-            self.out.reject(line, "JSON Root not found: check json_root".to_owned(), &self.bytes[document]);
+            self.out
+                .reject(line, "JSON Root not found: check json_root".to_owned(), &self.bytes[document])
+                .record
+                .unwrapped = unwrapped;
         }
         root
     }
@@ -282,7 +303,7 @@ impl<'a> Walker<'a> {
     fn element(&mut self, wanted: &Node, mut element: Range<usize>, apply_root: bool, line: u64) -> Walked {
         if apply_root && self.reader.options.json.root.is_some() {
             Jiter::new(&self.bytes[element.clone()]).next_skip()?;
-            let Some(root) = self.root(element, line) else { return Ok(()) };
+            let Some(root) = self.root(element, Some(Unwrapped::OuterArray), line) else { return Ok(()) };
             element = root;
         }
         self.row(wanted, element, line).map(drop)
@@ -298,7 +319,8 @@ impl<'a> Walker<'a> {
         let record = range.start..range.start + json.current_index();
         let text = &self.bytes[record.clone()];
         if peek != Peek::Object && (peek != Peek::Array || self.reader.options.json.paths.is_none()) {
-            self.out.reject(line, "a row must be a JSON object".to_owned(), text);
+            self.out.reject(line, "a row must be a JSON object".to_owned(), text).record.unwrapped =
+                self.out.unwrapped;
         } else if self.reader.needs_a_match
             && self.out.cells[first..].iter().all(|cell| *cell == Cell::MISSING)
         {
@@ -307,7 +329,7 @@ impl<'a> Walker<'a> {
                 "There is no column matching jsonpaths in the json file, columns:[{}], please check columns, jsonpaths and json_root",
                 names.join(", ")
             );
-            self.out.reject(line, reason, text);
+            self.out.reject(line, reason, text).record.unwrapped = self.out.unwrapped;
         } else {
             self.out.records.push((Cell::at(record.clone()), line));
         }

@@ -12,7 +12,13 @@ use crate::options::CsvOptions;
 
 #[derive(Default)]
 pub(crate) struct Preamble {
-    pub(super) header: Option<Arc<Vec<String>>>,
+    pub(super) header: Option<Arc<Header>>,
+}
+
+/// The line of a CSV file that names its fields.
+pub(super) struct Header {
+    pub(super) line: Vec<u8>,
+    pub(super) names: Vec<String>,
 }
 
 pub(super) struct LineFramer {
@@ -83,7 +89,7 @@ impl LineFramer {
                 if names.is_empty() {
                     continue;
                 }
-                self.preamble.header = Some(Arc::new(names));
+                self.preamble.header = Some(Arc::new(Header { line: line.to_vec(), names }));
                 self.wants_header = false;
             }
             self.to_skip -= 1;

@@ -35,7 +35,7 @@ fn rows(reader: &Arc<Reader>, body: &[u8], chunk_bytes: usize) -> Result<Vec<(u6
         let decoded = chunk
             .and_then(|chunk| piece(reader, format, chunk, &Arc::default()).decode())
             .map_err(|e| e.to_string())?;
-        rows.extend(decoded.malformed.iter().map(|bad| (bad.line, format!("rejected {}", bad.text))));
+        rows.extend(decoded.malformed.iter().map(|bad| (bad.line, format!("rejected {}", bad.record.text))));
         for row in 0..decoded.rows {
             let cell = |field: usize| {
                 decoded.columns[field].as_ref().unwrap().as_string::<i32>().iter().nth(row).unwrap()

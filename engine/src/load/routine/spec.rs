@@ -18,9 +18,10 @@ use quayside_types::{
 use crate::backend::Backends;
 use crate::dialect::Planner;
 use crate::engine::Shared;
+use crate::history::Tracker;
 use crate::load::mapper::Mapper;
 use crate::load::spec::UpdateMode;
-use crate::load::{LoadOptions, RowOptions, Target, plan_mapping};
+use crate::load::{Clauses, LoadOptions, RowOptions, Target, plan_mapping};
 use crate::variables::Variables;
 use crate::{User, session};
 
@@ -31,7 +32,8 @@ pub(crate) struct Spec {
     pub(super) revision: u64,
     pub(super) database: DatabaseId,
     pub(super) table: Option<TableId>,
-    user: User,
+    pub(super) name: String,
+    pub(super) user: User,
     compute_group: Option<String>,
     pub(crate) options: LoadOptions,
     pub(crate) rows: RowOptions,
@@ -79,6 +81,7 @@ impl Spec {
             preceding_filter: clauses.preceding_filter,
             condition: clauses.condition,
             partitions: clauses.partitions,
+            clauses: Some(Clauses::Routine(job.clauses.clone())),
             ..RowOptions::take(&mut properties, clauses.delete_on)?
         };
         let read = ReadOptions::take(&mut properties)?;
@@ -96,6 +99,7 @@ impl Spec {
         }
         Ok(Self {
             id: job.id,
+            name: job.name.clone(),
             revision: job.status.revision,
             database: job.database,
             table: job.table,
@@ -137,8 +141,9 @@ impl Spec {
         &self,
         engine: &Arc<Shared>,
         table: &Arc<Table>,
+        tracker: Option<Arc<Tracker>>,
     ) -> Result<(Arc<Target>, Arc<Reader>, Mapper)> {
-        let planner = self.planner(engine);
+        let planner = Planner { tracker, ..self.planner(engine) };
         let target = Target::for_load(&planner, table, &self.rows.partitions, &self.options)?;
         let (reader, mapper) = plan_mapping(&planner, &target, &self.rows, &self.options, self.read.clone())?;
         Ok((target, reader, mapper))
@@ -242,7 +247,7 @@ pub(super) fn apply(
     spec.authorize(&planner.engine)?;
     spec.source.check()?;
     if let Some(table) = job.table {
-        spec.plan(&planner.engine, planner.catalog.current(table)?)?;
+        spec.plan(&planner.engine, planner.catalog.current(table)?, None)?;
     }
     let known = &mut job.progress.positions;
     match partitions {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use quayside_catalog::{Counts, Edit, Position, Routine, RoutineProgress, now};
 use quayside_kafka::{Consumer, Message, Offsets, Reached};
-use quayside_tvf::{Messages, Piece, Reader};
+use quayside_tvf::{Messages, Piece, Reader, Record};
 use quayside_types::{Result, bail, error, excerpt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -17,9 +17,10 @@ use super::spec::Spec;
 use crate::backend::{Backend, blocking};
 use crate::engine::Shared;
 use crate::error::Lift;
+use crate::history::Tracker;
 use crate::load::write::Writer;
 use crate::load::written::Written;
-use crate::load::{Account, Commit, Reject, Tally};
+use crate::load::{Account, Commit, Reject, Rejects, Tally};
 
 const READ_TIME: Duration = Duration::from_millis(100);
 /// A lane that keeps up with its partitions commits no more often than this.
@@ -54,8 +55,11 @@ impl Fetched {
             Some(Some(bar)) => (&value[..bar], &value[bar + 1..]),
             Some(None) => {
                 let reject = Reject::because("the message does not start with a table name and |".to_owned());
-                let place = format!("offset {offset} of partition {partition}");
-                return self.nameless.push(Reject { place, text: excerpt(value, 4096), ..reject });
+                return self.nameless.push(Reject {
+                    message: Some((partition, offset)),
+                    record: Record::of_bytes(value),
+                    ..reject
+                });
             }
         };
         let at =
@@ -73,6 +77,7 @@ struct Batch {
     to: Offsets,
     bytes: u64,
     account: Arc<Account>,
+    tracker: Arc<Tracker>,
 }
 
 impl Tasks {
@@ -88,8 +93,21 @@ impl Tasks {
                 continue;
             }
             let account = Account::new(&self.engine, 1.0);
-            let batch = Batch { from: next.clone(), to: next, bytes: 0, account: Arc::clone(&account) };
-            let outcome = self.load(&kafka, first, batch, not_before).await;
+            let tracker = self.engine.track(
+                "ROUTINE_LOAD",
+                &self.spec.user,
+                self.engine.catalog.state().database_name(self.spec.database),
+            );
+            tracker.update(|record| record.comment.clone_from(&self.spec.name));
+            tracker.watch(&account);
+            let batch = Batch {
+                from: next.clone(),
+                to: next,
+                bytes: 0,
+                account: Arc::clone(&account),
+                tracker: Arc::clone(&tracker),
+            };
+            let outcome = tracker.note(self.load(&kafka, first, batch, not_before).await);
             *self.lane.task.lock() = Task::waiting();
             if outcome.is_err() {
                 self.record_abort(account).await;
@@ -120,19 +138,22 @@ impl Tasks {
     ) -> Result<Offsets> {
         let (spec, started) = (&self.spec, Instant::now());
         let label = format!("routine_{}_{}", spec.id, self.lane.task.lock().id);
-        let txn = Arc::new(self.engine.catalog.begin(spec.database, &label)?);
+        let txn = batch.tracker.claim(&self.engine, spec.database, &label)?;
         self.lane.task.lock().txn = Some((txn.id, now()));
 
         let (mut sinks, mut writers) = (HashMap::new(), JoinSet::new());
         let ((mut fetched, mut reached), mut count) = (first, 0);
         loop {
-            batch.account.add(&Tally::new(0, 0, fetched.nameless))?;
+            batch.account.add(Tally {
+                rejects: Rejects { rows: fetched.nameless, ..Rejects::default() },
+                ..Tally::default()
+            })?;
             (count, batch.bytes, batch.to) =
-                (count + fetched.count, batch.bytes + fetched.bytes, reached.next);
+                (count + fetched.count, batch.account.add_bytes(fetched.bytes), reached.next);
             let mut has_failed = false;
             for (name, messages) in fetched.tables {
                 if !sinks.contains_key(&name) {
-                    sinks.insert(name.clone(), self.open_sink(&name, &batch.account, &mut writers)?);
+                    sinks.insert(name.clone(), self.open_sink(&name, &batch, &mut writers)?);
                 }
                 let (reader, sink) = &sinks[&name];
                 has_failed |= sink.send(reader.read_messages(messages)).await.is_err();
@@ -147,10 +168,12 @@ impl Tasks {
             (fetched, reached) = self.fetch(kafka).await?;
         }
         drop(sinks);
-        let mut commit = Commit { labels: vec![txn], ..Commit::default() };
+        let mut commit =
+            Commit { labels: vec![txn], trackers: vec![Arc::clone(&batch.tracker)], ..Commit::default() };
         while let Some(written) = writers.join_next().await {
             commit.written.push(written.lift()??);
         }
+        batch.account.sync_log().await?;
         let (spec, next, micros) = (Arc::clone(spec), batch.to.clone(), started.elapsed().as_micros() as u64);
         let advance = move |edit: &mut Edit| spec.edit(edit, |job| advance(job, &spec, &batch, micros));
         commit.lock(&self.engine).await?.publish_with(&self.engine, advance).await.map(|()| next)
@@ -159,7 +182,7 @@ impl Tasks {
     fn open_sink(
         &self,
         name: &[u8],
-        account: &Arc<Account>,
+        batch: &Batch,
         writers: &mut JoinSet<Result<Written>>,
     ) -> Result<(Arc<Reader>, mpsc::Sender<Piece>)> {
         let state = self.engine.catalog.state();
@@ -175,9 +198,10 @@ impl Tasks {
                 })?,
         };
         self.spec.authorize(&self.engine)?;
-        let (target, reader, mapper) = self.spec.plan(&self.engine, table)?;
+        let (target, reader, mapper) =
+            self.spec.plan(&self.engine, table, Some(Arc::clone(&batch.tracker)))?;
         let backend = Some(Arc::clone(&self.backend));
-        let writer = Writer { backend, ..Writer::new(&self.engine, &target, account) };
+        let writer = Writer { backend, ..Writer::new(&self.engine, &target, &batch.account) };
         let (sink, mut pieces) = mpsc::channel(1);
         writers.spawn(async move {
             let pieces = stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).boxed();

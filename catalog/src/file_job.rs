@@ -1,0 +1,75 @@
+//! Jobs that load each file of a pattern once, and their ledgers.
+
+use std::collections::BTreeMap;
+
+use quayside_types::{DatabaseId, Result, TableId};
+use serde::{Deserialize, Serialize};
+
+use crate::persist::{Record, decode, rows};
+use crate::{Catalog, Counts, Edit};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FileJob {
+    pub id: i64,
+    pub database: DatabaseId,
+    pub name: String,
+    pub table: TableId,
+    /// The LOAD LABEL that each file goes through. It holds storage keys.
+    pub statement: String,
+    pub user: String,
+    pub user_id: i64,
+    pub compute_group: Option<String>,
+    pub time_zone: String,
+    /// The server's default when the job was made.
+    pub strict: bool,
+    pub poll_seconds: u64,
+    pub is_paused: bool,
+    /// Goes up with each statement about the job. A file commits only under the revision it began with.
+    pub revision: u64,
+    pub created_at: i64,
+}
+
+impl std::fmt::Debug for FileJob {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LedgerEntry {
+    pub state: FileState,
+    /// Of the file as it was read.
+    pub version: Option<String>,
+    pub bytes: u64,
+    pub label: String,
+    pub counts: Counts,
+    pub error: Option<String>,
+    pub at: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileState {
+    Loaded,
+    /// Loaded, and found different since.
+    Changed,
+    Failed,
+}
+
+impl Edit {
+    pub fn enter_in_ledger(&mut self, job: i64, path: String, entry: LedgerEntry) {
+        self.records.push(Record::Ledger { job, path, entry });
+    }
+
+    pub fn forget_failed_files(&mut self, job: i64) {
+        self.records.push(Record::ForgetFailedFiles(job));
+    }
+}
+
+impl Catalog {
+    /// By path.
+    pub fn ledger(&self, job: i64) -> Result<BTreeMap<String, LedgerEntry>> {
+        let found: Vec<(String, String)> =
+            rows(&self.reader.lock(), "SELECT path, body FROM ledger WHERE job_id = ?", [job])?;
+        found.into_iter().map(|(path, body)| Ok((path, decode(&body)?))).collect()
+    }
+}

@@ -1,0 +1,228 @@
+//! One revision of a file job at work: list, compare with the ledger, load what is new, wait.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quayside_catalog::{Edit, FileJob, FileState, LedgerEntry, now};
+use quayside_tvf::File;
+use quayside_types::{Error, ErrorKind, Result, Zone, bail};
+use tokio_util::sync::CancellationToken;
+
+use super::POLL_INTERVAL;
+use crate::backend::blocking;
+use crate::dialect::Planner;
+use crate::engine::Shared;
+use crate::history::{Tracker, short};
+use crate::jobs::attempt::{Attempt, Checked};
+use crate::load::{Deadline, Load, generated_label};
+use crate::variables::Variables;
+use crate::{User, session};
+
+#[derive(Default)]
+pub(crate) struct Watches(Mutex<HashMap<i64, Arc<Run>>>);
+
+struct Run {
+    job: Arc<FileJob>,
+    stop: CancellationToken,
+    status: Mutex<Status>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Status {
+    pub(crate) listed_at: Option<i64>,
+    /// The files that were new at that listing and are not in the ledger yet.
+    pub(crate) waiting: usize,
+    /// A failure that the next round may get past.
+    pub(crate) error: Option<String>,
+}
+
+impl Watches {
+    pub(crate) fn status(&self, job: i64) -> Status {
+        self.0.lock().get(&job).map(|run| run.status.lock().clone()).unwrap_or_default()
+    }
+}
+
+/// Leaves one run going for each job that is not paused.
+pub(crate) fn match_runs(engine: &Arc<Shared>) {
+    let mut runs = engine.watches.0.lock();
+    let state = engine.catalog.state();
+    runs.retain(|id, run| {
+        if state.file_jobs.get(id).is_none_or(|job| job.revision != run.job.revision) {
+            run.stop.cancel();
+        }
+        !run.stop.is_cancelled()
+    });
+    for job in state.file_jobs.values().filter(|job| !job.is_paused && !engine.closing.is_cancelled()) {
+        runs.entry(job.id).or_insert_with(|| {
+            let run = Arc::new(Run {
+                job: Arc::clone(job),
+                stop: engine.closing.child_token(),
+                status: Mutex::default(),
+            });
+            engine.tasks.spawn(Arc::clone(&run).watch(Arc::downgrade(engine)));
+            run
+        });
+    }
+}
+
+/// What tells one content of a file from another.
+type Version = (Option<String>, u64);
+
+fn version(file: &File) -> Version {
+    (file.version().map(str::to_owned), file.size())
+}
+
+impl Run {
+    async fn watch(self: Arc<Self>, engine: std::sync::Weak<Shared>) {
+        // After a panic, the scheduler starts another run.
+        let (_ended, mut seen) = (self.stop.clone().drop_guard(), HashMap::new());
+        while let Some(engine) = engine.upgrade().filter(|_| !self.stop.is_cancelled()) {
+            let outcome = self.round(&engine, &mut seen).await;
+            self.status.lock().error = outcome.err().map(|error| short(&error.to_string()));
+            drop(engine);
+            self.stop
+                .run_until_cancelled(tokio::time::sleep(Duration::from_secs(self.job.poll_seconds)))
+                .await;
+        }
+    }
+
+    /// The job's statement, checked against the present catalog and its user's present privileges.
+    fn check(&self, engine: &Arc<Shared>, tracker: Option<Arc<Tracker>>) -> Result<(Checked, Deadline)> {
+        let job = &self.job;
+        let mut variables =
+            Variables::new(&User::stored(job.user_id, &job.user), Zone::parse(&job.time_zone)?);
+        variables.compute_group.clone_from(&job.compute_group);
+        let (planner, mut load) = (
+            Planner { tracker, ..session::planner(engine, None, variables, None) },
+            quayside_sql::parse_stored_load(&job.statement)?,
+        );
+        let Ok(table) = planner.catalog.current(job.table) else {
+            bail!(Conflict, "its table has been dropped")
+        };
+        load.descriptions.iter_mut().for_each(|description| description.table.clone_from(&table.name));
+        load.label.database = Some(planner.catalog.database_name(job.database).to_owned());
+        load.properties.take(POLL_INTERVAL);
+        if load.properties.get("strict_mode").is_none() {
+            load.properties.insert("strict_mode", job.strict.to_string());
+        }
+        let checked = Checked::new(planner, &load)?;
+        let deadline =
+            Deadline::new(checked.options.timeout_seconds, Duration::ZERO, self.stop.child_token());
+        Ok((checked, deadline))
+    }
+
+    /// `seen` holds the files that the last round left waiting.
+    async fn round(&self, engine: &Arc<Shared>, seen: &mut HashMap<String, Version>) -> Result<()> {
+        let (checked, deadline) = self.check(engine, None)?;
+        let files = deadline.limit(checked.list(true)).await?;
+        drop(checked);
+        let (owned, id) = (Arc::clone(engine), self.job.id);
+        let mut ledger = blocking(move || owned.catalog.ledger(id)).await?;
+        let (before, mut due, mut changed) = (std::mem::take(seen), Vec::new(), Vec::new());
+        for file in files.into_iter().flatten() {
+            let path = file.to_string();
+            match ledger.remove(&path) {
+                Some(entry)
+                    if (entry.version.clone(), entry.bytes) == version(&file)
+                        || entry.state == FileState::Changed => {}
+                Some(entry) if entry.state == FileState::Loaded => {
+                    changed.push((path, LedgerEntry { state: FileState::Changed, ..entry }))
+                }
+                // An empty file may be about to be written, and has no rows to miss.
+                _ if file.size() == 0 => {}
+                _ => {
+                    // A file that is still growing waits.
+                    due.extend((before.get(&path) == Some(&version(&file))).then(|| file.clone()));
+                    seen.insert(path, version(&file));
+                }
+            }
+        }
+        self.status.lock().listed_at = Some(now());
+        self.status.lock().waiting = seen.len();
+        if !changed.is_empty() {
+            self.enter(engine, changed).await?;
+        }
+        let mut outcome = Ok(());
+        for file in due.iter().take_while(|_| !self.stop.is_cancelled()) {
+            match self.load(engine, file).await {
+                Ok(()) => self.status.lock().waiting -= 1,
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// Succeeds once the ledger has the file, as loaded or as failed.
+    async fn load(&self, engine: &Arc<Shared>, file: &File) -> Result<()> {
+        let job = Arc::clone(&self.job);
+        let tracker = engine.track(
+            "FILE_LOAD",
+            &User::stored(job.user_id, &job.user),
+            engine.catalog.state().database_name(job.database),
+        );
+        tracker.update(|record| record.comment.clone_from(&job.name));
+        let txn = tracker.note(tracker.claim(
+            engine,
+            job.database,
+            &generated_label(&format!("file_{}_", job.id)),
+        ))?;
+        let (checked, deadline) = tracker.note(self.check(engine, Some(Arc::clone(&tracker))))?;
+        let (path, (version, bytes)) = (file.to_string(), version(file));
+        let entry = LedgerEntry {
+            state: FileState::Loaded,
+            version,
+            bytes,
+            label: txn.label.clone(),
+            counts: Default::default(),
+            error: None,
+            at: now(),
+        };
+        let run = async {
+            let attempt = Attempt::of_files(checked, vec![vec![file.clone()]])?;
+            let load = attempt.load(txn, deadline);
+            let (account, path, entry) = (Arc::clone(&load.account), path.clone(), entry.clone());
+            let enter = move |edit: &mut Edit| {
+                enter(
+                    edit,
+                    &job,
+                    vec![(
+                        path.clone(),
+                        LedgerEntry { counts: account.counts(), at: now(), ..entry.clone() },
+                    )],
+                )
+            };
+            attempt.execute(Load { rider: Some(Arc::new(enter)), ..load }).await.0
+        };
+        match tracker.note(run.await) {
+            Err(error) if !may_pass(&error) => {
+                let error = Some(short(&error.to_string()));
+                self.enter(engine, vec![(path, LedgerEntry { state: FileState::Failed, error, ..entry })])
+                    .await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn enter(&self, engine: &Shared, entries: Vec<(String, LedgerEntry)>) -> Result<()> {
+        let job = Arc::clone(&self.job);
+        engine.catalog.change((), move |edit| enter(edit, &job, entries)).await
+    }
+}
+
+/// Whether the fault lies outside the file.
+fn may_pass(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Io | ErrorKind::Conflict | ErrorKind::Cancelled | ErrorKind::AccessDenied
+    )
+}
+
+fn enter(edit: &mut Edit, job: &FileJob, entries: Vec<(String, LedgerEntry)>) -> Result<()> {
+    if edit.state.file_jobs.get(&job.id).is_none_or(|current| current.revision != job.revision) {
+        bail!(Conflict, "the file load job {} has changed", job.name);
+    }
+    entries.into_iter().for_each(|(path, entry)| edit.enter_in_ledger(job.id, path, entry));
+    Ok(())
+}

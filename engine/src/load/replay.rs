@@ -1,0 +1,246 @@
+//! REPLAY LOAD: reads a finished load's rejected rows again, under its options as the statement corrects them.
+//!
+//! The commit that adds the rows also marks that load as replayed, so they go in once.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use quayside_catalog::{LoadFilter, LoadRecord, LoadState};
+use quayside_sql::ast::{DataDescription, TableName};
+use quayside_tvf::{ReadOptions, Reader};
+use quayside_types::{Error, Properties, Result, bail, error};
+
+use super::mapper::Mapper;
+use super::spec::Recipe;
+use super::write::Writer;
+use super::{
+    Account, Clauses, Deadline, ErrorLogs, Load, LoadOptions, RowOptions, Tally, Target, parse_ratio,
+    plan_mapping,
+};
+use crate::Done;
+use crate::backend::blocking;
+use crate::dialect::Planner;
+use crate::functions::Env;
+use crate::history::Tracker;
+use crate::table::RowSink;
+
+pub(super) const REPLAY: &str = "REPLAY";
+
+/// Rejects that were read the same way: for each piece of them, its log and its offset there.
+type Part = (Arc<Recipe>, Vec<(String, u64)>);
+
+pub(crate) async fn replay(
+    mut planner: Planner,
+    of: TableName,
+    label: String,
+    properties: Properties,
+) -> Result<Done> {
+    if planner.transaction.is_some() {
+        bail!(Unsupported, "REPLAY LOAD commits by itself, so it cannot be part of a transaction");
+    }
+    let tracker = planner.track(REPLAY, &of.database)?;
+    tracker.note(run(planner, &tracker, &of, &label, properties).await)?;
+    let LoadRecord { counts, txn, .. } = tracker.record();
+    let info = txn.map_or(String::new(), |txn| super::describe_txn(&label, txn, "VISIBLE"));
+    Ok(Done { verb: "REPLAY LOAD", rows: counts.loaded, filtered: counts.filtered, info })
+}
+
+pub(super) async fn run(
+    mut planner: Planner,
+    tracker: &Tracker,
+    of: &TableName,
+    label: &str,
+    mut corrections: Properties,
+) -> Result<()> {
+    let (engine, about) = (Arc::clone(&planner.engine), |error: Error| {
+        error.about(format_args!("cannot replay load {}", of.name))
+    });
+    let txn = tracker.claim(&engine, planner.catalog.database(planner.database(&of.database)?)?.id, label)?;
+    let ids: Vec<i64> = find(&planner, of).await.map_err(about)?.iter().map(|load| load.id).collect();
+    tracker.claim_replay(ids.clone()).map_err(about)?;
+    // Again, because another replay may have committed before the claim.
+    let loads = find(&planner, of).await.map_err(about)?;
+    if !loads.iter().map(|load| &load.id).eq(&ids) {
+        return Err(about(error!(Conflict, "its label has just been used again")));
+    }
+    let logs = Arc::clone(&engine.error_logs);
+    let parts = blocking(move || survey(&logs, &loads)).await.map_err(about)?;
+    if let Some(key) = ["skip_lines", "compress_type"].iter().find(|key| corrections.get(key).is_some()) {
+        bail!(Invalid, "{key} applies to a whole file, not to the rows that are replayed");
+    }
+    let ratio = corrections
+        .take("max_filter_ratio")
+        .map_or(Ok(0.0), |ratio| parse_ratio("max_filter_ratio", &ratio))?;
+    let (mut readings, mut timeout) = (Vec::new(), 0);
+    for (recipe, pieces) in parts {
+        let (reader, mapper, seconds) = plan(&mut planner, &recipe, &corrections)?;
+        readings.push((reader, Arc::new(mapper), pieces));
+        timeout = seconds;
+    }
+    let (account, targets) = (
+        Account::new(&engine, ratio),
+        readings.iter().map(|(_, mapper, _)| Arc::clone(&mapper.target)).collect(),
+    );
+    let load = Load::new(
+        &engine,
+        txn,
+        Arc::clone(&account),
+        targets,
+        Deadline::new(timeout, Default::default(), planner.cancel.child_token()),
+    );
+    drop(planner);
+    for (reader, mapper, pieces) in readings {
+        let (target, logs) = (Arc::clone(&mapper.target), Arc::clone(&engine.error_logs));
+        let (backend, counted) = (Arc::clone(target.backends.least_busy()), Arc::clone(&account));
+        let batches = stream::iter(pieces).then(move |(log, offset)| {
+            let (logs, reader, mapper, account) =
+                (Arc::clone(&logs), Arc::clone(&reader), Arc::clone(&mapper), Arc::clone(&counted));
+            let backend = Arc::clone(&backend);
+            async move {
+                backend
+                    .run(move || {
+                        read_again(&logs, &log, offset, &reader, &mapper)
+                            .and_then(|(batch, tally)| account.add(tally).map(|()| batch))
+                    })
+                    .await
+            }
+        });
+        load.deadline
+            .limit(Writer::new(&engine, &target, &account).fill(&target, 0, batches.boxed()))
+            .await?;
+    }
+    load.finish().await
+}
+
+/// The parts of the label's latest finished transaction that rejected rows.
+async fn find(planner: &Planner, of: &TableName) -> Result<Vec<LoadRecord>> {
+    let (engine, filter) =
+        (Arc::clone(&planner.engine), LoadFilter { label: Some(of.name.clone()), ..LoadFilter::default() });
+    let (mut loads, database) = (
+        blocking(move || engine.loads(filter).collect::<Result<Vec<_>>>()).await?,
+        planner.database(&of.database)?,
+    );
+    loads.retain(|load| load.database == database && planner.rights().sees_load(load));
+    let Some(txn) = loads.iter().find(|load| load.state == LoadState::Finished).map(|load| load.txn) else {
+        if loads.is_empty() {
+            bail!(Invalid, "the history has no load with that label");
+        }
+        bail!(Invalid, "it has not committed any rows, so mend its options and run it again");
+    };
+    loads.retain(|load| load.state == LoadState::Finished && load.txn == txn && load.counts.filtered > 0);
+    if let Some(label) = loads.iter().find_map(|load| load.replayed_by.as_ref()) {
+        bail!(AlreadyExists, "its rejected rows have been replayed already, under the label {label}");
+    }
+    if loads.is_empty() {
+        bail!(Invalid, "it rejected no rows");
+    }
+    loads.reverse();
+    Ok(loads)
+}
+
+/// Checks that every rejected row is there, and puts the pieces in the order of the input.
+fn survey(logs: &ErrorLogs, loads: &[LoadRecord]) -> Result<Vec<Part>> {
+    let mut parts: Vec<Part> = Vec::new();
+    for LoadRecord { error_log, counts, .. } in loads {
+        let (name, mut pieces, mut kept) = (error_log.clone().unwrap_or_default(), Vec::new(), 0);
+        for read in logs.read(&name, 0).ok_or_else(expired)? {
+            let (offset, rejects) = read?;
+            kept += rejects.rows.len() as u64;
+            if rejects.is_last {
+                break;
+            }
+            let Some((recipe, _)) = rejects.replay else {
+                bail!(
+                    Unsupported,
+                    "some rows were rejected before they had a table, by a table function or for naming none"
+                );
+            };
+            let line = rejects.rows.first().filter(|first| first.message.is_none()).map(|first| first.line);
+            pieces.push(((rejects.place.file, rejects.place.offset, line, offset), recipe));
+        }
+        if kept != counts.filtered {
+            bail!(
+                Limit,
+                "only {kept} of its {} rejected rows were kept, because of load_error_log_limit_bytes",
+                counts.filtered
+            );
+        }
+        pieces.sort_by(|a, b| a.0.cmp(&b.0));
+        for ((.., offset), recipe) in pieces {
+            match parts.iter_mut().find(|(known, _)| *known == recipe) {
+                Some((_, pieces)) => pieces.push((name.clone(), offset)),
+                None => parts.push((recipe, vec![(name.clone(), offset)])),
+            }
+        }
+    }
+    Ok(parts)
+}
+
+fn expired() -> Error {
+    error!(
+        Invalid,
+        "its rejected rows have expired (load_error_log_reserve_hours, load_error_log_total_bytes)"
+    )
+}
+
+/// Also gives the timeout.
+fn plan(
+    planner: &mut Planner,
+    recipe: &Recipe,
+    corrections: &Properties,
+) -> Result<(Arc<Reader>, Mapper, u64)> {
+    let base = match &recipe.clauses {
+        Some(Clauses::Description(text)) => quayside_sql::parse_stored_description(text)?,
+        Some(Clauses::Routine(text)) => quayside_sql::parse_stored_clauses(text)?,
+        None => DataDescription::default(),
+    };
+    let (mut given, settings) = (recipe.options.clone(), planner.engine.settings());
+    // The recipe's spelling would win over these aliases.
+    for (alias, key) in [
+        ("time_zone", "timezone"),
+        ("json_paths", "jsonpaths"),
+        ("partial_columns", "unique_key_update_mode"),
+    ] {
+        corrections.get(alias).inspect(|_| drop(given.take(key)));
+    }
+    given.extend(corrections.clone());
+    super::stream::drop_blanks(&mut given);
+    let options = LoadOptions::take(
+        &mut given,
+        &settings,
+        settings.time_zone,
+        settings.stream_load_default_timeout_second,
+    )?;
+    let rows = RowOptions { clauses: recipe.clauses.clone(), ..RowOptions::take_headers(&mut given, base)? };
+    let read = ReadOptions::take(&mut given)?;
+    given.refuse_rest("REPLAY LOAD")?;
+    planner.env = Env::new(options.zone);
+    let table = planner
+        .catalog
+        .current(recipe.table)
+        .map_err(|_| error!(Invalid, "the table that rejected the rows has been dropped"))?;
+    let target = Target::for_load(planner, table, &rows.partitions, &options)?;
+    let (reader, mapper) = plan_mapping(planner, &target, &rows, &options, read)?;
+    Ok((reader, mapper, options.timeout_seconds))
+}
+
+/// Rows that are rejected again keep their place in the first input.
+fn read_again(
+    logs: &ErrorLogs,
+    log: &str,
+    offset: u64,
+    reader: &Arc<Reader>,
+    mapper: &Mapper,
+) -> Result<(datafusion::arrow::array::RecordBatch, Tally)> {
+    let (_, before) = logs.read(log, offset).and_then(|mut pieces| pieces.next()).ok_or_else(expired)??;
+    let (_, context) = before.replay.as_ref().ok_or_else(expired)?;
+    let decoded =
+        reader.read_again(&before.place.file, context, before.rows.iter().map(|reject| &reject.record))?;
+    let (batch, mut tally) = mapper.accept(decoded)?;
+    for reject in &mut tally.rejects.rows {
+        let first = &before.rows[reject.line as usize - 1];
+        (reject.line, reject.message) = (first.line, first.message);
+    }
+    tally.rejects.place = before.place;
+    Ok((batch, tally))
+}

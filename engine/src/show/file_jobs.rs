@@ -1,0 +1,72 @@
+//! SHOW FILE LOAD, and the jobs' ledgers.
+
+use quayside_catalog::{FileJob, FileState};
+use quayside_types::Result;
+
+use super::{Listing, time};
+use crate::dialect::Planner;
+use crate::jobs::watch::check_control;
+
+fn visible(planner: &Planner) -> impl Iterator<Item = &FileJob> {
+    planner.catalog.file_jobs.values().map(AsRef::as_ref).filter(|job| check_control(planner, job).is_ok())
+}
+
+pub(super) fn jobs(planner: &Planner, is_wanted: impl Fn(&FileJob) -> bool) -> Result<Listing> {
+    let mut listing = Listing::new(
+        "Name, DbName, TableName, State, Paths, PollInterval#, LoadedFiles#, FailedFiles#, ChangedFiles#, WaitingFiles#, LoadedRows#, \
+         FilteredRows#, LastListTime, LastError, User, CreateTime",
+    );
+    for job in visible(planner).filter(|job| is_wanted(job)) {
+        let (ledger, status) =
+            (planner.engine.catalog.ledger(job.id)?, planner.engine.watches.status(job.id));
+        let count = |state| ledger.values().filter(|entry| entry.state == state).count();
+        let paths: Vec<String> = quayside_sql::parse_stored_load(&job.statement)?
+            .descriptions
+            .into_iter()
+            .flat_map(|description| description.paths)
+            .collect();
+        listing.add(&[
+            &job.name,
+            &planner.catalog.database_name(job.database),
+            &planner.catalog.tables.get(&job.table).map(|table| table.name.as_str()),
+            &if job.is_paused { "PAUSED" } else { "RUNNING" },
+            &paths.join(", "),
+            &job.poll_seconds,
+            &(count(FileState::Loaded) + count(FileState::Changed)),
+            &count(FileState::Failed),
+            &count(FileState::Changed),
+            &status.waiting,
+            &ledger.values().map(|entry| entry.counts.loaded).sum::<u64>(),
+            &ledger.values().map(|entry| entry.counts.filtered).sum::<u64>(),
+            &status.listed_at.map(|at| time(at, planner.env.zone)),
+            &status.error,
+            &job.user,
+            &time(job.created_at, planner.env.zone),
+        ]);
+    }
+    Ok(listing)
+}
+
+pub(super) fn ledgers(planner: &Planner) -> Result<Listing> {
+    let mut listing = Listing::new(
+        "database_name, job_name, path, state, version, bytes#, label, loaded_rows#, filtered_rows#, error, read_at@",
+    );
+    for job in visible(planner) {
+        for (path, entry) in planner.engine.catalog.ledger(job.id)? {
+            listing.add(&[
+                &planner.catalog.database_name(job.database),
+                &job.name,
+                &path,
+                &format!("{:?}", entry.state).to_uppercase(),
+                &entry.version,
+                &entry.bytes,
+                &entry.label,
+                &entry.counts.loaded,
+                &entry.counts.filtered,
+                &entry.error,
+                &time(entry.at, planner.env.zone),
+            ]);
+        }
+    }
+    Ok(listing)
+}

@@ -1,0 +1,77 @@
+//! The arguments of `quayside load`.
+
+use std::collections::BTreeMap;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use quayside::{Properties, Result};
+use quayside_types::{bail, error};
+
+use super::{Task, setting};
+use crate::load::{Remote, Request};
+
+/// Stream Load's options that shape one load. A server ignores any other header, so a typing error would pass.
+const OPTIONS: &str = "format compress_type encoding column_separator line_delimiter enclose escape trim_double_quotes skip_lines blank_rows \
+    empty_field_as_null jsonpaths json_root strip_outer_array read_json_by_line columns where partitions temporary_partitions merge_type delete \
+    hidden_columns function_column.sequence_col negative partial_columns unique_key_update_mode partial_update_new_key_behavior strict_mode \
+    max_filter_ratio timezone timeout load_to_single_tablet compute_group";
+
+fn table(text: &str) -> Result<(String, String)> {
+    let (database, table) =
+        text.split_once('.').ok_or_else(|| error!(Invalid, "it must look like database.table"))?;
+    Ok((database.to_owned(), table.to_owned()))
+}
+
+fn option(text: &str) -> Result<(String, String)> {
+    match text.split_once('=') {
+        Some((name, value)) if OPTIONS.split(' ').any(|known| known.eq_ignore_ascii_case(name)) => {
+            Ok((name.to_owned(), value.to_owned()))
+        }
+        _ => bail!(Invalid, "it must be NAME=VALUE, where the name is one of: {OPTIONS}"),
+    }
+}
+
+pub(super) fn command() -> Command {
+    let flag = |name: &'static str, about: &'static str| {
+        Arg::new(name).long(name).action(ArgAction::SetTrue).help(about)
+    };
+    Command::new("load")
+        .about("Load files into a table, in a data directory or on a running server")
+        .after_help("Exit codes: 0 every file is in; 1 a file failed; 2 wrong arguments; 3 every file is in, but rows were rejected")
+        .args([
+            Arg::new("files").value_name("FILE").required(true).num_args(1..).value_parser(clap::value_parser!(std::path::PathBuf)).help("CSV with a header, JSON, Parquet, ORC or Arrow, perhaps compressed"),
+            Arg::new("table").long("table").short('t').value_name("DB.TABLE").required(true).value_parser(table).help("The table to load"),
+            flag("create", "Create the table from the files' columns, if it is missing"),
+            flag("dry-run", "Read and check everything, and load nothing"),
+            Arg::new("option").long("option").short('o').value_name("NAME=VALUE").action(ArgAction::Append).value_parser(option).help("A Stream Load option, such as max_filter_ratio=0.01"),
+            Arg::new("label_prefix").long("label-prefix").value_name("TEXT").default_value("load").help("Change it to load the same content again"),
+            setting("url", "A server to load into, rather than a data directory, such as http://localhost:8030", "").value_name("URL"),
+            setting("user", "The user on that server", "root").value_name("NAME"),
+            setting("password", "The user's password", ""),
+        ])
+}
+
+pub(super) fn task(matches: &ArgMatches, values: &mut BTreeMap<String, String>) -> Result<Task> {
+    let (database, table) = matches.get_one::<(String, String)>("table").cloned().unwrap_or_default();
+    let request = Request {
+        files: matches.get_many("files").into_iter().flatten().cloned().collect(),
+        database,
+        table,
+        options: matches
+            .get_many::<(String, String)>("option")
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<Properties>(),
+        label_prefix: values.remove("label_prefix").unwrap_or_default(),
+        create: matches.get_flag("create"),
+        dry_run: matches.get_flag("dry-run"),
+    };
+    let (user, password) =
+        (values.remove("user").unwrap_or("root".to_owned()), values.remove("password").unwrap_or_default());
+    let is_typed = |name| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine);
+    if is_typed("url") && is_typed("data_dir") {
+        bail!(Invalid, "give --url or --data-dir, not both");
+    }
+    let url = values.remove("url").filter(|_| !is_typed("data_dir"));
+    Ok(Task::Load(request, url.map(|url| Remote::new(&url, user, password)).transpose()?))
+}

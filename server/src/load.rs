@@ -1,0 +1,203 @@
+//! `quayside load`: one Stream Load for each file, under a label made from its content.
+
+mod destination;
+mod input;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+pub(crate) use destination::{Destination, Remote};
+use destination::{Reply, Status};
+use futures::TryStreamExt;
+use indicatif::{ProgressBar, ProgressStyle};
+use input::Input;
+use quayside::{ColumnType, Counts, Properties, Result};
+use quayside_sql::{quote_name, quote_text};
+use quayside_tvf::Survey;
+use quayside_types::{bail, excerpt};
+use sha2::{Digest, Sha256};
+
+const SHOWN_REJECTS: usize = 5;
+/// The exit code when every file went in, but without some of its rows.
+const ROWS_REJECTED: u8 = 3;
+
+pub(crate) struct Request {
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) database: String,
+    pub(crate) table: String,
+    /// Stream Load's headers.
+    pub(crate) options: Properties,
+    pub(crate) label_prefix: String,
+    pub(crate) create: bool,
+    pub(crate) dry_run: bool,
+}
+
+/// Prints a line that may quote a file, which must not be able to drive the terminal.
+fn say(line: impl AsRef<str>) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", excerpt(line.as_ref().as_bytes(), usize::MAX))?)
+}
+
+pub(crate) async fn run(destination: &Destination, request: Request) -> Result<ExitCode> {
+    let (started, mut inputs) = (Instant::now(), Vec::new());
+    for path in &request.files {
+        inputs.push(Input::open(path, &request.options).await.map_err(|error| error.about(path.display()))?);
+    }
+    let (table, columns) = match destination.table(&request).await {
+        Err(error) if destination::is_missing(&error) && !request.create => {
+            bail!(Invalid, "{error}: add --create to make it from the files")
+        }
+        Err(error) if destination::is_missing(&error) => {
+            let statement = definition(&request, &mut inputs).await?;
+            statement.lines().try_for_each(say)?;
+            if request.dry_run {
+                return say("Nothing was created, so no rows were tried.").map(|()| ExitCode::SUCCESS);
+            }
+            destination.create(&request, &error, &statement).await?;
+            destination.table(&request).await?
+        }
+        found => found?,
+    };
+    for input in &mut inputs {
+        input.fit(&columns).await.map_err(|error| error.about(&input.name))?;
+    }
+    let (mut total, mut loaded, mut skipped, mut has_failed) = (Counts::default(), 0, 0, false);
+    let verb = if request.dry_run { "would load" } else { "loaded" };
+    for input in &inputs {
+        let reply =
+            send(destination, &request, input, table).await.map_err(|error| error.about(&input.name))?;
+        let (name, Counts { loaded: rows, filtered, unselected }) = (&input.name, reply.counts);
+        match &reply.status {
+            Status::Loaded => {
+                say(format!("{name}: {verb} {rows} rows, {filtered} rejected, {unselected} unselected"))?;
+                (total.loaded, total.filtered, loaded) =
+                    (total.loaded + rows, total.filtered + filtered, loaded + 1);
+            }
+            Status::Known => {
+                say(format!("{name}: skipped, because the same content has been loaded into this table"))?;
+                skipped += 1;
+            }
+            Status::Running => bail!(Conflict, "{name}: another load of the same content is running"),
+            Status::Failed(message) => {
+                eprintln!("quayside: {}", excerpt(format!("{name}: {message}").as_bytes(), usize::MAX));
+                has_failed = true;
+            }
+        }
+        reply.preview.iter().take(SHOWN_REJECTS).try_for_each(|row| say(format!("  {row}")))?;
+        if filtered > 0 {
+            show_rejects(destination, &reply).await?;
+        }
+        // Later files must not overtake this one, or its keys would win when it is loaded.
+        if has_failed {
+            break;
+        }
+    }
+    say(format!(
+        "{} files: {loaded} {verb}, {skipped} skipped, {} left. {} rows, {} rejected, {:.1} s",
+        inputs.len(),
+        inputs.len() - loaded - skipped,
+        total.loaded,
+        total.filtered,
+        started.elapsed().as_secs_f64()
+    ))?;
+    Ok(match (has_failed, total.filtered) {
+        (true, _) => ExitCode::FAILURE,
+        (false, 0) => ExitCode::SUCCESS,
+        (false, _) => ExitCode::from(ROWS_REJECTED),
+    })
+}
+
+async fn definition(request: &Request, inputs: &mut [Input]) -> Result<String> {
+    if let Some(key) = ["columns", "jsonpaths"].iter().find(|key| request.options.get(key).is_some()) {
+        bail!(
+            Invalid,
+            "--create takes the columns from the files, so it cannot be used with the option {key}"
+        );
+    }
+    let mut survey = Survey::default();
+    for input in inputs.iter() {
+        input.add_to(&mut survey).await.map_err(|error| error.about(&input.name))?;
+    }
+    let mut columns = Vec::new();
+    for (name, of) in survey.columns() {
+        if let Some(input) = inputs.iter().find(|input| input.is_unnamed(name)) {
+            match of {
+                ColumnType::Null => continue,
+                // This is how a data frame's index is saved.
+                _ if name == "c1" => {}
+                _ => bail!(
+                    Invalid,
+                    "{}: the header has no name for field {}, so it may be a title: name every field, or remove the line",
+                    input.name,
+                    &name[1..]
+                ),
+            }
+        }
+        columns.push(format!(
+            "  {} {}",
+            quote_name(name),
+            if of == ColumnType::Null { ColumnType::String } else { of }
+        ));
+    }
+    if columns.is_empty() {
+        bail!(Invalid, "the files are empty, so there are no columns to create");
+    }
+    Ok(format!(
+        "CREATE TABLE IF NOT EXISTS {}.{} (\n{}\n)",
+        quote_name(&request.database),
+        quote_name(&request.table),
+        columns.join(",\n")
+    ))
+}
+
+async fn send(destination: &Destination, request: &Request, input: &Input, table: i64) -> Result<Reply> {
+    let style =
+        ProgressStyle::with_template("{prefix} {msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}");
+    let bar = ProgressBar::new(input.file.size())
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let bar =
+        bar.with_prefix(excerpt(input.name.as_bytes(), 60)).with_finish(indicatif::ProgressFinish::AndClear);
+    let read = |step: &'static str| {
+        let bar = bar.clone();
+        bar.reset();
+        bar.set_message(step);
+        // Each reading fails if the file has changed, so the label is that of what is sent.
+        input.file.stream(0..input.file.size()).inspect_ok(move |bytes| bar.inc(bytes.len() as u64))
+    };
+    let digest =
+        read("hashing").try_fold(Sha256::new(), async |digest, bytes| Ok(digest.chain_update(bytes))).await?;
+    let mut options = input.options.clone();
+    options.insert(
+        "label",
+        format!("{}_{table}_{}", request.label_prefix, hex::encode(&digest.finalize()[..16])),
+    );
+    options.insert("comment", excerpt(input.name.as_bytes(), 1000));
+    options.insert("content-length", input.file.size().to_string());
+    options.insert("dry_run", request.dry_run.to_string());
+    // The server takes a moment to notice that an interrupted run has gone.
+    let patience = Instant::now() + Duration::from_secs(10);
+    loop {
+        let reply = destination.load(request, &options, read("loading")).await?;
+        if !matches!(reply.status, Status::Running) || Instant::now() > patience {
+            bar.finish_and_clear();
+            return Ok(reply);
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn show_rejects(destination: &Destination, reply: &Reply) -> Result<()> {
+    let found = destination
+        .sql(&format!("SELECT max(load_id) FROM loads WHERE label = {}", quote_text(&reply.label)))
+        .await?;
+    let Some(id) = found.first().and_then(|row| row[0].parse::<i64>().ok()) else { return Ok(()) };
+    let first = format!(
+        "SELECT line, reason, raw_row FROM load_rejects WHERE load_id = {id} ORDER BY line LIMIT {SHOWN_REJECTS}"
+    );
+    for row in destination.sql(&first).await? {
+        say(format!("  line {}: {}", row[0], row[1]))?;
+        say(format!("    {}", excerpt(row[2].as_bytes(), 200)))?;
+    }
+    say(format!("  To see them all: SELECT * FROM information_schema.load_rejects WHERE load_id = {id}"))
+}

@@ -1,0 +1,175 @@
+//! A file, and the options that its name and its first line call for.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use quayside::{ColumnType, Properties, Result};
+use quayside_sql::quote_name;
+use quayside_tvf::{Codec, File, Format, ReadOptions, Survey};
+use quayside_types::bail;
+
+pub(super) struct Input {
+    pub(super) name: String,
+    pub(super) file: File,
+    pub(super) options: Properties,
+    read: ReadOptions,
+    /// A CSV file's header, in which a name may be empty. `None` for any other file.
+    header: Option<Vec<String>>,
+}
+
+fn by_name(name: &str, given: &Properties) -> Result<Properties> {
+    let (name, mut options) = (name.to_lowercase(), Properties::default());
+    let mut suffixes = name.rsplit('.').peekable();
+    if let Some(suffix) = suffixes.next_if(|suffix| Codec::of_suffix(suffix).is_some()) {
+        let codec = match suffix {
+            "zst" => "zstd",
+            "snappy" => "snappy_block",
+            "lzo_deflate" => "lzo",
+            same => same,
+        };
+        options.insert("compress_type", codec);
+    }
+    let suffix = suffixes.next().unwrap_or_default();
+    let format = match (given.get("format"), suffix) {
+        (Some(format), _) => format,
+        (None, "csv" | "tsv" | "tab" | "txt") => "csv_with_names",
+        (None, "json" | "jsonl" | "ndjson") => "json",
+        (None, "parquet" | "orc") => suffix,
+        (None, "arrow" | "arrows") => "arrow",
+        (None, "xls" | "xlsx" | "ods") => bail!(Unsupported, "this is a workbook: save it as CSV"),
+        _ => bail!(
+            Invalid,
+            "its name does not tell its format: add -o format=csv_with_names, csv, json, parquet, orc or arrow"
+        ),
+    };
+    options.insert("format", format);
+    if matches!(Format::parse(format)?, Format::Csv { .. }) {
+        let separator = if matches!(suffix, "tsv" | "tab") { "\\t" } else { "," };
+        options.extend(
+            [("column_separator", separator), ("enclose", "\""), ("blank_rows", "skip")]
+                .into_iter()
+                .collect(),
+        );
+    }
+    options.extend(given.clone());
+    // HTTP would trim these from a header.
+    for key in ["column_separator", "line_delimiter"] {
+        if let Some(text) = options.get(key).filter(|text| text.trim() != *text) {
+            options.insert(key, format!("\\x{}", hex::encode(text)));
+        }
+    }
+    Ok(options)
+}
+
+impl Input {
+    pub(super) async fn open(path: &Path, given: &Properties) -> Result<Self> {
+        if !path.metadata()?.is_file() {
+            bail!(Invalid, "this is not a file");
+        }
+        let (name, file) = (path.display().to_string(), File::spooled(&path.canonicalize()?).await?);
+        let mut options = by_name(&name, given)?;
+        let (read, mut header) = (ReadOptions::take(&mut options.clone())?, None);
+        match read.format("") {
+            Format::Json
+                if ["strip_outer_array", "read_json_by_line"].iter().all(|key| given.get(key).is_none()) =>
+            {
+                let opening = Survey::opening(&file, &read).await?;
+                let opening =
+                    opening.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&opening).trim_ascii_start();
+                let first_line = opening.split(|byte| *byte == b'\n').next().unwrap_or_default();
+                options.insert("strip_outer_array", opening.starts_with(b"[").to_string());
+                options.insert(
+                    "read_json_by_line",
+                    (opening.starts_with(b"{") && first_line.trim_ascii_end().ends_with(b"}")).to_string(),
+                );
+            }
+            Format::Csv { headers: 1.. } => {
+                let names: Vec<String> =
+                    Survey::header(&file, &read).await?.iter().map(|name| name.trim().to_owned()).collect();
+                check_header(&names, given)?;
+                header = Some(names);
+            }
+            _ => {}
+        }
+        Ok(Self { name, file, read: ReadOptions::take(&mut options.clone())?, options, header })
+    }
+
+    /// A field without a name is called `c` and its position.
+    fn fields(&self) -> Vec<String> {
+        let named = |(name, position): (&String, usize)| {
+            if name.is_empty() { format!("c{position}") } else { name.clone() }
+        };
+        self.header.iter().flatten().zip(1..).map(named).collect()
+    }
+
+    pub(super) fn is_unnamed(&self, field: &str) -> bool {
+        self.header
+            .iter()
+            .flatten()
+            .zip(1..)
+            .any(|(name, position)| name.is_empty() && field == format!("c{position}"))
+    }
+
+    pub(super) async fn add_to(&self, survey: &mut Survey) -> Result<()> {
+        let names = match self.read.format("") {
+            Format::Csv { headers: 0 } => Survey::header(&self.file, &self.read).await?,
+            _ => self.fields(),
+        };
+        survey.add(&self.file, &self.read, &names).await
+    }
+
+    /// Sends each field of a CSV file to the column of its name. One that has no column must be empty.
+    pub(super) async fn fit(&mut self, columns: &[String]) -> Result<()> {
+        let (fields, known) =
+            (self.fields(), columns.iter().map(|name| name.to_lowercase()).collect::<HashSet<_>>());
+        if fields.is_empty() || self.options.get("columns").is_some() {
+            return Ok(());
+        }
+        let mut strangers: Vec<&String> =
+            fields.iter().filter(|name| !known.contains(&name.to_lowercase())).collect();
+        if !strangers.is_empty() && strangers.iter().all(|name| self.is_unnamed(name)) {
+            let mut survey = Survey::default();
+            self.add_to(&mut survey).await?;
+            strangers
+                .retain(|name| survey.columns().any(|(field, of)| field == *name && of != ColumnType::Null));
+        }
+        if let Some(name) = strangers.first() {
+            bail!(
+                Invalid,
+                "the header has '{name}', but the table's columns are {}. If the first line is a title, remove it; if it is data, add -o format=csv; to \
+                 rename or drop fields, list them with -o columns=...",
+                columns.join(", ")
+            );
+        }
+        self.options
+            .insert("columns", fields.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(","));
+        Ok(())
+    }
+}
+
+/// Names what would otherwise become a table of the wrong shape.
+fn check_header(names: &[String], given: &Properties) -> Result<()> {
+    if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
+        bail!(Invalid, "the header is not UTF-8: name the file's encoding, as in -o encoding=windows-1252");
+    }
+    if let ([only], None) = (names, given.get("column_separator"))
+        && let Some((_, spelling)) =
+            [(';', ";"), ('\t', "\\t"), ('|', "|"), (',', ",")].iter().find(|(mark, _)| only.contains(*mark))
+    {
+        bail!(Invalid, "the fields look separated by '{spelling}': add -o 'column_separator={spelling}'");
+    }
+    if given.get("columns").is_some() {
+        return Ok(());
+    }
+    if let (Some(value), None) = (names.iter().find(|name| Survey::is_value(name)), given.get("format")) {
+        bail!(
+            Invalid,
+            "the first line has '{value}', so it may be data: add -o format=csv if it is, or -o format=csv_with_names if it is the header"
+        );
+    }
+    let mut seen = HashSet::new();
+    match names.iter().find(|name| !name.is_empty() && !seen.insert(name.to_lowercase())) {
+        Some(name) => bail!(Invalid, "the header has '{name}' twice"),
+        None => Ok(()),
+    }
+}

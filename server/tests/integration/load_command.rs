@@ -1,0 +1,130 @@
+//! `quayside load`.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::support::files::{TABLE, TOTALS, csv, gzip, parquet, totals};
+use crate::support::{BINARY, Server, assert_has, output};
+
+fn command(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.current_dir(folder).env_clear().arg("load").args(arguments.split(' '));
+    command
+}
+
+/// Checks the exit code, and gives all that was printed.
+#[track_caller]
+fn run(mut command: Command, code: i32) -> String {
+    let ran = command.output().unwrap();
+    let text = String::from_utf8([ran.stdout, ran.stderr].concat()).unwrap();
+    assert_eq!(ran.status.code(), Some(code), "{text}");
+    text
+}
+
+fn on_server(server: &Server, arguments: &str) -> Command {
+    command(
+        &server.data().with_file_name("files"),
+        &format!("{arguments} --url http://127.0.0.1:{}", server.http_port),
+    )
+}
+
+#[test]
+fn it_creates_a_table_that_keeps_every_value() {
+    let folder = tempfile::tempdir().unwrap();
+    let sql = |script| {
+        output(Command::new(BINARY).current_dir(&folder).args(["sql", "--data-dir", "data", "-c", script]))
+    };
+    let filler = "A,1,1,1,1,true,2030-01-01,2030-01-01,2030-01-01,1,,\r\n".repeat(20_000);
+    let sheet = format!(
+        "\u{feff}Full name,zip,id,long,price,ok,day,at,odd,ratio,unused,\r\n{filler},,,,,,,,,,,\r\n\
+         \"Bond, \"\"J\"\"\",007,9007199254740993,123456789012345678901,0.125,FALSE,,2030-01-02T03:04:05.25,2030-02-30,1e-05,,\r\n"
+    );
+    std::fs::write(folder.path().join("a.CSV.gz"), gzip(sheet.as_bytes())).unwrap();
+    let load =
+        |arguments: &str, code| run(command(folder.path(), &format!("{arguments} --data-dir data")), code);
+    assert_has(load("a.CSV.gz -t new.t", 1), "add --create");
+    let types = "`Full name` text,`zip` text,`id` bigint,`long` text,`price` decimal(18,3),`ok` boolean,`day` date,`at` datetime(2),`odd` text,`ratio` double,`unused` text)";
+    assert_has(load("a.CSV.gz -t new.t --create --dry-run", 0).replace("\n  ", "").replace('\n', ""), types);
+    assert_has(load("a.CSV.gz -t new.t --create", 0), "a.CSV.gz: loaded 20001 rows");
+    assert_has(
+        sql("SELECT * FROM new.t WHERE id > 1"),
+        "Bond, \"J\"\t007\t9007199254740993\t123456789012345678901\t0.125\t0\t\\N\t2030-01-02 03:04:05.25\t2030-02-30\t1e-05\t\n",
+    );
+    assert_has(load("a.CSV.gz -t new.t --create", 0), "0 loaded, 1 skipped");
+
+    let documents = [
+        "[\n{\"n\": 1, \"code\": \"007\", \"any\": true}\n]",
+        "{\n\"n\": 2.5,\n\"any\": \"x\"\n}",
+        "{\"n\": 3, \"late\": [1]}\n{\"n\": 4}",
+    ];
+    (0..)
+        .zip(documents)
+        .for_each(|(name, text)| std::fs::write(folder.path().join(format!("{name}.json")), text).unwrap());
+    load("0.json 1.json 2.json -t new.j --create", 0);
+    assert_eq!(
+        sql("SELECT * FROM new.j WHERE n < 4 ORDER BY n"),
+        "n\tcode\tany\tlate\n1.0\t007\ttrue\t\\N\n2.5\t\\N\t\"x\"\t\\N\n3.0\t\\N\t\\N\t[1]\n"
+    );
+}
+
+#[test]
+fn a_second_run_loads_only_what_an_interrupted_one_left() {
+    let server = Server::on_faulty_disk(&[]);
+    server.write_file("a.parquet", parquet(0..10));
+    server.write_file("b.tsv", format!("id\tname\n{}", csv(10..20)));
+    server.write_file("c.csv", "NAME,id\nn20,20\n");
+    run(on_server(&server, "a.parquet -t d.t --create"), 0);
+    let pause = server.pause_at("segment-synced");
+    let mut first = on_server(&server, "a.parquet b.tsv c.csv -t d.t").stdout(Stdio::null()).spawn().unwrap();
+    pause.reached();
+    first.kill().and_then(|()| first.wait()).unwrap();
+    drop(pause);
+    // The server finishes a load whose body it has.
+    assert_has(
+        run(on_server(&server, "a.parquet b.tsv c.csv -t d.t"), 0),
+        "3 files: 1 loaded, 2 skipped, 0 left",
+    );
+    assert_eq!(server.sql(TOTALS), totals(21));
+    server.sql(&format!("DROP TABLE t; {TABLE}"));
+    assert_has(run(on_server(&server, "c.csv -t d.t"), 0), "1 loaded");
+    assert_has(run(on_server(&server, "c.csv -t d.t --label-prefix again"), 0), "1 loaded");
+}
+
+#[test]
+fn exit_codes_and_messages_tell_what_went_wrong() {
+    let server = Server::start();
+    server.sql(&format!("{TABLE}; CREATE USER u IDENTIFIED BY 'pw'; GRANT LOAD_PRIV ON d.t TO u"));
+    server.write_file("bad.csv", "id,name\n1,n1\n\u{1b}[2J,n2\n");
+    server.write_file("good.csv", "id,name\n0,n0\n");
+    let load = |arguments: &str, code| run(on_server(&server, arguments), code);
+    let failed = load("bad.csv good.csv -t d.t", 1);
+    ["too many filtered rows", "line 3: column(id)", "2 left"]
+        .iter()
+        .for_each(|part| assert_has(&failed, part));
+    assert!(!failed.contains('\u{1b}'));
+    assert_has(load("good.csv -t d.t --dry-run", 0), r#"{"id":"0","name":"n0"}"#);
+    assert_has(load("good.csv -t d.t --user u --password no", 1), "Access denied");
+    assert_has(
+        load("bad.csv good.csv -t d.t -o max_filter_ratio=0.5 --user u --password pw", 3),
+        "2 rows, 1 rejected",
+    );
+    assert_eq!(server.sql(TOTALS), totals(2));
+    assert_has(load("good.csv -t d.t -o max_filter_ration=1", 2), "max_filter_ratio");
+
+    let files: [(&str, &[u8], &str); 8] = [
+        ("t", b"id;name\n1;a\n", "column_separator=;"),
+        ("t", b"id,nmae\n1,a\n", "the header has 'nmae'"),
+        ("t", b"id,name,\n1,a,lost\n", "the header has 'c3'"),
+        ("new", b"1,a\n2,b\n", "it may be data"),
+        ("new", b"id,ID\n1,2\n", "twice"),
+        ("new", b"Report\nid,name\n1,a\n", "may be a title"),
+        ("new", b"Report,\nid,name\n1,a\n", "may be a title"),
+        ("new", b"id,caf\xE9\n1,a\n", "encoding=windows-1252"),
+    ];
+    for (table, content, cause) in files {
+        server.write_file("odd.csv", content);
+        assert_has(load(&format!("odd.csv -t d.{table} --create"), 1), cause);
+    }
+    assert_has(load("absent.csv -t d.t", 1), "absent.csv: No such file");
+    assert_eq!(server.sql("SHOW TABLES"), "t");
+}

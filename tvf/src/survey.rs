@@ -1,0 +1,266 @@
+//! Column types for a new table, from every value of some files. A type is chosen only if it keeps them all.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, StringArray};
+use futures::{StreamExt, TryStreamExt};
+use quayside_types::{ColumnType, Result, Zone, bail, error, parse};
+
+use crate::infer::MAX_FIELDS;
+use crate::{Decoded, Field, File, Format, ReadOptions, Reader, Split, infer_fields, text};
+
+const INTEGER: u8 = 1;
+const FRACTION: u8 = 2;
+const EXPONENT: u8 = 4;
+const DATE: u8 = 8;
+const TIME: u8 = 16;
+const TRUTH: u8 = 32;
+const TEXT: u8 = 64;
+const NESTED: u8 = 128;
+
+#[derive(Default)]
+pub struct Survey {
+    columns: Vec<(String, Seen)>,
+}
+
+#[derive(Default)]
+struct Seen {
+    kinds: u8,
+    /// The most digits before and after a point.
+    whole: usize,
+    fraction: usize,
+    overflows_bigint: bool,
+    overflows_double: bool,
+    is_json: bool,
+    /// From a format that carries types.
+    declared: Option<ColumnType>,
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn has_shape(text: &str, shape: &str) -> bool {
+    let fits = |(byte, wanted): (u8, u8)| {
+        if wanted == b'9' { byte.is_ascii_digit() } else { byte == wanted || (byte, wanted) == (b'T', b' ') }
+    };
+    text.len() == shape.len() && text.bytes().zip(shape.bytes()).all(fits)
+}
+
+impl Seen {
+    /// Only a number that prints as it was written: not `007`, `+1` or `-0`.
+    fn number(&mut self, text: &str) -> Option<u8> {
+        let (plain, exponent) =
+            text.split_once(['e', 'E']).map_or((text, None), |(plain, exponent)| (plain, Some(exponent)));
+        let unsigned = plain.strip_prefix('-').unwrap_or(plain);
+        let (whole, fraction) =
+            unsigned.split_once('.').map_or((unsigned, None), |(whole, fraction)| (whole, Some(fraction)));
+        // Outside JSON, 12E34 is more likely a code than a number.
+        let is_exponent = |exponent: &str| exponent.strip_prefix(['+', '-']).map_or(self.is_json, is_digits);
+        if !is_digits(whole)
+            || whole.len() > 1 && whole.starts_with('0')
+            || text == "-0"
+            || !fraction.is_none_or(is_digits)
+            || !exponent.is_none_or(is_exponent)
+        {
+            return None;
+        }
+        if unsigned.len() > 15 || exponent.is_some() {
+            let significant = |text: &str| text.replace(['.', '-'], "").trim_matches('0').to_owned();
+            let printed = text.parse::<f64>().map(|number| format!("{number:e}")).unwrap_or_default();
+            self.overflows_double |=
+                significant(printed.split('e').next().unwrap_or_default()) != significant(unsigned);
+            self.overflows_bigint |= text.parse::<i64>().is_err();
+        }
+        (self.whole, self.fraction) =
+            (self.whole.max(whole.len()), self.fraction.max(fraction.map_or(0, str::len)));
+        Some(if exponent.is_some() {
+            EXPONENT
+        } else if fraction.is_some() {
+            FRACTION
+        } else {
+            INTEGER
+        })
+    }
+
+    /// Only without a zone, which a DATETIME would not keep.
+    fn time(&mut self, text: &str) -> Option<u8> {
+        let (seconds, fraction) =
+            text.split_once('.').map_or((text, None), |(seconds, fraction)| (seconds, Some(fraction)));
+        if has_shape(seconds, "9999-99-99 99:99:99")
+            && fraction.is_none_or(|digits| is_digits(digits) && digits.len() <= 6)
+        {
+            self.fraction = self.fraction.max(fraction.map_or(0, str::len));
+            return Some(TIME);
+        }
+        has_shape(text, "9999-99-99").then_some(DATE)
+    }
+
+    fn kind(&mut self, text: &str) -> u8 {
+        match text.as_bytes() {
+            [] => 0,
+            [b'{' | b'[', ..] if self.is_json => NESTED,
+            [b'"', .., b'"'] if self.is_json => self.time(&text[1..text.len() - 1]).unwrap_or(TEXT),
+            _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => TRUTH,
+            _ => self.number(text).or_else(|| self.time(text)).unwrap_or(TEXT),
+        }
+    }
+
+    fn add(&mut self, values: &StringArray) -> Result<()> {
+        for value in values.iter().flatten() {
+            if self.kinds & TEXT != 0 && !self.is_json {
+                break;
+            }
+            self.kinds |= self.kind(value);
+        }
+        // The shape of a date does not make it one.
+        if self.kinds != 0 && self.kinds & !(DATE | TIME) == 0 {
+            let texts = values.iter().map(|value| {
+                value.filter(|text| !text.is_empty()).map(|text| text.trim_matches('"').as_bytes())
+            });
+            if !parse::column(texts, &ColumnType::DateTime(Some(6)), parse::Options::cast(Zone::UTC))?
+                .faults
+                .is_empty()
+            {
+                self.kinds |= TEXT;
+            }
+        }
+        Ok(())
+    }
+
+    fn column_type(&self) -> ColumnType {
+        let (only, digits) = (|kinds: u8| self.kinds & !kinds == 0, self.whole + self.fraction);
+        let found = match self.kinds {
+            0 => ColumnType::Null,
+            INTEGER if !self.overflows_bigint => ColumnType::BigInt,
+            INTEGER => ColumnType::String,
+            TRUTH => ColumnType::Boolean,
+            DATE => ColumnType::Date,
+            _ if only(DATE | TIME) => ColumnType::DateTime(Some(self.fraction as u8)),
+            _ if only(INTEGER | FRACTION) && digits <= 38 => {
+                ColumnType::Decimal(if digits <= 18 { 18 } else { 38 }, self.fraction as u8)
+            }
+            _ if only(INTEGER | FRACTION | EXPONENT) && !self.overflows_double => ColumnType::Double,
+            // As text, JSON's true would load as 1.
+            kinds if self.is_json && kinds & (NESTED | TRUTH) != 0 => ColumnType::Json,
+            _ => ColumnType::String,
+        };
+        self.declared.as_ref().map_or(found.clone(), |declared| declared.common(&found))
+    }
+}
+
+fn reader(options: &ReadOptions, names: &[String], of: &ColumnType) -> Arc<Reader> {
+    let fields =
+        names.iter().map(|name| Field { name: name.clone(), column_type: Some(of.clone()), default: None });
+    Arc::new(Reader {
+        fields_are_listed: true,
+        ..Reader::new(options.clone(), fields.collect(), parse::Options::cast(Zone::UTC))
+    })
+}
+
+impl Survey {
+    /// Whether a header's cell would be taken for a number or a date.
+    pub fn is_value(text: &str) -> bool {
+        !matches!(Seen::default().kind(text), 0 | TEXT | TRUTH)
+    }
+
+    /// The start of a text file, decompressed and as UTF-8.
+    pub async fn opening(file: &File, options: &ReadOptions) -> Result<Vec<u8>> {
+        let (mut pieces, mut bytes) =
+            (reader(options, &[], &ColumnType::String).plain_bytes(file), Vec::new());
+        while bytes.len() < 1 << 20
+            && let Some(piece) = pieces.try_next().await?
+        {
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes)
+    }
+
+    /// The cells of a CSV file's header, or `c1` and so on if its format has none.
+    pub async fn header(file: &File, options: &ReadOptions) -> Result<Vec<String>> {
+        text::csv_names(&reader(options, &[], &ColumnType::String), options.format(file.path()), file).await
+    }
+
+    fn column(&mut self, name: &str) -> Result<&mut Seen> {
+        let known = self
+            .columns
+            .iter()
+            .position(|(known, _)| known == name || known.to_lowercase() == name.to_lowercase());
+        Ok(match known {
+            Some(at) => &mut self.columns[at].1,
+            None if self.columns.len() == MAX_FIELDS => {
+                bail!(Limit, "a table may have at most {MAX_FIELDS} columns")
+            }
+            None => &mut self.columns.push_mut((name.to_owned(), Seen::default())).1,
+        })
+    }
+
+    fn add_rows(&mut self, names: &[String], rows: &Decoded, is_json: bool) -> Result<()> {
+        for (name, values) in names.iter().zip(rows.columns.iter().flatten()) {
+            let seen = self.column(name)?;
+            seen.is_json |= is_json;
+            seen.add(values.as_string())?;
+        }
+        Ok(())
+    }
+
+    /// `names` are those of a CSV file's fields. Other formats have their own.
+    pub async fn add(&mut self, file: &File, options: &ReadOptions, names: &[String]) -> Result<()> {
+        match options.format(file.path()) {
+            Format::Csv { .. } => {
+                names.iter().try_for_each(|name| self.column(name).map(drop))?;
+                let pieces =
+                    reader(options, names, &ColumnType::String).read_split(Split::whole(file.clone()));
+                let decode = |piece: crate::Piece| async {
+                    tokio::task::spawn_blocking(|| piece.decode())
+                        .await
+                        .map_err(|cause| error!(Internal, "{cause}"))?
+                };
+                let (mut pieces, mut balance, mut first) =
+                    (pieces.map_ok(decode).try_buffered(4).boxed(), 0, None);
+                while let Some(rows) = pieces.try_next().await? {
+                    balance += rows.rows as i64 - rows.malformed.len() as i64;
+                    first = first
+                        .or(rows.malformed.first().map(|bad| format!("line {}: {}", bad.line, bad.reason)));
+                    self.add_rows(names, &rows, false)?;
+                }
+                if let (Some(first), true) = (first, balance < 0) {
+                    bail!(
+                        Invalid,
+                        "most lines do not fit the first, which may be a title rather than the header. The first is {first}"
+                    );
+                }
+            }
+            Format::Json => {
+                let keyless = Reader {
+                    needs_every_key: true,
+                    ..Reader::clone(&reader(options, &[], &ColumnType::Json))
+                };
+                let mut chunks = text::chunks(&keyless, Format::Json, keyless.plain_bytes(file), None);
+                while let Some(chunk) = chunks.try_next().await? {
+                    let keys = text::json_keys(&keyless, &chunk)?;
+                    let rows = text::piece(
+                        &reader(options, &keys, &ColumnType::Json),
+                        Format::Json,
+                        chunk,
+                        &Arc::default(),
+                    )
+                    .decode()?;
+                    self.add_rows(&keys, &rows, true)?;
+                }
+            }
+            _ => {
+                for (name, of) in infer_fields(std::slice::from_ref(file), options).await? {
+                    let declared = &mut self.column(&name)?.declared;
+                    *declared = Some(declared.as_ref().map_or(of.clone(), |known| known.common(&of)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A column that has had no value has the type of NULL.
+    pub fn columns(&self) -> impl Iterator<Item = (&str, ColumnType)> {
+        self.columns.iter().map(|(name, seen)| (name.as_str(), seen.column_type()))
+    }
+}
