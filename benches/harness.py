@@ -59,16 +59,16 @@ def megabytes_in(folder: Path) -> float:
 
 
 class Server:
-    """With default settings."""
+    """With default settings, but for `flags`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *flags: str) -> None:
+        self.folder, self.flags = folder, flags
         self.start()
 
     def start(self) -> float:
         """Returns the seconds until it was ready."""
         ports = ["--pg-port", "0", "--mysql-port", "0", "--http-port", "0"]
-        command = [os.environ["QUAYSIDE_BINARY"], "serve", "--data-dir", str(self.folder), *ports]
+        command = [os.environ["QUAYSIDE_BINARY"], "serve", "--data-dir", str(self.folder), *ports, *self.flags]
         started = time.perf_counter()
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         assert self.process.stderr
@@ -95,10 +95,10 @@ class Server:
             cursor.execute(statement)
             return list(cursor.fetchall())
 
-    def run_job(self, statement: str, label: str) -> None:
+    def run_job(self, statement: str, label: str, pause: float = 0.05) -> None:
         self.sql(statement)
         while (job := self.sql(f"SHOW LOAD WHERE LABEL = '{label}'")[0])[2] in ("PENDING", "LOADING"):
-            time.sleep(0.05)
+            time.sleep(pause)
         assert job[2] == "FINISHED", job
 
     def load(self, table: str, path: Path, **headers: str) -> None:
@@ -112,9 +112,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def quayside() -> Iterator[Server]:
+def quayside(*flags: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        server = Server(Path(folder))
+        server = Server(Path(folder), *flags)
         try:
             yield server
         finally:

@@ -4,6 +4,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+SETTINGS = ("ENDPOINT", "ACCESS_KEY", "SECRET_KEY")
+
 
 class Minio:
     def __init__(self) -> None:
@@ -13,9 +15,8 @@ class Minio:
         self.pid = int(found["PID"])
         self.url, self.uri = f"{found['ENDPOINT']}/{found['BUCKET']}", f"s3://{found['BUCKET']}"
         self.account = f"{found['ACCESS_KEY']}:{found['SECRET_KEY']}"
-        self.properties = ", ".join(
-            f"'s3.{name.lower()}' = '{found[name]}'" for name in ("ENDPOINT", "ACCESS_KEY", "SECRET_KEY")
-        )
+        self.storage_flags = [f"--storage-{name.lower().replace('_', '-')}={found[name]}" for name in SETTINGS]
+        self.properties = ", ".join(f"'s3.{name.lower()}' = '{found[name]}'" for name in SETTINGS)
 
     def upload(self, paths: list[Path], folder: str) -> None:
         transfers = "".join(f'upload-file = "{path}"\nurl = "{self.url}/{folder}/{path.name}"\n' for path in paths)

@@ -59,9 +59,13 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.lift()?
 }
 
-/// Never empty.
-#[derive(Clone, Debug)]
-pub(crate) struct Backends(pub(crate) Vec<Arc<Backend>>);
+/// Where a statement's work can run.
+#[derive(Clone)]
+pub(crate) struct Backends {
+    /// In this process. Never empty.
+    pub(crate) local: Vec<Arc<Backend>>,
+    pub(crate) crew: Option<crate::cluster::Crew>,
+}
 
 impl Backends {
     pub(crate) fn new(settings: &Settings) -> Self {
@@ -77,28 +81,34 @@ impl Backends {
                 free: Arc::new(Semaphore::new(slots)),
             })
         };
-        Self(
-            (FIRST_ID..)
+        Self {
+            crew: None,
+            local: (FIRST_ID..)
                 .zip(groups.flat_map(|(name, count)| std::iter::repeat_n(name, count as usize)))
                 .map(backend)
                 .collect(),
-        )
+        }
     }
 
     pub(crate) fn in_group(&self, name: &str) -> Result<Self> {
         let members: Vec<_> =
-            self.0.iter().filter(|backend| backend.compute_group == name).cloned().collect();
+            self.local.iter().filter(|backend| backend.compute_group == name).cloned().collect();
         (!members.is_empty())
-            .then_some(Self(members))
+            .then_some(Self { local: members, crew: None })
             .ok_or_else(|| error!(Invalid, "Unknown compute group '{name}'"))
+    }
+
+    /// Among how many files are worth sharing. A backend process is taken to be as large as this one.
+    pub(crate) fn width(&self) -> usize {
+        self.local.len() * self.crew.as_ref().map_or(1, |crew| crew.members.len())
     }
 
     /// The backend that runs this partition of a plan.
     pub(crate) fn of_partition(&self, partition: usize) -> &Arc<Backend> {
-        &self.0[partition % self.0.len()]
+        &self.local[partition % self.local.len()]
     }
 
     pub(crate) fn least_busy(&self) -> &Arc<Backend> {
-        self.0.iter().min_by_key(|backend| backend.busy_slots()).unwrap_or(&self.0[0])
+        self.local.iter().min_by_key(|backend| backend.busy_slots()).unwrap_or(&self.local[0])
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use quayside_catalog::Catalog;
-use quayside_storage::{LocalStore, Storage};
+use quayside_storage::Storage;
 use quayside_types::{Result, bail};
 
-use crate::directory::{self, CATALOG_FILE, SEGMENTS};
+use crate::directory::{self, CATALOG_FILE};
+use crate::{Settings, segments};
 
 #[derive(Debug, Default)]
 pub struct CheckReport {
@@ -22,12 +22,18 @@ pub struct CheckReport {
 }
 
 /// Reads the catalog and every segment against their checksums and each other. It blocks.
-pub fn check(directory: &Path) -> Result<CheckReport> {
+///
+/// `settings` matter only to a directory that keeps its segments at `storage_uri`.
+pub fn check(directory: &Path, settings: &Settings) -> Result<CheckReport> {
     if !directory.join(CATALOG_FILE).is_file() {
         bail!(Invalid, "{} is not a data directory: it has no {CATALOG_FILE}", directory.display());
     }
     let _lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
-    let storage = Storage::new(Arc::new(LocalStore::open(directory.join(SEGMENTS))?));
+    let local = Settings::default();
+    let storage = Storage::new(segments::open(
+        directory,
+        if segments::is_remote(directory) { settings } else { &local },
+    )?);
     let catalog = Catalog::open(&directory.join(CATALOG_FILE), Duration::MAX, u64::MAX, storage.reclaim())?;
     let state = catalog.state();
     let mut report = CheckReport {

@@ -49,12 +49,12 @@ pub(crate) fn empty_scratch(directory: &Path) -> Result<()> {
 }
 
 #[cfg(unix)]
-fn make_private(path: &Path, mode: u32) -> Result<()> {
+pub(crate) fn make_private(path: &Path, mode: u32) -> Result<()> {
     Ok(fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))?)
 }
 
 #[cfg(not(unix))]
-fn make_private(_: &Path, _: u32) -> Result<()> {
+pub(crate) fn make_private(_: &Path, _: u32) -> Result<()> {
     Ok(())
 }
 

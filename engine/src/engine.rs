@@ -8,18 +8,19 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::{Mutex, RwLock};
 use quayside_catalog::Catalog;
-use quayside_storage::{LocalStore, SegmentStore, Storage};
+use quayside_storage::{SegmentStore, Storage};
 use quayside_types::{Error, Result, TableId, bail};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::backend::{Backends, blocking};
+use crate::cluster::{self, Cluster};
 use crate::error::Lift;
 use crate::functions::{self, Env};
 use crate::history::Trackers;
@@ -34,7 +35,7 @@ use crate::metrics::Counters;
 use crate::process::Processes;
 use crate::session::Session;
 use crate::table::{CATALOG, Databases};
-use crate::{Settings, User, directory, maintenance};
+use crate::{Settings, User, directory, maintenance, segments};
 
 /// A data directory, open in this process alone. Cloning it is cheap.
 #[derive(Clone)]
@@ -55,6 +56,8 @@ pub(crate) struct Shared {
     pub(crate) catalog: Catalog,
     pub(crate) storage: Arc<Storage>,
     pub(crate) backends: Backends,
+    /// Set if backends may be processes of their own.
+    pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) memory: Arc<MemoryBudget>,
     pub(crate) error_logs: Arc<ErrorLogs>,
     /// A private folder for short-lived files.
@@ -139,6 +142,18 @@ impl Drop for Shared {
     }
 }
 
+/// Divides `mem_limit` between the memtables of loads, and queries.
+pub(crate) fn share_memory(
+    settings: &Settings,
+    scratch: &Path,
+) -> Result<(Arc<MemoryBudget>, Arc<RuntimeEnv>)> {
+    let for_loads = settings.mem_limit as usize / 8;
+    let pool = Arc::new(FairSpillPool::new(settings.mem_limit as usize - for_loads));
+    let runtime =
+        RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(scratch).build_arc().lift()?;
+    Ok((Arc::new(MemoryBudget::new(for_loads)), runtime))
+}
+
 fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentStore>>) -> Result<Shared> {
     if !(1..=1024).contains(&settings.backends) {
         bail!(Invalid, "backends must be from 1 to 1024");
@@ -146,18 +161,22 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
     let lock = directory::lock(&directory)?;
     let directory = directory.canonicalize()?;
     directory::prepare(&directory)?;
-    let store = store.map_or_else(
-        || LocalStore::open(directory.join(directory::SEGMENTS)).map(|store| Arc::new(store) as _),
-        Ok,
-    )?;
-    let storage = Storage::new(store);
+    let is_in_bucket = !settings.storage_uri.is_empty();
+    if is_in_bucket && store.is_some() {
+        bail!(Invalid, "storage_uri cannot be used with a store of your own");
+    }
+    let storage = Storage::new(store.map_or_else(|| segments::open(&directory, &settings), Ok)?);
     let catalog = Catalog::open(
         &directory.join(directory::CATALOG_FILE),
         Duration::from_secs(settings.label_keep_max_second),
         settings.max_load_history,
         storage.reclaim(),
     )?;
+    if is_in_bucket {
+        segments::claim(&directory, storage.store().as_ref())?;
+    }
     storage.recover(catalog.store_id(), &catalog.state())?;
+    let cluster = Cluster::open(&settings, &catalog.state())?;
     directory::empty_scratch(&directory)?;
     let scratch = directory.join(directory::SCRATCH);
     let error_logs = Arc::new(ErrorLogs::new(directory.join(directory::REJECTED_ROWS), &settings));
@@ -171,10 +190,7 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         }
     }
 
-    let for_loads = settings.mem_limit as usize / 8;
-    let pool = Arc::new(FairSpillPool::new(settings.mem_limit as usize - for_loads));
-    let runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(&scratch).build_arc().lift()?;
+    let (memory, runtime) = share_memory(&settings, &scratch)?;
     let state = SessionStateBuilder::new()
         .with_config(SessionConfig::new())
         .with_runtime_env(runtime)
@@ -184,7 +200,8 @@ fn open(directory: PathBuf, settings: Settings, store: Option<Arc<dyn SegmentSto
         catalog,
         storage,
         backends: Backends::new(&settings),
-        memory: Arc::new(MemoryBudget::new(for_loads)),
+        cluster,
+        memory,
         error_logs,
         scratch,
         processes: Processes::default(),
@@ -242,6 +259,7 @@ impl Engine {
         jobs::resume(&shared).await?;
         routine::start(&shared);
         maintenance::start(&shared);
+        cluster::start(&shared);
         Ok(Self { shared })
     }
 

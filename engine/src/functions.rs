@@ -23,12 +23,12 @@ use std::sync::{Arc, LazyLock};
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use date_format::{print as print_time, result_of_parsing};
 use quayside_types::{ColumnType, Zone, parse};
-pub(crate) use udf::checked;
+pub(crate) use udf::{checked, env_of};
 
 use self::definition::Definition;
 
 /// What a statement's functions depend on besides their arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Env {
     pub(crate) zone: Zone,
     /// When the statement started. `None` leaves that to DataFusion, for functions that outlive one.

@@ -111,9 +111,10 @@ impl Shared {
         stored.first().map_or(Ok(Vec::new()), |stored| self.files_of(stored))
     }
 
-    /// Stores the loads that await a commit, if one has waited since before this time.
+    /// Stores the loads that await a commit, if there are many or one has waited since before this time.
     pub(crate) async fn save_history(&self, before: i64) {
-        if self.catalog.history().unsaved().first().is_some_and(|load| load.0.finished_at < Some(before))
+        let unsaved = self.catalog.history().unsaved();
+        if (unsaved.len() > 1000 || unsaved.first().is_some_and(|load| load.0.finished_at < Some(before)))
             && let Err(error) = self.catalog.change((), |_| Ok(())).await
         {
             tracing::debug!("cannot store the history of loads: {error}");

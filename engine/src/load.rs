@@ -16,10 +16,13 @@ mod error_logs;
 pub(crate) mod group;
 mod hints;
 mod rejects;
+mod relay;
+mod remote;
 mod replay;
 
 mod http_stream;
 mod insert;
+mod insertion;
 mod mapper;
 mod mapping;
 mod memory;
@@ -60,17 +63,20 @@ pub(crate) use rejects::{Reject, Rejects};
 pub(crate) use replay::replay;
 
 pub(crate) use insert::{LastInsert, create_table_as, explain_insert, insert, insert_plan};
+pub(crate) use mapper::PackedMapper;
 pub(crate) use mapping::{default_text, plan_mapping};
 pub(crate) use memory::MemoryBudget;
 pub(crate) use modify::{delete, update};
 pub use multi::MultiLoad;
-pub(crate) use plan::{commit_plan, logical_plan, run_plan, write_plan};
+pub(crate) use plan::{ConvertExec, commit_plan, logical_plan, run_plan, write_plan};
+pub(crate) use relay::{LoadHeading, LoadPart, RelayExec};
 pub(crate) use spec::{Clauses, Deletion, LoadOptions, RowOptions, parse_new_keys, parse_ratio};
 pub use stream::{LoadReport, StreamLoad};
 pub(crate) use target::Target;
 pub(crate) use transaction::Transaction;
 pub use two_phase::{Decision, TxnName, TxnStatus};
 pub(crate) use values::parameters_of_values;
+pub(crate) use write::Outlet;
 
 /// What happens once a load's rows are written.
 #[derive(Clone)]

@@ -62,7 +62,7 @@ pub(crate) fn figures(engine: &Shared) -> Vec<(&'static str, &'static str, u64)>
         (
             "busy_slots",
             "Task slots in use on all backends",
-            engine.backends.0.iter().map(|backend| backend.busy_slots() as u64).sum(),
+            engine.backends.local.iter().map(|backend| backend.busy_slots() as u64).sum(),
         ),
         ("load_jobs", "LOAD LABEL jobs that are pending or loading", engine.jobs.all().len() as u64),
         ("prepared_transactions", "Two-phase loads that await a decision", state.prepared.len() as u64),

@@ -67,6 +67,11 @@ pub(crate) fn plan<T: Operator>(operator: impl Into<Arc<T>>, inputs: Vec<Plan>) 
     Arc::new(Node { operator, inputs, properties: Arc::new(properties) })
 }
 
+/// The operator at the top of a plan, if it is a `T`.
+pub(crate) fn find<T: Operator>(plan: &Plan) -> Option<&Arc<T>> {
+    plan.downcast_ref::<Node<T>>().map(|node| &node.operator)
+}
+
 pub(crate) fn run(plan: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
     Ok(plan.execute(partition, context).lift()?.map(Lift::lift).boxed())
 }

@@ -53,6 +53,9 @@ pub(crate) fn planner(
     state.mark_start_execution();
     // It compares field metadata, which here only guides printing.
     state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
+    if engine.cluster.is_some() {
+        crate::cluster::prepare_planning(state.config_mut().options_mut());
+    }
     let env = Env { checked: variables.flag("enable_strict_cast"), ..Env::new(variables.zone()) };
     Planner {
         engine: Arc::clone(engine),
@@ -296,6 +299,9 @@ impl Session {
                 Outcome::Done(load::replay(planner, of, label, properties).await?)
             }
             Statement::DryRun(statement) => Outcome::Rows(load::dry_run(planner, *statement).await?),
+            Statement::Backends(change) => {
+                crate::cluster::alter(&planner, change).await.map(|()| done("ALTER SYSTEM"))?
+            }
             Statement::SetConfig(changes) => self.set_config(&changes).map(|()| done("SET"))?,
             Statement::Show { what, like, refine } => {
                 Outcome::Rows(show::show(planner, what, like, refine, self.last_insert.as_ref()).await?)

@@ -52,6 +52,36 @@ impl Value for Option<PathBuf> {
     }
 }
 
+impl Value for String {
+    fn read(_: &str, text: &str) -> Result<Self> {
+        Ok(text.trim().to_owned())
+    }
+
+    fn show(&self) -> String {
+        self.clone()
+    }
+}
+
+/// A setting that is never shown.
+#[derive(Clone, Default)]
+pub struct Secret(pub String);
+
+impl Value for Secret {
+    fn read(name: &str, text: &str) -> Result<Self> {
+        String::read(name, text).map(Self)
+    }
+
+    fn show(&self) -> String {
+        if self.0.is_empty() { "" } else { quayside_sql::HIDDEN }.to_owned()
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.show())
+    }
+}
+
 /// Such as `etl=2,adhoc=1`.
 impl Value for Vec<(String, u64)> {
     fn read(name: &str, text: &str) -> Result<Self> {
@@ -130,6 +160,24 @@ settings! {
     fixed backends: u64 = cores().clamp(2, 64) as u64,
     /// Further backends in groups of their own, such as etl=2,adhoc=1
     fixed compute_groups: Vec<(String, u64)> = Vec::new(),
+    /// An S3 folder to keep the segments in, such as s3://bucket/quayside; the data directory if empty
+    fixed storage_uri: String = String::new(),
+    /// Its endpoint, unless it is on AWS
+    fixed storage_endpoint: String = String::new(),
+    /// Its region
+    fixed storage_region: String = String::new(),
+    /// Its access key
+    fixed storage_access_key: Secret = Secret::default(),
+    /// Its secret key
+    fixed storage_secret_key: Secret = Secret::default(),
+    /// Bytes of local disk for what has been read from it
+    fixed storage_cache_bytes: u64 = 10 << 30,
+    /// What backend processes accept plans for; it turns them on
+    fixed cluster_secret: Secret = Secret::default(),
+    /// A PEM file with the certificates to trust for backends; it turns TLS to them on
+    fixed cluster_tls_ca: Option<PathBuf> = None,
+    /// Seconds of silence after which a backend counts as down
+    fixed backend_timeout_second: u64 = 10,
     /// The folder that BACKUP writes to; none if empty
     fixed backup_dir: Option<PathBuf> = None,
     /// Whether administrators may read S3 with the server's own AWS identity
@@ -174,6 +222,8 @@ mutable max_concurrent_loads: u64 = 1024,
     mutable broker_load_default_timeout_second: u64 = 14_400,
     /// The fewest bytes worth a scanner of their own
     mutable min_bytes_per_broker_scanner: u64 = 64 << 20,
+    /// The fewest rows of a table worth a scanner of their own
+    mutable min_rows_per_scanner: u64 = 32 << 10,
     /// The most bytes that one scanner may be given
     mutable max_bytes_per_broker_scanner: u64 = 500 << 30,
     /// The most scanners for one data description

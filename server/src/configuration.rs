@@ -33,6 +33,16 @@ const SERVING: Table = &[
     ("grace_shutdown_wait_seconds", "8", "How long SIGTERM waits for running work before aborting it"),
 ];
 
+const BACKEND: Table = &[
+    ("bind_address", "127.0.0.1", "The address to listen on; any other needs TLS"),
+    ("be_port", "9050", "The port for plans; 0 picks a free one"),
+    ("tls_certificate", "", "A PEM file with the certificate chain"),
+    ("tls_key", "", "A PEM file with its private key"),
+];
+
+/// The engine's settings that a backend has too. The rest come with each plan.
+const BACKEND_SETTINGS: &str = "cluster_secret cluster_tls_ca backend_timeout_second mem_limit storage_cache_bytes enable_cloud_identity";
+
 pub(crate) struct Configuration {
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) settings: Settings,
@@ -49,6 +59,10 @@ pub(crate) struct Serving {
 
 pub(crate) enum Task {
     Serve(Serving),
+    Backend {
+        address: std::net::SocketAddr,
+        tls: Option<(PathBuf, PathBuf)>,
+    },
     Check,
     /// Into a server, or else the data directory.
     Load(crate::load::Request, Option<crate::load::Remote>),
@@ -105,7 +119,27 @@ fn command() -> Command {
         .subcommand(
             Command::new("check")
                 .about("Verify the catalog and every segment of a data directory that is not in use")
-                .args(common.clone()),
+                .args(common.clone())
+                .args(engine().filter(|setting| setting.get_id().as_str().starts_with("storage_"))),
+        )
+        .subcommand(
+            Command::new("backend")
+                .about("Run loads and queries for a server that has added it with ALTER SYSTEM ADD BACKEND")
+                .args([
+                    setting(
+                        "data_dir",
+                        "A folder for its cache and spills [default: the temporary folder]",
+                        "",
+                    )
+                    .value_name("DIR"),
+                    common[1].clone(),
+                ])
+                .args(of_table(BACKEND))
+                .args(of_table(LOGGING))
+                .args(
+                    engine()
+                        .filter(|setting| BACKEND_SETTINGS.split(' ').any(|name| setting.get_id() == name)),
+                ),
         )
         .subcommand(
             load::command()
@@ -170,17 +204,20 @@ impl Section {
         self.0[name].parse().map_err(|cause| error!(Invalid, "{name} cannot be '{}': {cause}", self.0[name]))
     }
 
+    fn tls(&self) -> Result<Option<(PathBuf, PathBuf)>> {
+        Ok(match (self.optional("tls_certificate"), self.optional("tls_key")) {
+            (Some(chain), Some(key)) => Some((chain.into(), key.into())),
+            (None, None) => None,
+            _ => bail!(Invalid, "give both tls_certificate and tls_key"),
+        })
+    }
+
     fn serving(&self) -> Result<Serving> {
         let http = self.parse("http_port")?;
         let backend_http = match self.0["be_http_port"].as_str() {
             "" => (http == 8030).then_some(8040),
             "off" => None,
             _ => Some(self.parse("be_http_port")?),
-        };
-        let tls = match (self.optional("tls_certificate"), self.optional("tls_key")) {
-            (Some(chain), Some(key)) => Some((chain.into(), key.into())),
-            (None, None) => None,
-            _ => bail!(Invalid, "give both tls_certificate and tls_key"),
         };
         let network = Network {
             address: self.parse("bind_address")?,
@@ -191,7 +228,7 @@ impl Section {
                 backend_http,
             },
             advertised_host: self.optional("advertised_host"),
-            tls,
+            tls: self.tls()?,
             requires_tls: parse_flag("require_secure_transport", &self.0["require_secure_transport"])?,
         };
         let grace = Duration::from_secs(self.parse::<u32>("grace_shutdown_wait_seconds")?.into());
@@ -207,6 +244,8 @@ impl Configuration {
             .ok_or_else(|| error!(Invalid, "give a command: serve, load, sql, check or backend"))?;
         let mut values = given(matches)?;
         let data_dir = values.remove("data_dir").map(PathBuf::from);
+        let backend = Section::take(&mut values.clone(), BACKEND);
+        values.remove("be_port");
         let (logging, serving) = (Section::take(&mut values, LOGGING), Section::take(&mut values, SERVING));
         let logs_json = match logging.0["log_format"].as_str() {
             "text" => false,
@@ -217,6 +256,12 @@ impl Configuration {
             Task::Serve(serving.serving()?)
         } else if name == "load" {
             load::task(matches, &mut values)?
+        } else if name == "backend" {
+            Task::Backend {
+                address: (backend.parse::<std::net::IpAddr>("bind_address")?, backend.parse("be_port")?)
+                    .into(),
+                tls: backend.tls()?,
+            }
         } else if name == "check" {
             Task::Check
         } else {

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use quayside::{CheckReport, Engine, Result};
+use quayside::{BackendProcess, CheckReport, Engine, Result, Settings};
 use quayside_server::Server;
 
 use crate::configuration::{Configuration, Serving, Task};
@@ -46,13 +46,17 @@ fn main() -> ExitCode {
 
 async fn run(configuration: Configuration) -> Result<ExitCode> {
     let Configuration { data_dir, settings, task, .. } = configuration;
+    let scratch = data_dir.clone().unwrap_or_else(std::env::temp_dir);
     let data_dir = data_dir.ok_or_else(|| {
         quayside_types::error!(Invalid, "give --data-dir DIR, the folder to keep the data in")
     });
     let (open, succeeded) =
         (async || Engine::open(data_dir.clone()?, settings.clone()).await, |()| ExitCode::SUCCESS);
     let (outcome, engine) = match task {
-        Task::Check => return check(&data_dir.clone()?).map(succeeded),
+        Task::Check => return check(&data_dir.clone()?, &settings).map(succeeded),
+        Task::Backend { address, tls } => {
+            return work(BackendProcess::bind(address, tls, &scratch, &settings)?).await.map(succeeded);
+        }
         Task::Load(request, Some(remote)) => return load::run(&Destination::Server(remote), request).await,
         Task::Load(request, None) => {
             let engine = open().await?;
@@ -71,8 +75,8 @@ async fn run(configuration: Configuration) -> Result<ExitCode> {
     outcome
 }
 
-fn check(directory: &Path) -> Result<()> {
-    let CheckReport { segments, bytes, strays, faults } = quayside::check(directory)?;
+fn check(directory: &Path, settings: &Settings) -> Result<()> {
+    let CheckReport { segments, bytes, strays, faults } = quayside::check(directory, settings)?;
     println!(
         "Checked the catalog and {segments} segments, {bytes} bytes; {strays} stray files await the next start."
     );
@@ -82,28 +86,50 @@ fn check(directory: &Path) -> Result<()> {
     Ok(())
 }
 
-async fn serve(engine: &Engine, serving: Serving) -> Result<()> {
+fn allow_open_files() {
     // The usual soft limit of 1,024 would let connections crowd out the files of loads.
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
+}
+
+/// Starts listening for Ctrl-C and SIGTERM, and gives a future that waits for either.
+fn stop_signal() -> Result<impl Future<Output = Result<()>>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    Ok(async move {
+        #[cfg(unix)]
+        let terminated = terminate.recv();
+        #[cfg(not(unix))]
+        let terminated = std::future::pending::<()>();
+        tokio::select! {
+            interrupted = tokio::signal::ctrl_c() => interrupted?,
+            _ = terminated => {}
+        }
+        tracing::info!("stopping");
+        Ok(())
+    })
+}
+
+async fn work(backend: BackendProcess) -> Result<()> {
+    allow_open_files();
+    let stop = stop_signal()?;
+    tracing::info!("ready on {}", backend.address);
+    tokio::select! {
+        failed = backend.serve() => failed,
+        stopped = stop => stopped,
+    }
+}
+
+async fn serve(engine: &Engine, serving: Serving) -> Result<()> {
+    allow_open_files();
     if let Some(password) = &serving.initial_password {
         engine.set_initial_password(password).await?;
     }
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(unix)]
-    let terminated = terminate.recv();
-    #[cfg(not(unix))]
-    let terminated = std::future::pending::<()>();
-    let server = Server::start(engine, &serving.network)?;
+    let (stop, server) = (stop_signal()?, Server::start(engine, &serving.network)?);
     let quayside_server::Ports { postgres, mysql, http, .. } = server.ports;
     tracing::info!("ready on {}: postgres {postgres}, mysql {mysql}, http {http}", serving.network.address);
-    tokio::select! {
-        interrupted = tokio::signal::ctrl_c() => interrupted?,
-        _ = terminated => {}
-    }
-    tracing::info!("stopping");
+    stop.await?;
     server.drain(serving.grace).await;
     // This aborts the loads that are left. Their clients get a moment to hear of it.
     engine.clone().close().await;

@@ -1,8 +1,10 @@
 //! The statements that Quayside runs. Nothing here has been checked against the catalog.
 
-use quayside_types::{
-    Aggregation, ColumnType, DefaultValue, KeyModel, Privileges, Properties, Scope, TimeUnit,
-};
+mod ddl;
+
+pub use ddl::*;
+
+use quayside_types::{Privileges, Properties, Scope};
 use sqlparser::ast::{Expr, Query, TableWithJoins};
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,7 @@ pub enum Statement {
     },
     /// An INSERT, a LOAD LABEL or a REPLAY LOAD.
     DryRun(Box<Statement>),
+    Backends(BackendChange),
     SetConfig(Properties),
     /// `refine` is the WHERE, ORDER BY and LIMIT that followed, as a query over [`SHOW_TABLE`].
     Show {
@@ -75,63 +78,17 @@ pub enum Statement {
     Deallocate,
 }
 
-pub const SHOW_TABLE: &str = "__show";
-
 #[derive(Clone, Debug)]
-pub enum Ddl {
-    CreateDatabase {
-        name: String,
-        if_not_exists: bool,
-    },
-    DropDatabase {
-        name: String,
-        if_exists: bool,
-        force: bool,
-    },
-    CreateTable(Box<CreateTable>),
-    CreateTableLike {
-        name: TableName,
-        if_not_exists: bool,
-        source: TableName,
-    },
-    CreateView(CreateView),
-    DropTable {
-        name: TableName,
-        if_exists: bool,
-        force: bool,
-    },
-    DropView {
-        name: TableName,
-        if_exists: bool,
-    },
-    Truncate {
-        name: TableName,
-        partitions: Vec<String>,
-        force: bool,
-    },
-    Alter {
-        name: TableName,
-        changes: Vec<Alteration>,
-    },
-    Recover {
-        what: Recoverable,
-        id: Option<i64>,
-        new_name: Option<String>,
-    },
-    Compact {
-        name: TableName,
-        partitions: Vec<String>,
-    },
-    AddBrokers {
-        name: String,
+pub enum BackendChange {
+    Add {
         addresses: Vec<String>,
+        properties: Properties,
     },
-    /// With no addresses, all of that name.
-    DropBrokers {
-        name: String,
-        addresses: Vec<String>,
-    },
+    /// By address or by id.
+    Drop(Vec<String>),
 }
+
+pub const SHOW_TABLE: &str = "__show";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableName {
@@ -276,124 +233,6 @@ pub struct RowTarget {
     /// The tables after FROM or USING.
     pub others: Vec<TableWithJoins>,
     pub condition: Option<Expr>,
-}
-
-#[derive(Clone, Debug)]
-pub struct CreateTable {
-    pub name: TableName,
-    pub if_not_exists: bool,
-    pub columns: Vec<ColumnDef>,
-    pub keys: Option<(KeyModel, Vec<String>)>,
-    pub comment: String,
-    pub partitioning: Option<Partitioning>,
-    pub distribution: Option<Distribution>,
-    pub properties: Properties,
-    /// `AS SELECT`, with any names given for its columns.
-    pub query: Option<(Vec<String>, Box<Query>)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct CreateView {
-    pub name: TableName,
-    pub if_not_exists: bool,
-    pub replace: bool,
-    pub columns: Vec<String>,
-    pub comment: String,
-    /// The query in a spelling that does not depend on the session's `sql_mode`.
-    pub text: String,
-}
-
-#[derive(Clone, Debug)]
-pub struct ColumnDef {
-    pub name: String,
-    pub column_type: ColumnType,
-    pub key: bool,
-    pub aggregation: Option<Aggregation>,
-    /// `None` if neither NULL nor NOT NULL was written.
-    pub nullable: Option<bool>,
-    /// The first value of an AUTO_INCREMENT column.
-    pub auto_increment: Option<i64>,
-    pub default: Option<DefaultValue>,
-    pub on_update_now: bool,
-    pub comment: String,
-}
-
-#[derive(Clone, Debug)]
-pub struct Partitioning {
-    pub list: bool,
-    pub auto: bool,
-    pub columns: Vec<String>,
-    /// The unit in `date_trunc(column, 'unit')`.
-    pub unit: Option<TimeUnit>,
-    pub partitions: Vec<PartitionDef>,
-}
-
-#[derive(Clone, Debug)]
-pub enum PartitionDef {
-    Named {
-        name: String,
-        if_not_exists: bool,
-        values: PartitionValues,
-    },
-    /// `FROM ("a") TO ("b") INTERVAL step [unit]`
-    Series {
-        from: String,
-        to: String,
-        step: i64,
-        unit: Option<TimeUnit>,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub enum PartitionValues {
-    LessThan(Vec<Bound>),
-    Range(Vec<Bound>, Vec<Bound>),
-    In(Vec<Vec<Bound>>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Bound {
-    Null,
-    Value(String),
-    Max,
-}
-
-#[derive(Clone, Debug)]
-pub struct Distribution {
-    /// Empty for RANDOM.
-    pub hash_columns: Vec<String>,
-    /// `None` for AUTO, or when not given.
-    pub buckets: Option<u32>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Position {
-    First,
-    After(String),
-}
-
-#[derive(Clone, Debug)]
-pub enum Alteration {
-    AddColumn(ColumnDef, Option<Position>),
-    DropColumn(String),
-    ModifyColumn(ColumnDef, Option<Position>),
-    CommentColumn { name: String, comment: String },
-    RenameColumn { from: String, to: String },
-    AddPartition { partition: PartitionDef, temporary: bool, distribution: Option<Distribution> },
-    DropPartition { name: String, temporary: bool, if_exists: bool, force: bool },
-    RenamePartition { from: String, to: String },
-    ReplacePartitions { old: Vec<String>, new: Vec<String>, properties: Properties },
-    ReplaceWithTable { other: String, properties: Properties },
-    Rename(String),
-    Set(Properties),
-    Comment(String),
-}
-
-#[derive(Clone, Debug)]
-pub enum Recoverable {
-    Database(String),
-    Table(TableName),
-    Partition(TableName, String),
 }
 
 #[derive(Clone)]

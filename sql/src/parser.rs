@@ -16,8 +16,7 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::Token;
 
-use crate::ast::{Ddl, Mapping, Statement, TableName};
-
+use crate::ast::{BackendChange, Ddl, Mapping, Statement, TableName};
 use crate::script::string_of;
 
 pub(crate) struct Parser<'a, 'dialect> {
@@ -72,6 +71,20 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.dry_run()
         } else if let Some(routine) = self.routine()? {
             Ok(Statement::Routine(Box::new(routine)))
+        } else if self.eat("ALTER SYSTEM ADD BACKEND") {
+            Ok(Statement::Backends(BackendChange::Add {
+                addresses: self.list(Self::string)?,
+                properties: self.optional_properties()?,
+            }))
+        } else if self
+            .eat_any(&[
+                "ALTER SYSTEM DROP BACKEND",
+                "ALTER SYSTEM DROPP BACKEND",
+                "ALTER SYSTEM DECOMMISSION BACKEND",
+            ])
+            .is_some()
+        {
+            self.list(Self::literal).map(|names| Statement::Backends(BackendChange::Drop(names)))
         } else if self.eat("CREATE") {
             self.create().map(ddl)
         } else if self.eat("DROP") {

@@ -46,6 +46,8 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 pub struct Storage {
     store: Arc<dyn SegmentStore>,
     reclaim: Reclaim,
+    /// What the names of new segments start with.
+    prefix: String,
     footers: Cache<String, segment::Footer>,
     /// For a Unique tablet made of these rowsets, the rows of each that a reader must not see.
     delete_vectors: Cache<Vec<RowsetId>, Vec<Arc<RoaringBitmap>>>,
@@ -53,6 +55,10 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(store: Arc<dyn SegmentStore>) -> Arc<Self> {
+        Self::with_prefix(store, String::new())
+    }
+
+    pub fn with_prefix(store: Arc<dyn SegmentStore>, prefix: String) -> Arc<Self> {
         let reclaim: Reclaim = Arc::new({
             let store = Arc::clone(&store);
             move |name| {
@@ -65,9 +71,14 @@ impl Storage {
         Arc::new(Self {
             store,
             reclaim,
+            prefix,
             footers: Cache::new(CACHE_BYTES),
             delete_vectors: Cache::new(CACHE_BYTES),
         })
+    }
+
+    pub fn store(&self) -> &Arc<dyn SegmentStore> {
+        &self.store
     }
 
     pub fn reclaim(&self) -> &Reclaim {

@@ -143,7 +143,31 @@ impl Router {
     }
 
     fn create(&self, created: &mut Created, columns: &[ArrayRef], row: usize) -> Result<()> {
-        let Some((name, bounds)) = auto_partition(&self.def, columns, row)? else { return Ok(()) };
+        auto_partition(&self.def, columns, row)?
+            .map_or(Ok(()), |(name, bounds)| self.add(created, name, bounds))
+    }
+
+    /// For each destination of a router that was made as this one was, its number here.
+    pub fn adopt(&self, theirs: Vec<Destination>) -> Result<Vec<u32>> {
+        let number = |(position, destination)| {
+            let (Destination::New { name, bounds }, Some(created)) = (destination, &self.created) else {
+                return Ok(position);
+            };
+            let created = &mut *created.lock();
+            let at = created
+                .partitions
+                .iter()
+                .position(|(_, known)| *known == bounds)
+                .unwrap_or(created.partitions.len());
+            if at == created.partitions.len() {
+                self.add(created, name, bounds)?;
+            }
+            Ok((self.existing.len() + at) as u32)
+        };
+        (0..).zip(theirs).map(number).collect()
+    }
+
+    fn add(&self, created: &mut Created, name: String, bounds: Bounds) -> Result<()> {
         if created.partitions.len() == MAX_NEW_PARTITIONS {
             bail!(Limit, "one load may create at most {MAX_NEW_PARTITIONS} partitions");
         }

@@ -17,7 +17,7 @@ use roaring::RoaringBitmap;
 use crate::merge::Merge;
 use crate::{Batches, Storage, position_columns};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ReadMode {
     Visible,
     /// Also the rows that delete a key of a Unique table.

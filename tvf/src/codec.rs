@@ -20,7 +20,7 @@ const PIECE_BYTES: u64 = 512 << 10;
 const FREE_BYTES: u64 = 1 << 30;
 const MAX_RATIO: u64 = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Codec {
     Plain,
     Gzip,

@@ -3,6 +3,7 @@
 use encoding_rs::{DecoderResult, Encoding};
 use futures::{StreamExt, stream};
 use quayside_types::{bail, error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::ByteStream;
 
@@ -26,4 +27,20 @@ pub(crate) fn to_utf8(encoding: &'static Encoding, input: ByteStream) -> ByteStr
         Ok(text.into())
     });
     decoded.boxed()
+}
+
+pub(crate) fn serialize<S: Serializer>(
+    encoding: &Option<&'static Encoding>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    encoding.map(Encoding::name).serialize(serializer)
+}
+
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<&'static Encoding>, D::Error> {
+    let find = |name: String| {
+        Encoding::for_label(name.as_bytes()).ok_or_else(|| serde::de::Error::custom("unknown encoding"))
+    };
+    Option::deserialize(deserializer)?.map(find).transpose()
 }

@@ -26,7 +26,7 @@ pub use options::{Format, ReadOptions};
 use quayside_types::Result;
 pub use reader::{Field, Pruner, Reader};
 pub use saved::{Blob, Context, Record};
-pub use source::{Access, File, Location, StorageKind};
+pub use source::{Access, File, Location, ObjectFolder, PackedShares, StorageKind, Upload};
 pub use split::{Split, split};
 pub use survey::Survey;
 pub use text::Messages;

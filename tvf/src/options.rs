@@ -6,7 +6,7 @@ use quayside_types::{Properties, Result, bail, error};
 
 use crate::{ByteStream, Codec};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
     /// With this many header lines: names, then types.
     Csv {
@@ -41,18 +41,19 @@ impl Format {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct ReadOptions {
     /// `None` lets each file's name decide.
     format: Option<Format>,
     codec: Option<Codec>,
     /// `None` is UTF-8.
+    #[serde(with = "crate::encoding")]
     encoding: Option<&'static Encoding>,
     pub(crate) csv: CsvOptions,
     pub(crate) json: JsonOptions,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CsvOptions {
     pub(crate) separator: Vec<u8>,
     pub(crate) delimiter: Vec<u8>,
@@ -68,13 +69,13 @@ pub(crate) struct CsvOptions {
 }
 
 /// What becomes of a line of nothing but separators, which is how a spreadsheet saves an empty row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum BlankRows {
     Skip,
     Load,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct JsonOptions {
     pub(crate) paths: Option<Vec<Path>>,
     pub(crate) root: Option<Path>,

@@ -13,7 +13,7 @@ use crate::{ByteStream, File, Format, Piece, Place, ReadOptions, Split, columnar
 
 pub(crate) type Pieces = BoxStream<'static, Result<Piece>>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Field {
     pub name: String,
     /// `None` for a field that is there but not needed.
@@ -26,7 +26,7 @@ pub struct Field {
 pub type Pruner =
     Arc<dyn Fn(UInt64Array, &dyn Fn(&str) -> Option<ColumnStats>) -> Result<Vec<bool>> + Send + Sync>;
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Reader {
     pub options: ReadOptions,
     pub fields: Vec<Field>,
@@ -42,6 +42,7 @@ pub struct Reader {
     pub needs_every_key: bool,
     /// How many values each row will come to, if that is more than its fields.
     pub row_width: usize,
+    #[serde(skip)]
     pub pruner: Option<Pruner>,
     /// The most rows that will be used from one split.
     pub limit: Option<usize>,

@@ -1,10 +1,13 @@
 //! Places that hold files, and the files that a path pattern finds there.
 
+mod folder;
 mod hdfs;
 mod identity;
 mod local;
 mod object;
+mod object_address;
 mod object_config;
+mod packed;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -17,6 +20,9 @@ use quayside_types::{Properties, Result, bail, error};
 
 use crate::ByteStream;
 use crate::pattern::Pattern;
+
+pub use folder::{ObjectFolder, Upload};
+pub use packed::PackedShares;
 
 const MAX_FILES: usize = 1_000_000;
 
@@ -32,7 +38,7 @@ trait Source: Send + Sync {
     async fn read(&self, entry: &Entry, range: Range<u64>) -> Result<ByteStream>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 struct Entry {
     path: String,
     size: u64,
@@ -62,7 +68,7 @@ pub enum StorageKind {
 }
 
 /// What a statement may reach.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Access {
     /// The one folder that `LOCAL` reads. `None` turns it off.
     pub local_root: Option<PathBuf>,
@@ -97,11 +103,13 @@ fn require_usage(is_allowed: bool, resource: &str) -> Result<()> {
 pub struct Location {
     source: Arc<dyn Source>,
     pattern: Arc<Pattern>,
+    address: Option<Arc<packed::Address>>,
 }
-
 impl Location {
     /// Takes the storage's properties and checks them. Nothing is contacted yet.
     pub fn new(kind: StorageKind, uri: &str, properties: &mut Properties, access: &Access) -> Result<Self> {
+        let mut address =
+            Some(Arc::new(packed::Address { kind, uri: uri.to_owned(), properties: properties.clone() }));
         let scheme = uri.split_once("://").map_or(String::new(), |(scheme, _)| scheme.to_lowercase());
         let (source, path): (Arc<dyn Source>, String) = match (kind, scheme.as_str()) {
             (_, "jfs" | "ofs" | "gfs") => bail!(
@@ -109,17 +117,21 @@ impl Location {
                 "{scheme}:// paths (JuiceFS, CHDFS and GFS) need a broker process, which Quayside does not have: \
                  read them through their S3 gateway with WITH S3, or mount them and use LOCAL"
             ),
-            (StorageKind::Local, _) | (StorageKind::ByScheme, "file") => local::open(uri, access)?,
+            (StorageKind::Local, _) | (StorageKind::ByScheme, "file") => {
+                address = None;
+                local::open(uri, access)?
+            }
             (StorageKind::Hdfs, _) | (StorageKind::ByScheme, "hdfs" | "viewfs" | "") => {
                 require_usage(access.hdfs, "hdfs")?;
                 hdfs::open(uri, properties, access)?
             }
             (StorageKind::S3 | StorageKind::ByScheme, _) => {
                 require_usage(access.s3, "s3")?;
-                object_config::open(uri, properties, access)?
+                let (bucket, key) = object_config::open(uri, properties, access)?;
+                (Arc::new(bucket), key)
             }
         };
-        Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?) })
+        Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?), address })
     }
 
     /// The matching files, in the order of their paths.
@@ -133,7 +145,11 @@ impl Location {
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries
             .into_iter()
-            .map(|entry| File { source: Arc::clone(&self.source), entry: Arc::new(entry) })
+            .map(|entry| File {
+                source: Arc::clone(&self.source),
+                entry: Arc::new(entry),
+                address: self.address.clone(),
+            })
             .collect())
     }
 }
@@ -156,8 +172,9 @@ pub(crate) fn path_value<'a>(path: &'a str, key: &str) -> Result<Option<&'a str>
 pub struct File {
     source: Arc<dyn Source>,
     entry: Arc<Entry>,
+    /// `None` if only this machine has it.
+    address: Option<Arc<packed::Address>>,
 }
-
 impl File {
     /// A file of this process's own choosing, such as a spooled request body.
     pub async fn spooled(path: &Path) -> Result<Self> {
@@ -166,7 +183,7 @@ impl File {
         };
         let source = Arc::new(local::Local::new(folder)?);
         let entry = source.find(&name.to_string_lossy()).await?.ok_or_else(changed)?;
-        Ok(Self { source, entry: Arc::new(entry) })
+        Ok(Self { source, entry: Arc::new(entry), address: None })
     }
 
     pub fn path(&self) -> &str {

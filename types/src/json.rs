@@ -40,13 +40,13 @@ pub fn write_string(text: &str, out: &mut String) {
     out.push('"');
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Step {
     Key(String),
     Index(usize),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Path(pub Vec<Step>);
 
 impl Path {

@@ -66,7 +66,7 @@ pub struct Converted {
     pub faults: Vec<Fault>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Options {
     /// Where times that carry an offset are moved to.
     pub zone: Zone,

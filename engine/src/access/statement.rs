@@ -28,7 +28,9 @@ pub(crate) fn check(planner: &Planner, statement: &Statement) -> Result<()> {
             rights.require_loading_in(planner.database(database)?)
         }
         Statement::CleanLabel { database, .. } => rights.require(P::LOAD, &Scope::Database(database.clone())),
-        Statement::SetConfig(_) | Statement::Backup(_) => rights.require_administrator(),
+        Statement::SetConfig(_) | Statement::Backends(_) | Statement::Backup(_) => {
+            rights.require_administrator()
+        }
         Statement::Ddl(ddl) => check_ddl(planner, ddl),
         Statement::Show { what, .. } => check_show(planner, what),
         // These depend on the tables, jobs or accounts that they turn out to touch.

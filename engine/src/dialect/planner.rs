@@ -85,16 +85,26 @@ impl Planner {
     }
 
     /// The compute group that the request or session names, or else the user's own.
-    pub(crate) fn backends(&self) -> Result<Backends> {
+    pub(crate) fn compute_group(&self) -> &str {
         let users = || self.catalog.grantees.get(&self.variables.user.id)?.compute_group.as_deref();
-        self.backends_of(self.variables.compute_group.as_deref().or_else(users).unwrap_or(DEFAULT_GROUP))
+        self.variables.compute_group.as_deref().or_else(users).unwrap_or(DEFAULT_GROUP)
+    }
+
+    pub(crate) fn backends(&self) -> Result<Backends> {
+        self.backends_of(self.compute_group())
     }
 
     pub(crate) fn backends_of(&self, group: &str) -> Result<Backends> {
         if group != DEFAULT_GROUP {
             self.rights().require(Privileges::USAGE, &Scope::ComputeGroup(group.to_owned()))?;
         }
-        self.engine.backends.in_group(group)
+        let crew = self.engine.cluster.as_ref().and_then(|cluster| cluster.crew(&self.catalog, group));
+        let here = match self.engine.backends.in_group(group) {
+            // For the work that stays on the coordinator.
+            Err(_) if crew.is_some() => self.engine.backends.in_group(DEFAULT_GROUP),
+            here => here,
+        };
+        Ok(Backends { crew, ..here? })
     }
 
     pub(crate) async fn query(&self, query: Box<Query>) -> Result<Planned> {

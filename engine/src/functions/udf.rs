@@ -165,6 +165,11 @@ fn lost_values<'a>(before: &'a ArrayRef, after: &'a ArrayRef) -> impl Iterator<I
     (0..after.len()).filter(move |&row| after.is_null(row) && before.is_valid(row) && !is_empty(row))
 }
 
+/// `None` unless the function is one of ours.
+pub(crate) fn env_of(function: &ScalarUDF) -> Option<Env> {
+    function.inner().downcast_ref::<Function>().map(|ours| ours.env)
+}
+
 /// Makes the conversions whose failure would turn `expr` into NULL fail with an error instead.
 ///
 /// It stops at `ifnull`, `try_cast`, `CASE` and their kind, where the user has said what should happen.

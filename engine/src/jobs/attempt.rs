@@ -187,7 +187,7 @@ impl Attempt {
             let count = scanners(
                 files.iter().map(File::size).sum(),
                 &engine.settings(),
-                checked.parallelism.saturating_mul(target.backends.0.len() as u64),
+                checked.parallelism.saturating_mul(target.backends.width() as u64),
             )?;
             let shares = quayside_tvf::split(&files, &reader.options, count);
             progress.scans.push(Arc::new(FileScan::new(

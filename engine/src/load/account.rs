@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error_logs::LogWriter;
 use super::rejects::Rejects;
+use super::relay::Report;
 use super::{ErrorLogs, group};
 use crate::engine::Shared;
 use crate::metrics::Counter;
@@ -26,15 +27,24 @@ pub(crate) struct Tally {
 /// How far a scan has got with one piece of a file.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reading {
+    pub(crate) share: usize,
     pub(crate) file: String,
     pub(crate) rows: u64,
     pub(crate) bytes: u64,
 }
 
+enum Keeper {
+    Here {
+        logs: Arc<ErrorLogs>,
+        log_limit: u64,
+        rows_read: Arc<Counter>,
+    },
+    /// On a backend: what the coordinator has yet to be told.
+    Coordinator(Mutex<Vec<Report>>),
+}
+
 pub(crate) struct Account {
-    logs: Arc<ErrorLogs>,
-    log_limit: u64,
-    rows_read: Arc<Counter>,
+    keeper: Keeper,
     pub(crate) max_filter_ratio: f64,
     /// Set if Group Commit took the rows.
     pub(crate) grouped: OnceLock<group::Mode>,
@@ -57,31 +67,56 @@ struct Inner {
 impl Account {
     pub(crate) fn new(engine: &Shared, max_filter_ratio: f64) -> Arc<Self> {
         let log_limit = engine.settings().load_error_log_limit_bytes;
-        Arc::new(Self {
-            logs: Arc::clone(&engine.error_logs),
-            log_limit,
-            rows_read: Arc::clone(&engine.counters.read_rows),
-            max_filter_ratio,
-            grouped: OnceLock::new(),
-            inner: Mutex::default(),
-        })
+        let (logs, rows_read) = (Arc::clone(&engine.error_logs), Arc::clone(&engine.counters.read_rows));
+        Self::kept_by(Keeper::Here { logs, log_limit, rows_read }, max_filter_ratio)
     }
 
-    pub(crate) fn add(&self, Tally { loaded, unselected, rejects }: Tally) -> Result<()> {
-        self.rows_read.add((loaded + unselected + rejects.rows.len()) as u64);
+    pub(super) fn on_backend(max_filter_ratio: f64) -> Arc<Self> {
+        Self::kept_by(Keeper::Coordinator(Mutex::default()), max_filter_ratio)
+    }
+
+    fn kept_by(keeper: Keeper, max_filter_ratio: f64) -> Arc<Self> {
+        Arc::new(Self { keeper, max_filter_ratio, grouped: OnceLock::new(), inner: Mutex::default() })
+    }
+
+    pub(super) fn take_reports(&self) -> Vec<Report> {
+        match &self.keeper {
+            Keeper::Coordinator(reports) => std::mem::take(&mut reports.lock()),
+            Keeper::Here { .. } => Vec::new(),
+        }
+    }
+
+    /// Forgets what was read, for an attempt that gives these bytes to these backends.
+    pub(super) fn start_over(&self, shares: Vec<(BackendId, u64)>) {
         let inner = &mut *self.inner.lock();
-        inner.counts.loaded += loaded as u64;
-        inner.counts.unselected += unselected as u64;
+        let (mut files, scans) = (
+            std::mem::take(&mut inner.files),
+            vec![(inner.scans.iter().map(|(files, _)| files).sum(), shares)],
+        );
+        files.values_mut().for_each(|file| file.rows = 0);
+        *inner = Inner { expected_bytes: inner.expected_bytes, files, scans, ..Inner::default() };
+    }
+
+    pub(crate) fn add(&self, tally: Tally) -> Result<()> {
+        let (inner, Tally { loaded, unselected, rejects }) = (&mut *self.inner.lock(), &tally);
+        inner.counts.loaded += *loaded as u64;
+        inner.counts.unselected += *unselected as u64;
         inner.counts.filtered += rejects.rows.len() as u64;
-        if rejects.rows.is_empty() {
-            return Ok(());
+        match &self.keeper {
+            Keeper::Coordinator(reports) => reports.lock().push(Report::Tally(tally)),
+            Keeper::Here { logs, log_limit, rows_read } => {
+                rows_read.add((loaded + unselected + rejects.rows.len()) as u64);
+                if !rejects.rows.is_empty() {
+                    inner.first_error = inner.first_error.take().or_else(|| rejects.summary());
+                    let log = match &mut inner.log {
+                        Some(open) => open,
+                        none => none.insert(logs.create(*log_limit)?),
+                    };
+                    log.append(tally.rejects)?;
+                }
+            }
         }
-        inner.first_error = inner.first_error.take().or_else(|| rejects.summary());
-        match &mut inner.log {
-            Some(open) => open,
-            none => none.insert(self.logs.create(self.log_limit)?),
-        }
-        .append(rejects)
+        Ok(())
     }
 
     pub(crate) fn add_scan(&self, files: &[File], shares: Vec<(BackendId, u64)>) {
@@ -97,7 +132,10 @@ impl Account {
         }
     }
 
-    pub(crate) fn add_reading(&self, reading: &Reading) {
+    pub(crate) fn add_reading(&self, reading: Reading) {
+        if let Keeper::Coordinator(reports) = &self.keeper {
+            return reports.lock().push(Report::Read(reading));
+        }
         let mut inner = self.inner.lock();
         // The pieces of a compressed file are larger than it is.
         inner.bytes = (inner.bytes + reading.bytes).min(inner.expected_bytes.unwrap_or(u64::MAX));
@@ -129,7 +167,8 @@ impl Account {
 
     /// A commit that leaves rows out must not outlast them.
     pub(crate) async fn sync_log(&self) -> Result<()> {
-        let (Some(name), logs) = (self.log_name(), Arc::clone(&self.logs)) else { return Ok(()) };
+        let (Some(name), Keeper::Here { logs, .. }) = (self.log_name(), &self.keeper) else { return Ok(()) };
+        let logs = Arc::clone(logs);
         crate::backend::blocking(move || logs.sync(&name)).await
     }
 

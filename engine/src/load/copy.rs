@@ -6,7 +6,7 @@ use quayside_sql::ast::TableName;
 use quayside_tvf::ByteStream;
 use quayside_types::{Properties, Result};
 
-use super::insert::Insertion;
+use super::insertion::Insertion;
 use super::stream::{Terms, load_table};
 use super::{LoadReport, StreamLoad};
 use crate::dialect::Planner;

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::target::Effect;
 use super::write::Writer;
 use super::written::{Written, has_exact_sums};
-use super::{Account, Commit, Load, Target};
+use super::{Account, Commit, Load, Outlet, Target};
 use crate::backend::DEFAULT_GROUP;
 use crate::engine::Shared;
 use crate::error::Lift;
@@ -294,7 +294,7 @@ async fn publish(engine: &Arc<Shared>, table: TableId, group: &Group) -> Result<
         let (routed, destinations) = rows::with_slots(batches)?;
         let (account, backends) = (Account::new(engine, 0.0), engine.backends.in_group(DEFAULT_GROUP)?);
         let writer =
-            Writer { engine: Arc::clone(engine), def: Arc::clone(&def), account, backends, backend: None };
+            Writer { outlet: Outlet::of(engine), def: Arc::clone(&def), account, backends, backend: None };
         let runs = writer.write(stream::iter(routed).map(Ok)).await?;
         let written = vec![Written { table, def, effect: Effect::Append, destinations, runs, created: None }];
         let unlog = move |edit: &mut Edit| {

@@ -10,7 +10,7 @@ use quayside_sql::ast::Statement;
 use quayside_tvf::ByteStream;
 use quayside_types::{Result, bail};
 
-use super::insert::Insertion;
+use super::insertion::Insertion;
 use super::stream::{Terms, spool, take_options};
 use super::{Account, Deadline, LoadReport, StreamLoad, run_plan};
 use crate::engine::{Engine, Shared};

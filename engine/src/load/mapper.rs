@@ -25,7 +25,11 @@ use super::spec::Recipe;
 use super::{Reject, Rejects, Tally, Target};
 use crate::error::Lift;
 use crate::output::with_schema;
-use crate::table::RowSink;
+use crate::table::{PackedSink, RowSink};
+
+mod packed;
+
+pub(crate) use packed::PackedMapper;
 
 pub(super) struct Compiled {
     /// What messages call it.
@@ -424,6 +428,10 @@ impl Mapper {
 }
 
 impl RowSink for Mapper {
+    fn pack(&self) -> Result<PackedSink> {
+        Ok(PackedSink::Mapper(Box::new(PackedMapper::new(self)?)))
+    }
+
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.target.schema)
     }

@@ -16,7 +16,7 @@ use quayside_types::{Error, ErrorKind, KeyModel, Result, RowsetId, TableId, bail
 use roaring::RoaringBitmap;
 
 use super::commit::Versions;
-use super::insert::Insertion;
+use super::insertion::Insertion;
 use super::mapping::default_text;
 use super::target::Effect;
 use super::{Commit, TableLock, Target, group};

@@ -6,6 +6,8 @@
 //!     ConvertExec       for a query; a file scan that feeds a table maps its own rows
 //!       ...
 //! ```
+//! With backend processes, a `RemoteWriteExec` under the commit has them run what is below it.
+//!
 //! There is no shuffle and no global sort: each partition writes its own segments.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -23,8 +25,9 @@ use tokio::task::JoinSet;
 
 use super::mapper::Mapper;
 use super::write::Writer;
-use super::{Account, Load, Target};
+use super::{Account, Load, PackedMapper, Target};
 use crate::backend::{Backend, Backends};
+use crate::cluster::Host;
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::operator::{self, BatchStream, Operator, Plan};
@@ -77,11 +80,26 @@ pub(crate) fn logical_plan(targets: &[Arc<Target>], inputs: Vec<LogicalPlan>) ->
     LogicalPlan::Extension(Extension { node: Arc::new(LoadNode { tables, inputs }) })
 }
 
-pub(super) struct ConvertExec {
+pub(crate) struct ConvertExec {
     pub(super) backends: Backends,
     pub(super) mapper: Mapper,
     pub(super) account: Arc<Account>,
     pub(super) rows_seen: AtomicU64,
+}
+
+impl ConvertExec {
+    pub(crate) fn pack(&self) -> Result<PackedMapper> {
+        PackedMapper::new(&self.mapper)
+    }
+
+    pub(crate) fn unpack(mapper: PackedMapper, host: &Host) -> Result<Self> {
+        Ok(Self {
+            backends: host.backends.clone(),
+            mapper: mapper.unpack(host)?,
+            account: Arc::clone(&host.load()?.account),
+            rows_seen: 0.into(),
+        })
+    }
 }
 
 impl Operator for ConvertExec {
@@ -144,10 +162,9 @@ impl Operator for WriteExec {
 
     fn describe(&self) -> String {
         let mut text = format!("table={}", self.target.table.name);
-        for (partition, (segments, rows, bytes)) in self.target.progress.lock().iter() {
+        for (backend, segments, rows, bytes) in self.target.progress.lock().values() {
             text += &format!(
-                "\n        backend {}: segments={segments}, rows_written={rows}, bytes_written={bytes}",
-                self.backend(*partition).id
+                "\n        backend {backend}: segments={segments}, rows_written={rows}, bytes_written={bytes}"
             );
         }
         text
@@ -164,11 +181,7 @@ impl Operator for WriteExec {
             let backend = Some(Arc::clone(self.backend(partition)));
             let writer = Writer { backend, ..Writer::new(&self.engine, &self.target, &self.account) };
             writer.fill(&self.target, partition, input).await?;
-            if let Some(runs) = self.target.runs.lock().get(&partition) {
-                let rows = runs.iter().flat_map(|run| &run.rowsets).map(|(_, extent)| extent.rows).sum();
-                let bytes = runs.iter().map(|run| run.segment.file.bytes).sum();
-                self.target.progress.lock().insert(partition, (runs.len(), rows, bytes));
-            }
+            self.target.note_progress(partition, self.backend(partition).id);
             Ok(RecordBatch::new_empty(self.schema()))
         };
         Ok(stream::once(write).boxed())
@@ -242,6 +255,7 @@ impl Operator for CommitExec {
 }
 
 pub(crate) fn commit_plan(load: &Arc<Load>, writes: Vec<Plan>) -> Plan {
+    let writes = super::remote::take_over(load, &writes).map_or(writes, |remote| vec![remote]);
     operator::plan(CommitExec { load: Arc::clone(load), has_run: false.into() }, writes)
 }
 

@@ -122,11 +122,7 @@ async fn create(
     // Fixed now, so that a later change of the server's defaults does not change what the job loads.
     job.properties.insert("strict_mode", settings.strict_mode.to_string());
     job.properties.insert("timezone", planner.env.zone.to_string());
-    planner
-        .backends()?
-        .0
-        .first()
-        .map(|backend| job.properties.insert("compute_group", &backend.compute_group));
+    job.properties.insert("compute_group", planner.backends().map(|_| planner.compute_group())?);
     check_control(planner, &job)?;
     spec::apply(planner, &mut job, properties, source)?;
     let add = move |edit: &mut Edit| {

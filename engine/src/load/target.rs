@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::Mutex;
-use quayside_catalog::{Table, TableDef};
+use quayside_catalog::{Partition, Table, TableDef};
 use quayside_sql::ast::PartitionChoice;
 use quayside_storage::{NewKeys, Router, Run, staged_def};
-use quayside_types::{KeyModel, PartitionId, Privileges, Result, bail};
+use quayside_types::{BackendId, KeyModel, PartitionId, Privileges, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::group::Mode;
@@ -32,11 +32,22 @@ pub(crate) enum Effect {
     Create,
 }
 
+/// What a backend needs in order to route and write as the coordinator would.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Routing {
+    table: Arc<Table>,
+    chosen: Vec<Arc<Partition>>,
+    effect: Effect,
+    may_create: bool,
+    single_tablet: bool,
+}
+
 pub(crate) struct Target {
     pub(crate) table: Arc<Table>,
     pub(super) effect: Effect,
     pub(super) partitions: PartitionChoice,
     pub(super) router: Router,
+    pub(super) routing: Routing,
     pub(crate) backends: Backends,
     pub(super) tracker: Option<Arc<Tracker>>,
     /// The columns that are written, and how their equal keys fold.
@@ -49,8 +60,8 @@ pub(crate) struct Target {
     pub(super) group_mode: OnceLock<Mode>,
     /// The rows of writers that got few enough for Group Commit, in place of their flushes.
     pub(super) held_back: Mutex<BTreeMap<usize, Vec<RecordBatch>>>,
-    /// The segments, rows and bytes that each writer wrote, for EXPLAIN ANALYZE.
-    pub(super) progress: Mutex<BTreeMap<usize, (usize, u64, u64)>>,
+    /// Each writer's backend, and the segments, rows and bytes that it wrote, for EXPLAIN ANALYZE.
+    pub(super) progress: Mutex<BTreeMap<usize, (BackendId, usize, u64, u64)>>,
 }
 
 impl Target {
@@ -102,17 +113,35 @@ impl Target {
             }
             (other, _) => other,
         };
+        let routing = Routing {
+            table: Arc::clone(&table),
+            chosen,
+            effect,
+            may_create: may_create && !is_named,
+            single_tablet,
+        };
+        Ok(Arc::new(Self {
+            tracker: planner.tracker.clone(),
+            partitions: partitions.clone(),
+            ..Self::of_routing(routing, planner.backends()?)?
+        }))
+    }
+
+    pub(super) fn of_routing(routing: Routing, backends: Backends) -> Result<Self> {
+        let Routing { table, chosen, effect, may_create, single_tablet } = routing.clone();
+        let def = &table.def;
         let written =
             if matches!(effect, Effect::Patch(_)) { Arc::new(staged_def(def)) } else { Arc::clone(def) };
         let fields =
             written.columns.iter().map(|column| Field::new(&column.name, column.column_type.arrow(), true));
-        Ok(Arc::new(Self {
+        Ok(Self {
             table: Arc::clone(&table),
-            tracker: planner.tracker.clone(),
-            backends: planner.backends()?,
-            partitions: partitions.clone(),
+            tracker: None,
+            backends,
+            partitions: PartitionChoice::All,
+            routing,
             effect,
-            router: Router::new(Arc::clone(def), &chosen, may_create && !is_named, single_tablet)?,
+            router: Router::new(Arc::clone(def), &chosen, may_create, single_tablet)?,
             schema: Arc::new(Schema::new(
                 fields.chain([Field::new("__tablet", DataType::UInt32, false)]).collect::<Vec<_>>(),
             )),
@@ -121,7 +150,7 @@ impl Target {
             group_mode: OnceLock::new(),
             held_back: Mutex::default(),
             progress: Mutex::default(),
-        }))
+        })
     }
 
     pub(crate) fn for_load(
@@ -136,6 +165,16 @@ impl Target {
             Effect::Patch(options.new_keys)
         };
         Self::new(planner, table, partitions, effect, true, options.single_tablet)
+    }
+
+    /// Returns the rows that the writer at `position` wrote.
+    pub(super) fn note_progress(&self, position: usize, backend: BackendId) -> u64 {
+        let runs = self.runs.lock();
+        let Some(runs) = runs.get(&position) else { return 0 };
+        let rows = runs.iter().flat_map(|run| &run.rowsets).map(|(_, extent)| extent.rows).sum();
+        let bytes = runs.iter().map(|run| run.segment.file.bytes).sum();
+        self.progress.lock().insert(position, (backend, runs.len(), rows, bytes));
+        rows
     }
 
     pub(super) fn dry_run(&self) -> Option<&Tracker> {

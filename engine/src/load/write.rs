@@ -8,21 +8,39 @@ use datafusion::arrow::datatypes::UInt32Type;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quayside_catalog::TableDef;
-use quayside_storage::{Memtable, Run};
+use quayside_storage::{Memtable, Run, Storage};
 use quayside_tvf::Piece;
 use quayside_types::Result;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::mapper::Mapper;
 use super::memory::Reservation;
-use super::{Account, Target, group};
+use super::{Account, MemoryBudget, Target, group};
 use crate::backend::{Backend, Backends};
 use crate::engine::Shared;
 use crate::error::Lift;
 use crate::table::RowSink;
 
+/// Where memtables get their memory, and where they go.
+#[derive(Clone)]
+pub(crate) struct Outlet {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) memory: Arc<MemoryBudget>,
+    pub(crate) buffer_bytes: u64,
+}
+
+impl Outlet {
+    pub(super) fn of(engine: &Shared) -> Self {
+        Self {
+            storage: Arc::clone(&engine.storage),
+            memory: Arc::clone(&engine.memory),
+            buffer_bytes: engine.settings().write_buffer_size,
+        }
+    }
+}
+
 pub(super) struct Writer {
-    pub(super) engine: Arc<Shared>,
+    pub(super) outlet: Outlet,
     /// The columns that are written.
     pub(super) def: Arc<TableDef>,
     pub(super) account: Arc<Account>,
@@ -34,7 +52,7 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn new(engine: &Arc<Shared>, target: &Target, account: &Arc<Account>) -> Self {
         let (def, backends) = (Arc::clone(&target.written), target.backends.clone());
-        Self { engine: Arc::clone(engine), def, account: Arc::clone(account), backends, backend: None }
+        Self { outlet: Outlet::of(engine), def, account: Arc::clone(account), backends, backend: None }
     }
 
     /// Decodes pieces side by side, and writes their rows in order.
@@ -91,8 +109,8 @@ impl Writer {
         &self,
         mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
     ) -> Result<Vec<Run>> {
-        let budget = &self.engine.memory;
-        let full = self.engine.settings().write_buffer_size.min(1 << 30) as usize;
+        let budget = &self.outlet.memory;
+        let full = self.outlet.buffer_bytes.min(1 << 30) as usize;
         let most_flushes = if self.backend.is_some() { 1 } else { crate::settings::cores() };
         let (mut memtable, mut reservation) = (Memtable::default(), Reservation::new(budget));
         let (mut flushes, mut runs, mut ended) = (VecDeque::new(), Vec::new(), false);
@@ -132,7 +150,7 @@ impl Writer {
     fn flush(&self, memtable: Memtable, mut reservation: Reservation) -> AbortOnDropHandle<Result<Run>> {
         reservation.stop_filling();
 
-        let (storage, def) = (Arc::clone(&self.engine.storage), Arc::clone(&self.def));
+        let (storage, def) = (Arc::clone(&self.outlet.storage), Arc::clone(&self.def));
         let flush = move || {
             let _reservation = reservation;
             memtable.flush(&storage, &def)

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::dialect::Planner;
 use crate::error::Lift;
-use crate::explain;
 use crate::output::Rows;
+use crate::{cluster, explain};
 
 struct Leash {
     cancel: CancellationToken,
@@ -48,8 +48,9 @@ impl Leash {
 pub(crate) async fn run_query(planner: &Planner, query: Box<Query>) -> Result<Rows> {
     let leash = Leash::new(planner);
     let mut planned = leash.hold(planner.query(query)).await?;
-    let batches =
-        execute_stream(leash.hold(planner.physical(&mut planned)).await?, planner.state.task_ctx()).lift()?;
+    let physical = leash.hold(planner.physical(&mut planned)).await?;
+    let (physical, context) = leash.hold(cluster::spread_query(planner, physical)).await?;
+    let batches = execute_stream(physical, context).lift()?;
     let Rows { headings, batches } = Rows::new(planned.headings, batches, planner.env.casting());
     let batches = stream::try_unfold((batches, leash), |(mut batches, leash)| async {
         Ok(leash.hold(batches.try_next()).await?.map(|batch| (batch, (batches, leash))))
@@ -65,9 +66,9 @@ pub(super) async fn explain_query(
 ) -> Result<Rows> {
     let leash = Leash::new(planner);
     let mut planned = leash.hold(planner.query(query)).await?;
-    let physical = planner.physical(&mut planned).await?;
+    let (physical, context) = cluster::spread_query(planner, planner.physical(&mut planned).await?).await?;
     if analyze {
-        let batches = execute_stream(Arc::clone(&physical), planner.state.task_ctx()).lift()?;
+        let batches = execute_stream(Arc::clone(&physical), context).lift()?;
         leash.hold(batches.map(Lift::lift).try_for_each(|_| async { Ok(()) })).await?;
     }
     explain::explain(&planner.state.optimize(&planned.plan).lift()?, &physical, analyze, verbose)

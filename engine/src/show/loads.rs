@@ -52,7 +52,7 @@ fn add_job(listing: &mut Listing, planner: &Planner, stored: &Job, live: Option<
             let is_finished = share.finished.load(Relaxed);
             bytes_read +=
                 if is_finished { share.bytes() } else { share.bytes_read.load(Relaxed).min(share.bytes()) };
-            unfinished.extend((!is_finished).then_some(share.backend.id));
+            unfinished.extend((!is_finished).then_some(share.runner()));
         }
     }
     let file_bytes: u64 = job.backends.values().sum();

@@ -1,5 +1,7 @@
 //! Listings of the server itself, many of which only drivers and database tools ask for.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use quayside_sql::ast::ServerListing;
 use quayside_types::Privileges;
 
@@ -24,9 +26,9 @@ pub(super) fn listing(planner: &Planner, what: ServerListing) -> Listing {
     match what {
         ServerListing::Backends => {
             listing = Listing::new(
-                "BackendId#, Host, HttpPort#, LastStartTime, Alive, ComputeGroup, TaskSlots#, BusySlots#, Version",
+                "BackendId#, Host, HttpPort#, LastStartTime, Alive, ComputeGroup, TaskSlots#, BusySlots#, Version, BePort#, LastHeartbeat, Tasks#, RowsWritten#, ErrMsg",
             );
-            for backend in &engine.backends.0 {
+            for backend in &engine.backends.local {
                 listing.add(&[
                     &backend.id.0,
                     &host,
@@ -37,6 +39,40 @@ pub(super) fn listing(planner: &Planner, what: ServerListing) -> Listing {
                     &backend.slots,
                     &backend.busy_slots(),
                     &VERSION,
+                    &NULL,
+                    &NULL,
+                    &NULL,
+                    &NULL,
+                    &"",
+                ]);
+            }
+            let members =
+                engine.cluster.as_ref().map_or_else(Vec::new, |cluster| cluster.members(&planner.catalog));
+            for worker in planner.catalog.workers.values() {
+                let member = members.iter().find(|member| member.worker.id == worker.id);
+                let (health, at) =
+                    (member.map(|member| member.health.lock().clone()).unwrap_or_default(), |at| {
+                        time(at, planner.env.zone)
+                    });
+                listing.add(&[
+                    &worker.id,
+                    &worker.host,
+                    &NULL,
+                    &health.alive_since.map(at),
+                    &health.is_alive,
+                    &worker.compute_group,
+                    &NULL,
+                    &member.map_or(0, |member| member.running_tasks()),
+                    &health.is_alive.then_some(VERSION),
+                    &worker.port,
+                    &health.last_heard.map(at),
+                    &member.map(|member| member.tasks.load(Relaxed)),
+                    &member.map(|member| member.rows_written.load(Relaxed)),
+                    &if member.is_some() {
+                        health.error.as_str()
+                    } else {
+                        "the server has no cluster_secret"
+                    },
                 ]);
             }
         }
@@ -61,11 +97,16 @@ pub(super) fn listing(planner: &Planner, what: ServerListing) -> Listing {
         }
         ServerListing::ComputeGroups => {
             listing = Listing::new("Name, IsCurrent, BackendNum#");
-            let current = planner.backends().ok().map(|chosen| chosen.0[0].compute_group.clone());
-            for group in engine.backends.0.chunk_by(|a, b| a.compute_group == b.compute_group) {
-                let name = &group[0].compute_group;
-                if planner.backends_of(name).is_ok() {
-                    listing.add(&[name, &(current.as_ref() == Some(name)), &group.len()]);
+            let mut names: Vec<&str> =
+                engine.backends.local.iter().map(|backend| backend.compute_group.as_str()).collect();
+            names.extend(planner.catalog.workers.values().map(|worker| worker.compute_group.as_str()));
+            for (at, name) in names.iter().enumerate() {
+                if !names[..at].contains(name) && planner.backends_of(name).is_ok() {
+                    listing.add(&[
+                        name,
+                        &(planner.compute_group() == *name),
+                        &names.iter().filter(|other| *other == name).count(),
+                    ]);
                 }
             }
         }

@@ -2,17 +2,20 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
-use quayside_tvf::{Decoded, File, Reader, Split};
-use quayside_types::Result;
+use quayside_tvf::{Decoded, File, PackedShares, Reader, Split};
+use quayside_types::{BackendId, Result};
+use serde::{Deserialize, Serialize};
 
+use super::prune::Pruning;
 use crate::backend::{Backend, Backends};
-use crate::load::{Account, Reading, Tally};
+use crate::cluster::{Host, PackedExpr};
+use crate::load::{Account, PackedMapper, Reading, Tally};
 use crate::operator::{BatchStream, Operator, Plan};
 
 /// How many of a share's splits EXPLAIN names.
@@ -23,10 +26,27 @@ pub(crate) trait RowSink: Send + Sync + 'static {
     fn schema(&self) -> SchemaRef;
     fn describe(&self) -> String;
     fn accept(&self, rows: Decoded) -> Result<(RecordBatch, Tally)>;
+    fn pack(&self) -> Result<PackedSink>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum PackedSink {
+    Mapper(Box<PackedMapper>),
+    Projection(super::function::PackedProjection),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PackedFileScan {
+    reader: Reader,
+    pruning: Option<PackedExpr>,
+    sink: PackedSink,
+    shares: PackedShares,
 }
 
 pub(crate) struct Share {
-    pub(crate) backend: Arc<Backend>,
+    backend: Arc<Backend>,
+    /// That backend's id, or that of the process which took the share over.
+    runner: AtomicI64,
     pub(crate) splits: Vec<Split>,
     rows: AtomicU64,
     pub(crate) bytes_read: AtomicU64,
@@ -35,6 +55,19 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    pub(crate) fn runner(&self) -> BackendId {
+        BackendId(self.runner.load(Ordering::Relaxed))
+    }
+
+    /// For a new attempt, elsewhere.
+    pub(crate) fn hand_to(&self, runner: BackendId) {
+        self.runner.store(runner.0, Ordering::Relaxed);
+        self.rows.store(0, Ordering::Relaxed);
+        self.bytes_read.store(0, Ordering::Relaxed);
+        self.started.store(true, Ordering::Relaxed);
+        self.finished.store(false, Ordering::Relaxed);
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.splits.iter().map(Split::bytes).sum()
     }
@@ -43,7 +76,8 @@ impl Share {
 pub(crate) struct FileScan {
     reader: Arc<Reader>,
     sink: Arc<dyn RowSink>,
-    account: Option<Arc<Account>>,
+    pub(crate) account: Option<Arc<Account>>,
+    pub(super) pruning: Option<Pruning>,
     pub(crate) shares: Vec<Share>,
     /// What was pushed down, for EXPLAIN.
     pub(crate) notes: String,
@@ -60,6 +94,7 @@ impl FileScan {
     ) -> Self {
         let share = |(partition, splits)| Share {
             backend: Arc::clone(backends.of_partition(partition)),
+            runner: backends.of_partition(partition).id.0.into(),
             splits,
             rows: 0.into(),
             bytes_read: 0.into(),
@@ -70,15 +105,56 @@ impl FileScan {
         if let Some(account) = &account {
             account.add_scan(files, shares.iter().map(|share| (share.backend.id, share.bytes())).collect());
         }
-        Self { reader, sink, account, shares, notes: String::new() }
+        Self { reader, sink, account, pruning: None, shares, notes: String::new() }
     }
 
-    fn note(&self, share: usize, reading: &Reading, tally: Tally) -> Result<()> {
-        self.shares[share].bytes_read.fetch_add(reading.bytes, Ordering::Relaxed);
-        self.shares[share].rows.fetch_add(reading.rows, Ordering::Relaxed);
-        let Some(account) = &self.account else { return tally.rejects.refuse() };
-        account.add_reading(reading);
-        account.add(tally)
+    pub(crate) fn note(&self, reading: Reading) {
+        let share = &self.shares[reading.share];
+        share.bytes_read.fetch_add(reading.bytes, Ordering::Relaxed);
+        share.rows.fetch_add(reading.rows, Ordering::Relaxed);
+        if let Some(account) = &self.account {
+            account.add_reading(reading);
+        }
+    }
+
+    /// The scan with only every `count`th share, from this one on. The other partitions stay, and are empty.
+    pub(crate) fn part(&self, first: usize, count: usize) -> Self {
+        let splits = |(at, share): (usize, &Share)| {
+            if at % count == first { share.splits.clone() } else { Vec::new() }
+        };
+        let backends = Backends {
+            local: self.shares.iter().map(|share| Arc::clone(&share.backend)).collect(),
+            crew: None,
+        };
+        let shares = self.shares.iter().enumerate().map(splits).collect();
+        Self {
+            pruning: self.pruning.clone(),
+            ..Self::new(&backends, &[], shares, Arc::clone(&self.reader), Arc::clone(&self.sink), None)
+        }
+    }
+
+    pub(crate) fn pack(&self) -> Result<PackedFileScan> {
+        Ok(PackedFileScan {
+            shares: PackedShares::new(self.shares.iter().map(|share| &share.splits[..]))?,
+            reader: Reader::clone(&self.reader),
+            pruning: self.pruning.as_ref().map(Pruning::pack).transpose()?,
+            sink: self.sink.pack()?,
+        })
+    }
+
+    pub(crate) fn unpack(
+        PackedFileScan { mut reader, pruning, sink, shares }: PackedFileScan,
+        host: &Host,
+    ) -> Result<Self> {
+        reader.pruner =
+            pruning.map(|pruning| Pruning::unpack(&pruning)).transpose()?.map(Pruning::into_pruner);
+        let reader = Arc::new(reader);
+        let sink: Arc<dyn RowSink> = match sink {
+            PackedSink::Mapper(mapper) => Arc::new(mapper.unpack(host)?),
+            PackedSink::Projection(projection) => projection.unpack(&reader)?,
+        };
+        let account = host.load.as_ref().map(|load| Arc::clone(&load.account));
+        Ok(Self::new(&host.backends, &[], shares.open(&host.access)?, reader, sink, account))
     }
 }
 
@@ -102,7 +178,7 @@ impl Operator for FileScan {
             _ = write!(
                 text,
                 "\n        backend {}: splits={}, bytes={}",
-                share.backend.id,
+                share.runner(),
                 share.splits.len(),
                 share.bytes()
             );
@@ -132,6 +208,7 @@ impl Operator for FileScan {
                 let decode = move || {
                     let (bytes, decoded) = (piece.bytes, piece.decode()?);
                     let reading = Reading {
+                        share: partition,
                         file: decoded.place.file.clone(),
                         rows: (decoded.rows + decoded.malformed.len()) as u64,
                         bytes,
@@ -143,7 +220,11 @@ impl Operator for FileScan {
         });
         let batches = decoded.try_buffered(ahead).map(move |outcome| {
             let ((batch, tally), reading) = outcome?;
-            self.note(partition, &reading, tally)?;
+            self.note(reading);
+            match &self.account {
+                Some(account) => account.add(tally)?,
+                None => tally.rejects.refuse()?,
+            }
             Ok(batch)
         });
         let end = stream::poll_fn(move |_| {

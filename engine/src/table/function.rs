@@ -16,10 +16,12 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use quayside_tvf::{Decoded, Field, File, Format, Location, ReadOptions, Reader, StorageKind};
 use quayside_types::{ColumnStats, ColumnType, Properties, Result, bail, error, parse};
 
+use super::PackedSink;
 use super::file_scan::{FileScan, RowSink};
 use super::prune::{Pruning, values};
 use crate::access::Rights;
 use crate::backend::Backends;
+use crate::cluster::PackedSchema;
 use crate::dialect::Planner;
 use crate::error::Lift;
 use crate::load::{Account, Reject, Rejects, Tally};
@@ -236,9 +238,10 @@ impl TableProvider for FileTable {
         reader.limit = limit.filter(|_| self.account.is_none());
         let mut notes = reader.limit.map_or(String::new(), |limit| format!(", limit={limit}"));
         let mut files = self.files.clone();
-        if let Some(pruning) = Pruning::new(session, &self.schema, filters)? {
-            files = self.files_that_may_match(&pruning).lift()?;
-            reader.pruner = Some(Arc::new(move |rows, stats| pruning.keep(rows.len(), Some(rows), stats)));
+        let pruning = Pruning::new(session, &self.schema, filters)?;
+        if let Some(pruning) = &pruning {
+            files = self.files_that_may_match(pruning).lift()?;
+            reader.pruner = Some(pruning.clone().into_pruner());
             notes += &format!(
                 ", filters=[{}]",
                 filters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
@@ -246,7 +249,7 @@ impl TableProvider for FileTable {
         }
         let worthwhile =
             files.len().max((files.iter().map(File::size).sum::<u64>() / MIN_SPLIT_BYTES) as usize);
-        let shares = quayside_tvf::split(&files, &reader.options, worthwhile.min(self.backends.0.len()));
+        let shares = quayside_tvf::split(&files, &reader.options, worthwhile.min(self.backends.width()));
         let reader = Arc::new(reader);
         let sink = Projection {
             reader: Arc::clone(&reader),
@@ -256,6 +259,7 @@ impl TableProvider for FileTable {
         };
         let mut scan =
             FileScan::new(&self.backends, &files, shares, reader, Arc::new(sink), self.account.clone());
+        scan.pruning = pruning;
         scan.notes = format!(", files={}/{}{notes}", files.len(), self.files.len());
         Ok(operator::plan(scan, Vec::new()))
     }
@@ -268,7 +272,33 @@ struct Projection {
     strict: bool,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct PackedProjection {
+    projection: Vec<usize>,
+    schema: PackedSchema,
+    strict: bool,
+}
+
+impl PackedProjection {
+    pub(super) fn unpack(self, reader: &Arc<Reader>) -> Result<Arc<dyn RowSink>> {
+        Ok(Arc::new(Projection {
+            reader: Arc::clone(reader),
+            projection: self.projection,
+            schema: self.schema.unpack()?,
+            strict: self.strict,
+        }))
+    }
+}
+
 impl RowSink for Projection {
+    fn pack(&self) -> Result<PackedSink> {
+        Ok(PackedSink::Projection(PackedProjection {
+            projection: self.projection.clone(),
+            schema: PackedSchema::new(&self.schema)?,
+            strict: self.strict,
+        }))
+    }
+
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }

@@ -16,6 +16,7 @@ use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicate
 use quayside_catalog::{Bounds, Limit, Partition, TableDef};
 use quayside_types::{ColumnStats, ColumnType, Result, Zone, parse};
 
+use crate::cluster::PackedExpr;
 use crate::error::Lift;
 
 /// More combinations of values than this would reach every bucket anyway.
@@ -80,6 +81,20 @@ impl Pruning {
             .try_build(filter)
             .ok()
             .map(|predicate| Self(Arc::new(predicate))))
+    }
+
+    pub(super) fn pack(&self) -> Result<PackedExpr> {
+        PackedExpr::new(self.0.orig_expr(), self.0.schema())
+    }
+
+    pub(super) fn unpack(packed: &PackedExpr) -> Result<Self> {
+        let (filter, schema) = packed.unpack()?;
+        Ok(Self(Arc::new(PruningPredicateBuilder::new().with_file_schema(schema).try_build(filter).lift()?)))
+    }
+
+    /// For the row groups of Parquet files.
+    pub(super) fn into_pruner(self) -> quayside_tvf::Pruner {
+        Arc::new(move |rows, stats| self.keep(rows.len(), Some(rows), stats))
     }
 
     /// Which of `count` containers may hold a match.

@@ -10,25 +10,30 @@ use datafusion::common::ScalarValue;
 use datafusion::common::stats::Precision;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
-use quayside_catalog::{Column, Rowset};
-use quayside_storage::{Batches, TabletScan};
-use quayside_types::{KeyModel, Result};
+use quayside_catalog::{Column, Extent, Rowset, SegmentFile, TableDef};
+use quayside_storage::{Batches, ReadMode, Storage, TabletScan};
+use quayside_tvf::Blob;
+use quayside_types::{KeyModel, Result, RowsetId};
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 
 use super::TabletTable;
 use super::prune::Pruning;
 use crate::backend::blocking;
+use crate::cluster::PackedSchema;
 use crate::operator::{BatchStream, Operator, Plan};
 use crate::output::with_schema;
 
-/// Fewer rows than this are not worth a thread of their own.
-const MIN_SHARE_ROWS: u64 = 32 << 10;
 /// With more rowsets than this, their statistics cost more time than a better plan is likely to save.
 const MAX_SURVEYED_ROWSETS: usize = 1000;
 /// Batches decoded for each hand-over to a blocking thread.
 const BATCHES_PER_STEP: usize = 4;
 
-pub(super) struct TabletScanExec {
-    table: TabletTable,
+#[derive(Clone)]
+pub(crate) struct TabletScanExec {
+    storage: Arc<Storage>,
+    def: Arc<TableDef>,
+    mode: ReadMode,
     columns: Arc<[Column]>,
     schema: SchemaRef,
     shares: Vec<Vec<TabletScan>>,
@@ -135,7 +140,8 @@ impl TabletScanExec {
         );
         let ranges =
             projection.iter().map(|&column| range_of(&table, &scans, &table.columns[column])).collect();
-        let count = (estimate / MIN_SHARE_ROWS).clamp(1, parallelism.max(1) as u64);
+        let count =
+            (estimate / table.engine.settings().min_rows_per_scanner).clamp(1, parallelism.max(1) as u64);
         let shares = share_out(
             scans,
             estimate.div_ceil(count).max(1),
@@ -150,9 +156,114 @@ impl TabletScanExec {
             rows,
             ranges,
             summary,
-            table,
+            storage: Arc::clone(&table.engine.storage),
+            def: Arc::clone(def),
+            mode: table.mode,
         })
     }
+
+    pub(crate) fn estimated_rows(&self) -> u64 {
+        let rowsets = self.shares.iter().flatten().flat_map(|scan| scan.rowsets.iter().zip(&scan.row_groups));
+        rowsets.map(|(rowset, groups)| groups.len() as u64 * group_rows(rowset)).sum()
+    }
+
+    /// Scans that each have as many partitions as this one, and together read what it does.
+    pub(crate) fn divide(&self, count: usize) -> Vec<Self> {
+        let (each, all) = (self.shares.len(), count * self.shares.len());
+        let shares = share_out(
+            self.shares.concat(),
+            self.estimated_rows().div_ceil(all as u64).max(1),
+            all,
+            self.def.model != KeyModel::Aggregate,
+        );
+        shares.chunks(each).map(|shares| Self { shares: shares.to_vec(), ..self.clone() }).collect()
+    }
+
+    pub(crate) fn pack(&self) -> Result<PackedTabletScan> {
+        let rowset = |(rowset, row_groups): (&Arc<Rowset>, &Vec<usize>)| {
+            let Rowset { id, version, run, segment, extent, .. } = Rowset::clone(rowset);
+            let mut deleted = None;
+            if let Some(rows) = &rowset.deleted {
+                rows.serialize_into(&mut deleted.insert(Blob::default()).0)?;
+            }
+            Ok(PackedRowset {
+                id,
+                version,
+                run,
+                file: segment.file.clone(),
+                extent,
+                deleted,
+                row_groups: row_groups.clone(),
+            })
+        };
+        let tablet =
+            |scan: &TabletScan| scan.rowsets.iter().zip(&scan.row_groups).map(rowset).collect::<Result<_>>();
+        Ok(PackedTabletScan {
+            def: Arc::clone(&self.def),
+            mode: self.mode,
+            columns: Arc::clone(&self.columns),
+            schema: PackedSchema::new(&self.schema)?,
+            shares: self
+                .shares
+                .iter()
+                .map(|share| share.iter().map(tablet).collect())
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub(crate) fn unpack(
+        PackedTabletScan { def, mode, columns, schema, shares }: PackedTabletScan,
+        storage: &Arc<Storage>,
+    ) -> Result<Self> {
+        let rowset = |PackedRowset { id, version, run, file, extent, deleted, row_groups }| {
+            let deleted = deleted
+                .map(|bytes| RoaringBitmap::deserialize_from(&bytes.0[..]).map(Arc::new))
+                .transpose()?;
+            Ok((
+                Arc::new(Rowset { id, version, run, segment: storage.adopt(file), extent, deleted }),
+                row_groups,
+            ))
+        };
+        let tablet = |rowsets: Vec<_>| {
+            let (rowsets, row_groups): (Vec<_>, _) =
+                rowsets.into_iter().map(rowset).collect::<Result<_>>()?;
+            Ok(TabletScan { rowsets: rowsets.into(), row_groups })
+        };
+        let shares =
+            shares.into_iter().map(|share| share.into_iter().map(tablet).collect()).collect::<Result<_>>()?;
+        Ok(Self {
+            storage: Arc::clone(storage),
+            def,
+            mode,
+            columns,
+            schema: schema.unpack()?,
+            shares,
+            rows: Precision::Absent,
+            ranges: Vec::new(),
+            summary: String::new(),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PackedTabletScan {
+    def: Arc<TableDef>,
+    mode: ReadMode,
+    columns: Arc<[Column]>,
+    schema: PackedSchema,
+    /// By partition, and then by tablet.
+    shares: Vec<Vec<Vec<PackedRowset>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PackedRowset {
+    id: RowsetId,
+    version: i64,
+    run: i64,
+    file: SegmentFile,
+    extent: Extent,
+    deleted: Option<Blob>,
+    row_groups: Vec<usize>,
 }
 
 /// A tablet that is merged as it is read has to stay in one share.
@@ -216,9 +327,8 @@ impl Operator for TabletScanExec {
     fn execute(self: Arc<Self>, partition: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {
         let schema = self.schema();
         let batches: Batches = Box::new((0..self.shares[partition].len()).flat_map(move |index| {
-            let TabletTable { engine, table, mode, .. } = &self.table;
             let batches =
-                engine.storage.scan(&table.def, &self.shares[partition][index], &self.columns, *mode);
+                self.storage.scan(&self.def, &self.shares[partition][index], &self.columns, self.mode);
             batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
         }));
         // No thread is held between steps, so a client that reads slowly costs none.

@@ -4,6 +4,7 @@
 mod access;
 mod broker_scenarios;
 mod clients;
+mod cluster;
 mod connectors;
 mod course_lab;
 mod crashes;
@@ -26,6 +27,7 @@ mod races;
 mod rejects;
 mod routine_load;
 mod s3;
+mod segments_on_s3;
 mod stored_data;
 mod stream_load;
 mod support;

@@ -1,3 +1,4 @@
+pub(crate) mod backend;
 mod disk;
 pub(crate) mod files;
 pub(crate) mod http;

@@ -154,7 +154,7 @@ impl Parser<'_, '_> {
 
     pub(super) fn brokers(&mut self) -> Result<Ddl> {
         let Some(words) = self.eat_any(&["ADD BROKER", "DROP BROKER", "DROP ALL BROKER"]) else {
-            return self.expected("ADD BROKER, DROP BROKER or DROP ALL BROKER");
+            return self.expected("ADD or DROP, and BACKEND or BROKER");
         };
         let name = self.name_or_string()?;
         let addresses = if words == "DROP ALL BROKER" { Vec::new() } else { self.list(Self::string)? };

@@ -2,20 +2,16 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use quayside::datafusion::prelude::SessionContext;
-use quayside::{Engine, Error, ErrorKind, Outcome, Result, Session, Settings, StreamLoad, Zone};
+use quayside::{BackendProcess, Engine, Error, ErrorKind, Outcome, Result, Session, StreamLoad};
 use quayside_server::{Network, Server};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
 use tempfile::TempDir;
 use tokio_postgres::types::Type;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-type Output = DBOutput<DefaultColumnType>;
+use crate::configuration::Configuration;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum FrontDoor {
-    Embedded,
-    Postgres,
-}
+type Output = DBOutput<DefaultColumnType>;
 
 enum Client {
     Embedded(Box<Session>),
@@ -24,7 +20,7 @@ enum Client {
 
 pub(crate) struct Database {
     open: Option<(Engine, Client)>,
-    door: FrontDoor,
+    configuration: Configuration,
     rejected_rows: String,
     folder: TempDir,
 }
@@ -94,15 +90,9 @@ impl Client {
     }
 }
 
-async fn open(folder: &Path, door: FrontDoor) -> Result<(Engine, Client)> {
-    let mut settings = Settings::default();
-    (settings.time_zone, settings.user_files_secure_path) = (Zone::UTC, Some(folder.join("files")));
-    // Scripts count rowsets.
-    settings.disable_auto_compaction = true;
-    (settings.backends, settings.write_buffer_size) =
-        if door == FrontDoor::Postgres { (3, 1) } else { (2, settings.write_buffer_size) };
-    let engine = Engine::open(folder.join("data"), settings).await?;
-    let mut client = if door == FrontDoor::Embedded {
+async fn open(folder: &Path, configuration: Configuration) -> Result<(Engine, Client)> {
+    let engine = Engine::open(folder.join("data"), configuration.settings(folder)).await?;
+    let mut client = if configuration != Configuration::Postgres {
         Client::Embedded(Box::new(engine.attach(&SessionContext::new())))
     } else {
         let server = Server::start(&engine, &Network::default())?;
@@ -116,10 +106,22 @@ async fn open(folder: &Path, door: FrontDoor) -> Result<(Engine, Client)> {
 }
 
 impl Database {
-    pub(crate) async fn create(door: FrontDoor) -> Result<Self> {
+    pub(crate) async fn create(configuration: Configuration) -> Result<Self> {
         let folder = TempDir::new()?;
         std::fs::create_dir(folder.path().join("files"))?;
-        Ok(Self { open: Some(open(folder.path(), door).await?), door, rejected_rows: String::new(), folder })
+        let (engine, mut client) = open(folder.path(), configuration).await?;
+        for _ in 0..if configuration == Configuration::Cluster { 2 } else { 0 } {
+            let backend = BackendProcess::bind(
+                ([127, 0, 0, 1], 0).into(),
+                None,
+                folder.path(),
+                &configuration.settings(folder.path()),
+            )?;
+            let address = backend.address;
+            tokio::spawn(backend.serve());
+            client.run(&format!("ALTER SYSTEM ADD BACKEND '{address}'")).await?;
+        }
+        Ok(Self { open: Some((engine, client)), configuration, rejected_rows: String::new(), folder })
     }
 
     async fn stream_load(&mut self, engine: &Engine, table: &str, text: &str) -> Result<Output> {
@@ -157,7 +159,7 @@ impl AsyncDB for Database {
             engine.finish_jobs().await;
         } else if first == "RESTART" {
             self.open.take().map(|(engine, _)| engine).unwrap().close().await;
-            self.open = Some(open(self.folder.path(), self.door).await?);
+            self.open = Some(open(self.folder.path(), self.configuration).await?);
         } else {
             return client.run(sql).await;
         }

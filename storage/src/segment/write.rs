@@ -70,7 +70,7 @@ impl<'a> SegmentWriter<'a> {
             schema.fields().iter().zip(firsts).map(|(field, leaf)| Encoder::new(field, leaves.column(leaf)));
         Ok(Self {
             storage,
-            name: format!("{}{SUFFIX}", uuid::Uuid::new_v4().simple()),
+            name: format!("{}{}{SUFFIX}", storage.prefix, uuid::Uuid::new_v4().simple()),
             encoders: encoders.collect::<Result<_, _>>().map_err(failure)?,
             delete_sign: def.find(DELETE_SIGN),
             schema,

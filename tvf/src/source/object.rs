@@ -30,7 +30,7 @@ fn entry(object: ObjectMeta) -> Entry {
     Entry { path: object.location.to_string(), size: object.size, version: object.e_tag }
 }
 
-fn key(path: &str) -> Result<Path> {
+pub(super) fn key(path: &str) -> Result<Path> {
     Path::parse(path).map_err(|cause| error!(Invalid, "{cause}"))
 }
 
@@ -57,7 +57,7 @@ impl Bucket {
         Error::new(kind, secrets.iter().fold(message, |message, secret| message.replace(secret, "*XXX")))
     }
 
-    async fn wait<T>(&self, reply: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+    pub(super) async fn wait<T>(&self, reply: impl Future<Output = object_store::Result<T>>) -> Result<T> {
         match tokio::time::timeout(self.patience, reply).await {
             Ok(reply) => reply.map_err(|error| Self::failure(&self.secrets, &error)),
             Err(_) => Err(error!(

@@ -92,7 +92,7 @@ async fn ask<T: Send + 'static>(
 /// Returns when the topic has gained a partition.
 async fn load_present_partitions(engine: &Arc<Shared>, job: &Routine, run: &Arc<Run>) -> Result<()> {
     let spec = Arc::new(Spec::of(engine, job)?);
-    let (backends, source) = (spec.authorize(engine)?.0, spec.source.clone());
+    let (backends, source) = (spec.authorize(engine)?.local, spec.source.clone());
     let kafka: Arc<dyn Consumer> = blocking(move || source.connect()).await?.into();
     let next = schedule(engine, &spec, &kafka).await?;
     let partitions: Vec<i32> = next.keys().copied().collect();

@@ -30,7 +30,7 @@ pub(crate) struct Server {
     folder: Arc<TempDir>,
 }
 
-struct Process(Child);
+pub(super) struct Process(pub(super) Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -43,6 +43,12 @@ impl Drop for Process {
 pub(crate) struct Pause(PathBuf);
 
 impl Pause {
+    /// `folder` is the process's `QUAYSIDE_PAUSE_DIR`.
+    pub(super) fn arm(folder: &Path, point: &str) -> Self {
+        std::fs::write(folder.join(point), "").unwrap();
+        Self(folder.join(format!("{point}.reached")))
+    }
+
     pub(crate) fn reached(&self) {
         wait_until(&format!("there is a {}", self.0.display()), || self.0.exists());
     }
@@ -61,6 +67,17 @@ impl Server {
 
     pub(crate) fn with(environment: &[(&str, &str)]) -> Self {
         Self::create(environment, |_| Vec::new())
+    }
+
+    /// With the variables of [`super::services::Service::storage`] too.
+    pub(crate) fn on_storage(storage: &[(&str, String)], environment: &[(&str, &str)]) -> Self {
+        Self::with(
+            &storage
+                .iter()
+                .map(|(name, value)| (*name, value.as_str()))
+                .chain(environment.iter().copied())
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// With a [`Disk`] and pause points. It compacts only when told to, so that faults meet what they are meant for.
@@ -87,8 +104,7 @@ impl Server {
     }
 
     pub(crate) fn pause_at(&self, point: &str) -> Pause {
-        std::fs::write(self.folder.path().join(point), "").unwrap();
-        Pause(self.folder.path().join(format!("{point}.reached")))
+        Pause::arm(self.folder.path(), point)
     }
 
     pub(crate) fn peak_megabytes(&self) -> u64 {

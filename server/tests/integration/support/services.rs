@@ -35,21 +35,38 @@ impl Service {
             services(&["put", self.name, local, path]);
             return;
         }
+        self.request(path, &["-T", local]);
+    }
+
+    pub(crate) fn request(&self, path: &str, arguments: &[&str]) -> String {
         let keys = format!("{}:{}", self.get("QS_S3_ACCESS_KEY"), self.get("QS_S3_SECRET_KEY"));
         let mut curl = Command::new("curl");
-        curl.args([
-            "-fsS",
-            "--noproxy",
-            "*",
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-            "-u",
-            &keys,
-            "-T",
-            local,
-        ]);
+        curl.args(["-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &keys])
+            .args(arguments);
         curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
-        output(curl.arg(format!("{}/{path}", self.get("QS_S3_ENDPOINT"))));
+        output(curl.arg(format!("{}/{path}", self.get("QS_S3_ENDPOINT"))))
+    }
+
+    /// The names of the segments in a folder of the bucket `private`.
+    pub(crate) fn segments(&self, folder: &str) -> Vec<String> {
+        let listing = self.request(&format!("private?list-type=2&prefix={folder}"), &[]);
+        let names = listing
+            .split("<Key>")
+            .skip(1)
+            .map(|rest| rest.split('<').next().unwrap().rsplit('/').next().unwrap());
+        names.filter(|name| name.ends_with(".parquet")).map(str::to_owned).collect()
+    }
+
+    /// A new folder of the bucket `private`, and the variables that keep a server's segments there.
+    pub(crate) fn storage(&self) -> (String, Vec<(&'static str, String)>) {
+        let folder = format!("segments-{:016x}", rand::random::<u64>());
+        let variables = vec![
+            ("QUAYSIDE_STORAGE_URI", format!("s3://private/{folder}")),
+            ("QUAYSIDE_STORAGE_ENDPOINT", self.get("QS_S3_ENDPOINT").to_owned()),
+            ("QUAYSIDE_STORAGE_ACCESS_KEY", self.get("QS_S3_ACCESS_KEY").to_owned()),
+            ("QUAYSIDE_STORAGE_SECRET_KEY", self.get("QS_S3_SECRET_KEY").to_owned()),
+        ];
+        (folder, variables)
     }
 
     pub(crate) fn s3_properties(&self) -> String {

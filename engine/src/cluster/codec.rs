@@ -1,0 +1,334 @@
+//! Plans as bytes.
+//!
+//! The library's own encoding would find functions by name, and so swap Doris's for DataFusion's, and
+//! would drop the field metadata that types depend on. So each stage is encoded here, and the library
+//! carries it as one opaque node: the envelope.
+
+mod expression;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
+use datafusion_distributed::{BroadcastExec, DistributedCodec};
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_proto_converter, physical_plan_to_bytes_with_proto_converter,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use expression::{BUILT_IN, Converter};
+use futures::StreamExt;
+use prost::Message;
+use quayside_storage::Storage;
+use quayside_tvf::{Access, Blob};
+use quayside_types::{Result, bail, error};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::channel;
+use super::process::Resources;
+use crate::backend::Backends;
+use crate::error::Lift;
+use crate::functions;
+use crate::load::{ConvertExec, LoadHeading, LoadPart, PackedMapper, RelayExec};
+use crate::operator::{self, BatchStream, Operator, Plan};
+use crate::segments::Site;
+use crate::table::{FileScan, PackedFileScan, PackedTabletScan, TabletScanExec};
+
+pub(crate) use expression::{PackedExpr, PackedSchema};
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|cause| error!(Internal, "cannot encode a message: {cause}"))
+}
+
+/// The library's message could quote a storage key.
+pub(crate) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|_| {
+        error!(Internal, "cannot decode a message: the coordinator and its backends must be the same build")
+    })
+}
+
+/// What a backend, which keeps nothing, is told with each plan.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Heading {
+    pub(super) site: Site,
+    /// Which start of which coordinator the plan's ids belong to.
+    pub(super) run: String,
+    pub(super) load: Option<LoadHeading>,
+}
+
+/// What a backend gives the operators of one plan.
+pub(crate) struct Host {
+    pub(super) storage: Arc<Storage>,
+    pub(crate) backends: Backends,
+    pub(crate) access: Access,
+    pub(crate) load: Option<Arc<LoadPart>>,
+}
+
+impl Host {
+    pub(crate) fn load(&self) -> Result<&Arc<LoadPart>> {
+        self.load.as_ref().ok_or_else(|| error!(Internal, "a query's plan has a load's operator"))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Node {
+    Files(Box<PackedFileScan>),
+    Tablets(PackedTabletScan),
+    Convert(Box<PackedMapper>),
+    Relay,
+    /// One of the library's.
+    Network(Blob),
+}
+
+/// It has a host only while it decodes operators.
+struct Codec(Option<Host>);
+
+impl std::fmt::Debug for Codec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Codec")
+    }
+}
+
+/// A function of DataFusion's goes by name. One that an embedding program added cannot go.
+fn require_built_in(name: &str, is_built_in: bool) -> DataFusionResult<()> {
+    if is_built_in {
+        Ok(())
+    } else {
+        Err(error!(Unsupported, "backends do not have the function {name}")).lift()
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(
+        &self,
+        plan: Plan,
+        out: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> DataFusionResult<()> {
+        let node = if let Some(scan) = operator::find::<FileScan>(&plan) {
+            Node::Files(Box::new(scan.pack().lift()?))
+        } else if let Some(scan) = operator::find::<TabletScanExec>(&plan) {
+            Node::Tablets(scan.pack().lift()?)
+        } else if let Some(convert) = operator::find::<ConvertExec>(&plan) {
+            Node::Convert(Box::new(convert.pack().lift()?))
+        } else if operator::find::<RelayExec>(&plan).is_some() {
+            Node::Relay
+        } else {
+            let mut bytes = Vec::new();
+            DistributedCodec.try_encode(plan, &mut bytes, converter)?;
+            Node::Network(Blob(bytes))
+        };
+        to_json(&node).map(|json| *out = json).lift()
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> DataFusionResult<Plan> {
+        let decode = || {
+            let (Some(host), inputs) = (&self.0, inputs.to_vec()) else {
+                bail!(Internal, "only a backend decodes plans")
+            };
+            Ok(match from_json(bytes)? {
+                Node::Files(scan) => operator::plan(FileScan::unpack(*scan, host)?, inputs),
+                Node::Tablets(scan) => operator::plan(TabletScanExec::unpack(scan, &host.storage)?, inputs),
+                Node::Convert(mapper) => operator::plan(ConvertExec::unpack(*mapper, host)?, inputs),
+                Node::Relay => operator::plan(RelayExec(host.load.clone()), inputs),
+                Node::Network(node) => {
+                    DistributedCodec.try_decode(&node.0, &inputs, context, converter).lift()?
+                }
+            })
+        };
+        decode().lift()
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> DataFusionResult<()> {
+        match functions::env_of(function) {
+            Some(env) => to_json(&env).map(|json| *out = json).lift(),
+            None => require_built_in(
+                function.name(),
+                BUILT_IN.scalar_functions().get(function.name()).is_some_and(|known| **known == *function),
+            ),
+        }
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> DataFusionResult<Arc<ScalarUDF>> {
+        functions::scalar(name, from_json(bytes).lift()?)
+            .ok_or_else(|| error!(Internal, "there is no function {name}"))
+            .lift()
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, out: &mut Vec<u8>) -> DataFusionResult<()> {
+        if functions::aggregates().iter().any(|ours| **ours == *function) {
+            // Any bytes will do, to keep DataFusion from looking the name up.
+            out.push(1);
+            return Ok(());
+        }
+        require_built_in(
+            function.name(),
+            BUILT_IN.aggregate_functions().get(function.name()).is_some_and(|known| **known == *function),
+        )
+    }
+
+    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> DataFusionResult<Arc<AggregateUDF>> {
+        functions::aggregates()
+            .into_iter()
+            .find(|ours| ours.name() == name)
+            .ok_or_else(|| error!(Internal, "there is no function {name}"))
+            .lift()
+    }
+
+    fn try_encode_udwf(&self, function: &WindowUDF, _: &mut Vec<u8>) -> DataFusionResult<()> {
+        require_built_in(
+            function.name(),
+            BUILT_IN.window_functions().get(function.name()).is_some_and(|known| **known == *function),
+        )
+    }
+
+    fn try_encode_higher_order_function(
+        &self,
+        function: &HigherOrderUDF,
+        _: &mut Vec<u8>,
+    ) -> DataFusionResult<()> {
+        require_built_in(function.name(), false)
+    }
+}
+
+fn encode(plan: &Plan) -> Result<Vec<u8>> {
+    Ok(physical_plan_to_bytes_with_proto_converter(Arc::clone(plan), &Codec(None), &Converter).lift()?.into())
+}
+
+/// Whether a backend could be sent the plan, and would have its files and functions.
+pub(crate) fn can_travel(plan: &Plan) -> bool {
+    // Decoding refuses what is nested too deeply.
+    let outcome = encode(plan)
+        .and_then(|bytes| PhysicalPlanNode::decode(&bytes[..]).map_err(|cause| error!(Limit, "{cause}")));
+    outcome.inspect_err(|error| tracing::debug!("a plan stays on the coordinator: {error}")).is_ok()
+}
+
+/// A heading and a stage.
+struct Envelope(Vec<u8>);
+
+pub(super) fn seal(heading: &Heading, stage: &Plan) -> Result<Plan> {
+    // JSON has no line break of its own.
+    Ok(operator::plan(Envelope([to_json(heading)?, encode(stage)?].join(&b'\n')), Vec::new()))
+}
+
+impl Operator for Envelope {
+    const NAME: &'static str = "Envelope";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::empty())
+    }
+
+    fn partitions(&self) -> Option<usize> {
+        Some(1)
+    }
+
+    fn describe(&self) -> String {
+        format!("bytes={}", self.0.len())
+    }
+
+    fn execute(self: Arc<Self>, _: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {
+        bail!(Internal, "an envelope is for sending")
+    }
+}
+
+/// The one codec that the library is given. It has resources on a backend, where it opens envelopes.
+pub(super) struct EnvelopeCodec(pub(super) Option<Arc<Resources>>);
+
+impl std::fmt::Debug for EnvelopeCodec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("EnvelopeCodec")
+    }
+}
+
+impl EnvelopeCodec {
+    fn open(&self, bytes: &[u8], context: &TaskContext) -> Result<Plan> {
+        let (Some(resources), Some(end)) = (&self.0, bytes.iter().position(|byte| *byte == b'\n')) else {
+            bail!(Internal, "only a backend opens envelopes")
+        };
+        let codec = Codec(Some(resources.host(from_json(&bytes[..end])?)?));
+        let stage =
+            physical_plan_from_bytes_with_proto_converter(&bytes[end + 1..], context, &codec, &Converter)
+                .lift()?;
+        let guard = |plan: &Plan| operator::plan(StageExec(plan.schema()), vec![Arc::clone(plan)]);
+        // The library replaces these two, if it finds them on top.
+        match stage.children()[..] {
+            [input] if stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>() => Arc::clone(&stage)
+                .replace_children(
+                    vec![guard(input)],
+                    ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
+                )
+                .lift(),
+            _ => Ok(guard(&stage)),
+        }
+    }
+}
+
+impl PhysicalExtensionCodec for EnvelopeCodec {
+    fn try_encode(
+        &self,
+        plan: Plan,
+        out: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> DataFusionResult<()> {
+        operator::find::<Envelope>(&plan)
+            .map(|envelope| out.clone_from(&envelope.0))
+            .ok_or_else(|| error!(Internal, "a plan is not in an envelope"))
+            .lift()
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        _: &[Plan],
+        context: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> DataFusionResult<Plan> {
+        self.open(bytes, context).map_err(channel::wrap).lift()
+    }
+}
+
+/// The top of a stage on a backend. A panic must not pass for the end of the rows.
+struct StageExec(SchemaRef);
+
+impl Operator for StageExec {
+    const NAME: &'static str = "StageExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.0)
+    }
+
+    fn partitions(&self) -> Option<usize> {
+        None
+    }
+
+    fn describe(&self) -> String {
+        String::new()
+    }
+
+    fn execute(
+        self: Arc<Self>,
+        partition: usize,
+        inputs: &[Plan],
+        context: Arc<TaskContext>,
+    ) -> Result<BatchStream> {
+        let batches = AssertUnwindSafe(operator::run(&inputs[0], partition, context).map_err(channel::wrap)?)
+            .catch_unwind();
+        Ok(batches
+            .map(|batch| {
+                batch.unwrap_or_else(|_| bail!(Internal, "a backend's task panicked")).map_err(channel::wrap)
+            })
+            .boxed())
+    }
+}

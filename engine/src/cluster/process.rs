@@ -1,0 +1,151 @@
+//! `quayside backend`: runs the plans that come with the cluster's secret. It keeps nothing but caches.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
+use parking_lot::Mutex;
+use quayside_storage::Storage;
+use quayside_tvf::Access;
+use quayside_types::{Error, Result, bail, error};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::{Router, TcpIncoming};
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::{Request, Status};
+
+use super::channel::Dialer;
+use super::codec::{EnvelopeCodec, Heading, Host};
+use crate::Settings;
+use crate::backend::Backends;
+use crate::engine::share_memory;
+use crate::load::{LoadPart, MemoryBudget};
+use crate::segments::{BucketStore, ReadCache};
+
+/// For how many coordinators, or starts of one, a backend keeps its storage client and footers.
+const REMEMBERED_RUNS: usize = 4;
+
+pub(super) struct Resources {
+    backends: Backends,
+    memory: Arc<MemoryBudget>,
+    cache: Arc<ReadCache>,
+    access: Access,
+    /// The latest last.
+    storages: Mutex<Vec<(String, Arc<Storage>)>>,
+}
+
+impl Resources {
+    pub(super) fn host(&self, Heading { site, run, load }: Heading) -> Result<Host> {
+        let mut storages = self.storages.lock();
+        let storage = match storages.iter().position(|(known, _)| *known == run) {
+            Some(at) => storages.remove(at).1,
+            None => Storage::new(Arc::new(BucketStore::new(&site, Arc::clone(&self.cache), false)?)),
+        };
+        storages.push((run, Arc::clone(&storage)));
+        if storages.len() > REMEMBERED_RUNS {
+            storages.remove(0);
+        }
+        let load = load
+            .map(|load| LoadPart::new(load, &storage, &self.memory, &self.backends).map(Arc::new))
+            .transpose()?;
+        Ok(Host { storage, backends: self.backends.clone(), access: self.access.clone(), load })
+    }
+}
+
+/// A backend that is listening, for a coordinator to `ALTER SYSTEM ADD BACKEND`.
+pub struct BackendProcess {
+    pub address: SocketAddr,
+    router: Router,
+    incoming: TcpIncoming,
+    _scratch: TempDir,
+}
+
+impl BackendProcess {
+    /// `tls` is the PEM files of a certificate chain and its key. Caches and spills go under `folder`.
+    /// Must be called on a Tokio runtime.
+    pub fn bind(
+        address: SocketAddr,
+        tls: Option<(PathBuf, PathBuf)>,
+        folder: &Path,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let dialer = Dialer::new(settings)?;
+        let mut server = Server::builder()
+            .http2_keepalive_interval(Some(dialer.patience))
+            .http2_keepalive_timeout(Some(dialer.patience));
+        match (tls, &settings.cluster_tls_ca) {
+            (Some((chain, key)), Some(_)) => {
+                let read = |path: PathBuf| {
+                    std::fs::read(&path).map_err(|error| Error::from(error).about(path.display()))
+                };
+                let config = ServerTlsConfig::new()
+                    .identity(Identity::from_pem(read(chain)?, read(key)?))
+                    .timeout(dialer.patience);
+                server = server
+                    .tls_config(config)
+                    .map_err(|cause| error!(Invalid, "tls_certificate and tls_key: {cause:?}"))?;
+            }
+            (None, None) if address.ip().is_loopback() => {}
+            (None, None) => bail!(
+                Invalid,
+                "plans carry storage keys, so a backend beyond loopback needs tls_certificate, tls_key and cluster_tls_ca"
+            ),
+            _ => bail!(
+                Invalid,
+                "give tls_certificate, tls_key and cluster_tls_ca together: backends also connect to each other"
+            ),
+        }
+        std::fs::create_dir_all(folder)?;
+        let scratch = tempfile::Builder::new().prefix("quayside-backend-").tempdir_in(folder)?;
+        crate::directory::make_private(scratch.path(), 0o700)?;
+        let (memory, runtime) = share_memory(settings, scratch.path())?;
+        let resources = Arc::new(Resources {
+            backends: Backends::new(&Settings {
+                backends: 1,
+                compute_groups: Vec::new(),
+                ..settings.clone()
+            }),
+            memory,
+            cache: ReadCache::new(scratch.path(), settings.storage_cache_bytes)?,
+            // The coordinator has checked the user's privileges.
+            access: Access {
+                local_root: None,
+                scratch: scratch.path().to_owned(),
+                has_cloud_identity: settings.enable_cloud_identity,
+                is_administrator: true,
+                s3: true,
+                hdfs: true,
+            },
+            storages: Mutex::default(),
+        });
+        // Comparing digests tells a stranger nothing by its timing.
+        let expected = Sha256::digest(dialer.authorization.as_bytes());
+        let authenticate = move |request: Request<()>| match request.metadata().get("authorization") {
+            Some(given) if Sha256::digest(given.as_bytes()) == expected => Ok(request),
+            _ => Err(Status::unauthenticated("the backend has another cluster_secret")),
+        };
+        let session = move |context: WorkerQueryContext| {
+            let builder = context.builder.with_distributed_channel_resolver(dialer.clone());
+            std::future::ready(Ok(builder
+                .with_distributed_user_codec(EnvelopeCodec(Some(Arc::clone(&resources))))
+                .build()))
+        };
+        let worker =
+            Worker::from_session_builder(session).with_runtime_env(runtime).with_version(super::VERSION);
+        let incoming = TcpIncoming::bind(address)
+            .map_err(|error| Error::from(error).about(format_args!("cannot listen on {address}")))?;
+        Ok(Self {
+            address: incoming.local_addr()?,
+            router: server.add_service(InterceptedService::new(worker.into_worker_server(), authenticate)),
+            incoming: incoming.with_nodelay(Some(true)),
+            _scratch: scratch,
+        })
+    }
+
+    /// Returns only on failure. It can be dropped at any time: the coordinator runs its loads elsewhere.
+    pub async fn serve(self) -> Result<()> {
+        self.router.serve_with_incoming(self.incoming).await.map_err(|cause| error!(Io, "{cause}"))
+    }
+}
