@@ -11,10 +11,13 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
 from data import lineitem
-from harness import CACHE, LINEITEM, Server, cpu_seconds, quayside
+from harness import CACHE, LINEITEM, Server, cpu_seconds, quayside, timed
 from minio import Minio
 
 ROWS = 6_001_215
+CORES = sorted(os.sched_getaffinity(0))
+# How many backends, and how many cores MinIO may use: theirs first.
+SETUPS = {"1": (1, len(CORES)), "2": (2, len(CORES)), "1, with MinIO on its core": (1, 1)}
 
 
 @dataclass
@@ -24,7 +27,6 @@ class Figures:
     minio_cpu: float
     coordinator_cpu: float
     coordinator_bytes: float
-    compaction_cpu: float
 
 
 @contextlib.contextmanager
@@ -39,6 +41,18 @@ def backend(core: int, secret: str) -> Iterator[tuple[int, str]]:
             process.terminate()
 
 
+@contextlib.contextmanager
+def confined(pid: int, cores: list[int]) -> Iterator[None]:
+    def pin(allowed: list[int]) -> None:
+        subprocess.run(["taskset", "-apc", ",".join(map(str, allowed)), str(pid)], check=True, capture_output=True)
+
+    pin(cores)
+    try:
+        yield
+    finally:
+        pin(CORES)
+
+
 def network_bytes(server: Server) -> int:
     """Sent and received on the coordinator's open connections, except those of its SQL clients."""
     sockets = subprocess.run(["ss", "-tinpOH"], check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
@@ -46,12 +60,13 @@ def network_bytes(server: Server) -> int:
     return sum(int(count) for line in own for count in re.findall(r"bytes_(?:sent|received):(\d+)", line))
 
 
-def measure(minio: Minio, count: int, copies: int) -> Figures:
+def measure(minio: Minio, count: int, minio_cores: int, copies: int, compact: bool = False) -> Figures:
     secret = f"--cluster-secret={secrets.token_hex(16)}"
     storage = [f"--storage-uri={minio.uri}/bench-{secrets.token_hex(8)}", *minio.storage_flags]
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(quayside(secret, *storage, "--disable-auto-compaction=true"))
-        backends = [stack.enter_context(backend(core, secret)) for core in sorted(os.sched_getaffinity(0))[:count]]
+        backends = [stack.enter_context(backend(core, secret)) for core in CORES[:count]]
+        stack.enter_context(confined(minio.pid, CORES[:minio_cores]))
         for _, address in backends:
             server.sql(f"ALTER SYSTEM ADD BACKEND '{address}'")
         columns = ", ".join(f"{column} {kind}" for column, kind in LINEITEM.items())
@@ -67,32 +82,33 @@ def measure(minio: Minio, count: int, copies: int) -> Figures:
         server.run_job(f"LOAD LABEL job ({data}) WITH S3 ({minio.properties})", "job", pause=1)
         used = [after - start for after, start in zip(counters(), before, strict=True)]
         [(milliseconds,)] = server.sql("SELECT duration_ms FROM information_schema.loads")
-        compacting = cpu_seconds(server.pid)
-        server.sql("ADMIN COMPACT TABLE t")
-        compacting = cpu_seconds(server.pid) - compacting
+        if compact:
+            cpu, seconds = cpu_seconds(server.pid), timed(lambda: server.sql("ADMIN COMPACT TABLE t"))
+            print(f"ADMIN COMPACT TABLE took {seconds:.1f} s, and {cpu_seconds(server.pid) - cpu:.1f} s of CPU.")
         assert server.sql("SELECT count(l_comment), sum(l_quantity) FROM t") == [(ROWS * copies, 153_078_795 * copies)]
         server.sql("DROP TABLE t FORCE")
-        return Figures(milliseconds / 1000, used[0], used[1], used[2], used[3], compacting)
+        return Figures(milliseconds / 1000, *used)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--copies", type=int, default=3, help="how many times lineitem is in the input")
+    parser.add_argument("--copies", type=int, default=2, help="how many times lineitem is in the input")
     copies, minio, source = parser.parse_args().copies, Minio(), lineitem(1)
     for copy in range(1, copies + 1):
         minio.upload([source], f"cluster/{copy}")
-    runs = [{count: measure(minio, count, copies) for count in (1, 2)} for _ in range(3)]
-    gigabytes, times = source.stat().st_size * copies / 1e9, []
-    print(f"{gigabytes:.2f} GB. All but the time is for each GB.\n")
-    print("| Backends | Time | Backends' CPU | MinIO's CPU | Coordinator's CPU | Its network | Its CPU to compact |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    for count in (1, 2):
-        seconds, *rest = map(statistics.median, zip(*(astuple(run[count]) for run in runs), strict=True))
-        working, serving, cpu, network, compacting = (figure / gigabytes for figure in rest)
-        costs = f"{working:.2f} s | {serving:.2f} s | {cpu * 1000:.0f} ms | {network / 1e6:.2f} MB | {compacting:.2f} s"
-        print(f"| {count} | {seconds:.1f} s | {costs} |")
-        times.append(seconds)
-    print(f"\nTwo backends are {times[0] / times[1]:.2f} times as fast as one.")
+    runs = [
+        {name: measure(minio, *setup, copies, compact=(name, run) == ("2", 0)) for name, setup in SETUPS.items()}
+        for run in range(3)
+    ]
+    gigabytes = source.stat().st_size * copies / 1e9
+    print(f"The input is {gigabytes:.2f} GB. All but the time is for each GB.\n")
+    print("| Backends | Time | Backends' CPU | MinIO's CPU | Coordinator's CPU | Coordinator's network |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name in SETUPS:
+        seconds, *rest = map(statistics.median, zip(*(astuple(run[name]) for run in runs), strict=True))
+        working, serving, cpu, network = (figure / gigabytes for figure in rest)
+        costs = f"{working:.1f} s | {serving:.1f} s | {cpu:.2f} s | {network / 1e6:.2f} MB"
+        print(f"| {name} | {seconds:.1f} s | {costs} |")
 
 
 if __name__ == "__main__":

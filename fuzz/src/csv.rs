@@ -32,6 +32,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for piece in block_on_stream(reader.read_body(stream::iter([Ok(body.to_vec().into())]).boxed())) {
         let Ok(decoded) = piece.and_then(|piece| piece.decode()) else { return };
         assert!(decoded.columns.iter().flatten().all(|column| column.len() == decoded.rows));
-        (0..decoded.rows).for_each(|row| drop(decoded.text(row)));
+        (0..decoded.rows).for_each(|row| drop((decoded.record(row), decoded.position(row, 1))));
     }
 });

@@ -119,6 +119,9 @@ async fn definition(request: &Request, inputs: &mut [Input]) -> Result<String> {
     for input in inputs.iter() {
         input.add_to(&mut survey).await.map_err(|error| error.about(&input.name))?;
     }
+    for (name, value) in survey.surprises() {
+        say(format!("Note: {name} would have a narrower type but for the value {value}"))?;
+    }
     let mut columns = Vec::new();
     for (name, of) in survey.columns() {
         if let Some(input) = inputs.iter().find(|input| input.is_unnamed(name)) {

@@ -17,6 +17,8 @@ const TIME: u8 = 16;
 const TRUTH: u8 = 32;
 const TEXT: u8 = 64;
 const NESTED: u8 = 128;
+/// Up to this many texts in a column of numbers or dates may be a mistake, such as a row of totals.
+const FEW: usize = 10;
 
 #[derive(Default)]
 pub struct Survey {
@@ -32,6 +34,10 @@ struct Seen {
     overflows_bigint: bool,
     overflows_double: bool,
     is_json: bool,
+    /// How many values looked typed and how many did not, and the first of those.
+    typed: usize,
+    texts: usize,
+    first_text: Option<String>,
     /// From a format that carries types.
     declared: Option<ColumnType>,
 }
@@ -108,10 +114,17 @@ impl Seen {
 
     fn add(&mut self, values: &StringArray) -> Result<()> {
         for value in values.iter().flatten() {
-            if self.kinds & TEXT != 0 && !self.is_json {
+            if self.texts > FEW && !self.is_json {
                 break;
             }
-            self.kinds |= self.kind(value);
+            let kind = self.kind(value);
+            self.kinds |= kind;
+            if kind == TEXT {
+                self.texts += 1;
+                self.first_text.get_or_insert_with(|| quayside_types::excerpt(value.as_bytes(), 40));
+            } else if kind != 0 {
+                self.typed += 1;
+            }
         }
         // The shape of a date does not make it one.
         if self.kinds != 0 && self.kinds & !(DATE | TIME) == 0 {
@@ -257,6 +270,12 @@ impl Survey {
             }
         }
         Ok(())
+    }
+
+    /// The columns that are text because of a few values, each with the first of them.
+    pub fn surprises(&self) -> impl Iterator<Item = (&str, &str)> {
+        let surprising = self.columns.iter().filter(|(_, seen)| seen.texts <= FEW && seen.typed > seen.texts);
+        surprising.filter_map(|(name, seen)| Some((name.as_str(), seen.first_text.as_deref()?)))
     }
 
     /// A column that has had no value has the type of NULL.
