@@ -217,6 +217,35 @@ fn a_backend_that_was_cut_off_cannot_publish_and_its_late_files_are_swept() {
 }
 
 #[test]
+#[ignore = "needs MinIO and HDFS: run with --include-ignored"]
+fn backends_read_hdfs_and_one_that_cannot_reach_the_storage_is_passed_over() {
+    // As a proxy, it hangs up on every request.
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let isolated =
+        Backend::with(&[("http_proxy", &format!("http://{}", proxy.local_addr().unwrap()))]).unwrap();
+    std::thread::spawn(move || proxy.incoming().for_each(drop));
+    let (backends, hdfs) = ([isolated, Backend::start()], Service::up("hdfs"));
+    let cluster = Cluster::of(&backends, &[]);
+    hdfs.put(&format!("/{}/all.csv", cluster.folder), csv(0..ROWS));
+    cluster.server.load_label(
+        "job",
+        &format!(
+            "(DATA INFILE ('{}/{}/all.csv') INTO TABLE t) WITH HDFS",
+            hdfs.get("QS_HDFS_URL"),
+            cluster.folder
+        ),
+    );
+    assert_eq!(
+        backends
+            .each_ref()
+            .map(|backend| (cluster.count(backend, "Tasks") > 0, cluster.count(backend, "RowsWritten"))),
+        [(true, 0), (true, ROWS as u64)]
+    );
+    cluster.server.sql(&format!("ALTER SYSTEM DROP BACKEND {}", cluster.field(&backends[0], "BackendId")));
+    cluster.assert_loaded_once("job");
+}
+
+#[test]
 #[ignore = "needs MinIO: run with --include-ignored"]
 fn compute_groups_keep_their_backends_apart() {
     let (plain, etl) = (Backend::start(), Backend::start());
