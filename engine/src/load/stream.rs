@@ -116,12 +116,18 @@ impl Shared {
         self.counters.stream_loads.add(1);
         self.counters.failed_stream_loads.add(report.error.is_some().into());
         self.counters.stream_load_bytes.add(report.bytes);
-        tracing::debug!(
-            report.label,
-            rows = report.counts.loaded,
-            failed = report.error.is_some(),
-            "stream load"
-        );
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            let record = tracker.record();
+            tracing::debug!(
+                report.label,
+                database = record.database,
+                table = record.table_names.join(","),
+                user = record.user,
+                rows = report.counts.loaded,
+                failed = report.error.is_some(),
+                "stream load"
+            );
+        }
     }
 }
 
