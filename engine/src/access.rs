@@ -12,7 +12,7 @@ pub(crate) use change::{find_user, run};
 pub use login::{Proof, ScramSalt};
 use quayside_catalog::{Grantee, LoadRecord, State, Table, View};
 use quayside_tvf::Access;
-use quayside_types::{Privileges, Result, Scope, TableId, bail};
+use quayside_types::{DatabaseId, Privileges, Result, Scope, TableId, bail};
 
 use crate::engine::Shared;
 use crate::show::is_system_database;
@@ -98,6 +98,13 @@ impl<'a> Rights<'a> {
 
     pub(crate) fn scope_of(self, table: &Table) -> Scope {
         Scope::table(self.state.database_name(table.database), &table.name)
+    }
+
+    /// A standing job is for those who may load into its table, or into its database if it has none.
+    pub(crate) fn require_job_control(self, database: DatabaseId, table: Option<TableId>) -> Result<()> {
+        let whole = Scope::Database(self.state.database_name(database).to_owned());
+        let table = table.and_then(|table| self.state.tables.get(&table));
+        self.require(Privileges::LOAD, &table.map_or(whole, |table| self.scope_of(table)))
     }
 
     /// What is held on the database or on any table in it.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use quayside_catalog::{Edit, FileJob, State, now};
 use quayside_sql::ast::{self, Control, TableName};
-use quayside_types::{DatabaseId, Privileges, Result, Scope, bail, error};
+use quayside_types::{DatabaseId, Result, bail, error};
 pub(crate) use run::{Watches, match_runs};
 
 use super::attempt::Checked;
@@ -30,12 +30,7 @@ pub(crate) async fn run(planner: Planner, statement: ast::FileJob) -> Result<()>
 
 /// A job is seen and controlled by those who may load its table.
 pub(crate) fn check_control(planner: &Planner, job: &FileJob) -> Result<()> {
-    let (rights, whole) =
-        (planner.rights(), Scope::Database(planner.catalog.database_name(job.database).to_owned()));
-    rights.require(
-        Privileges::LOAD,
-        &planner.catalog.tables.get(&job.table).map_or(whole, |table| rights.scope_of(table)),
-    )
+    planner.rights().require_job_control(job.database, Some(job.table))
 }
 
 fn named<'a>(state: &'a State, database: DatabaseId, name: &str) -> Option<&'a Arc<FileJob>> {

@@ -88,14 +88,7 @@ pub(crate) fn find<'a>(planner: &'a Planner, name: &TableName) -> Result<&'a Arc
 
 /// A job is seen and controlled by those who may load its table, or all the tables of its database.
 pub(crate) fn check_control(planner: &Planner, job: &Routine) -> Result<()> {
-    let (rights, whole) =
-        (planner.rights(), Scope::Database(planner.catalog.database_name(job.database).to_owned()));
-    rights.require(
-        Privileges::LOAD,
-        &job.table
-            .and_then(|table| planner.catalog.tables.get(&table))
-            .map_or(whole, |table| rights.scope_of(table)),
-    )
+    planner.rights().require_job_control(job.database, job.table)
 }
 
 fn unfinished(state: &State) -> impl Iterator<Item = &Arc<Routine>> {
