@@ -13,6 +13,7 @@ use quayside_types::{Error, Result, bail, error};
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+pub(crate) use self::blocks::expand as expand_block;
 use crate::ByteStream;
 
 const PIECE_BYTES: u64 = 512 << 10;
@@ -52,14 +53,19 @@ impl Codec {
         })
     }
 
-    pub fn of_suffix(suffix: &str) -> Option<Self> {
+    /// The `compress_type` that a file's suffix stands for.
+    pub fn name_for_suffix(suffix: &str) -> Option<&str> {
         match suffix {
-            "gz" | "deflate" | "zlib" | "bz2" | "lz4" | "lzo" | "zstd" => Self::parse(suffix).ok(),
-            "zst" => Some(Self::Zstd),
-            "snappy" => Some(Self::SnappyBlock),
-            "lzo_deflate" => Some(Self::Lzo),
+            "gz" | "deflate" | "zlib" | "bz2" | "lz4" | "lzo" | "zstd" => Some(suffix),
+            "zst" => Some("zstd"),
+            "snappy" => Some("snappy_block"),
+            "lzo_deflate" => Some("lzo"),
             _ => None,
         }
+    }
+
+    pub fn of_suffix(suffix: &str) -> Option<Self> {
+        Self::parse(Self::name_for_suffix(suffix)?).ok()
     }
 
     pub fn decompress(self, input: ByteStream) -> ByteStream {

@@ -1,23 +1,22 @@
 //! Formats that carry their own types: Parquet, ORC and Arrow. Fields are found by name.
 
+mod claims;
+mod ipc;
 mod orc;
 mod parquet;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use arrow::ipc::reader::StreamReader;
-use futures::{StreamExt, TryStreamExt};
+use arrow::datatypes::{Field, Schema};
 use quayside_types::convert::convert;
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Result, bail, error, excerpt, parse};
+use quayside_types::{ColumnType, Result, bail, excerpt, parse};
 
-use crate::codec::read_blocking;
 use crate::decoded::{MAX_VALUE_TEXT, Origin};
-use crate::reader::Pieces;
-use crate::{BadValue, ByteStream, Context, Decoded, Piece, Place, Reader, Record};
+use crate::{BadValue, Context, Decoded, Piece, Place, Reader, Record};
 
+pub(crate) use self::ipc::{read as read_arrow, schema as arrow_schema};
 pub(crate) use self::orc::{read as read_orc, schema as orc_schema};
 pub(crate) use self::parquet::{read as read_parquet, schema as parquet_schema};
 
@@ -185,62 +184,4 @@ pub(crate) fn read_again(reader: &Arc<Reader>, batch: RecordBatch) -> Result<Pie
     }
     let projection = Projection::new(reader, matched, String::new());
     Ok(projection.piece(batch.project(&projection.columns)?, 0, 0))
-}
-
-/// Reads Arrow IPC streams, one after another, as connectors send them.
-fn arrow_batches(input: ByteStream) -> impl futures::Stream<Item = Result<RecordBatch>> {
-    read_blocking(input, |input, emit| {
-        let invalid = |cause| match cause {
-            arrow::error::ArrowError::IoError(_, cause)
-                if cause.get_ref().is_some_and(|e| e.is::<quayside_types::Error>()) =>
-            {
-                cause.into()
-            }
-            cause => error!(Invalid, "the data is not a whole Arrow IPC stream: {cause}"),
-        };
-        while !input.fill_buf()?.is_empty() {
-            for batch in StreamReader::try_new(&mut *input, None).map_err(invalid)? {
-                emit(batch.map_err(invalid)?)?;
-            }
-        }
-        Ok(())
-    })
-}
-
-pub(crate) async fn arrow_schema(input: ByteStream) -> Result<SchemaRef> {
-    let first = std::pin::pin!(arrow_batches(input)).try_next().await?;
-    Ok(first.map_or_else(|| Arc::new(Schema::empty()), |batch| batch.schema()))
-}
-
-/// Columns go to fields by name if all their names are fields', and otherwise by position.
-pub(crate) fn read_arrow(reader: &Arc<Reader>, input: ByteStream, name: String) -> Pieces {
-    let (reader, mut next_row) = (Arc::clone(reader), 0);
-    let piece = move |batch: Result<RecordBatch>| {
-        let batch = batch?;
-        let names: Vec<&str> =
-            batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
-        let matched = match reader.match_all_names(&names) {
-            Some(matched) => matched,
-            None if names.len() == reader.fields.len() => (0..names.len()).map(Some).collect(),
-            None => bail!(
-                Invalid,
-                "Column count mismatch: expected {}, but the Arrow stream has {}",
-                reader.fields.len(),
-                names.len()
-            ),
-        };
-        let projection = Projection::new(&reader, matched, name.clone());
-        next_row += batch.num_rows() as u64;
-        let bytes = batch
-            .columns()
-            .iter()
-            .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
-            .sum::<usize>();
-        Ok(projection.piece(
-            batch.project(&projection.columns)?,
-            next_row - batch.num_rows() as u64,
-            bytes as u64,
-        ))
-    };
-    arrow_batches(input).map(piece).boxed()
 }

@@ -10,6 +10,7 @@ mod course_lab;
 mod crashes;
 mod durability;
 mod embedded;
+mod false_sizes;
 mod file_jobs;
 mod formats;
 mod group_commit;

@@ -34,7 +34,7 @@ fn bytes(input: &mut dyn Read, length: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn expand(codec: Codec, packed: &[u8], plain: &mut [u8]) -> io::Result<usize> {
+pub(crate) fn expand(codec: Codec, packed: &[u8], plain: &mut [u8]) -> io::Result<usize> {
     match codec {
         Codec::SnappyBlock => snap::raw::Decoder::new().decompress(packed, plain).map_err(invalid),
         Codec::Lzo => {

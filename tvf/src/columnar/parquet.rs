@@ -1,3 +1,7 @@
+mod checks;
+mod thrift;
+
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -5,64 +9,99 @@ use arrow::array::UInt64Array;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use quayside_types::{ColumnStats, Error, Result, error};
+use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use quayside_types::{ColumnStats, Error, Result, bail, error};
 
-use super::{BATCH_ROWS, Projection};
+use super::{BATCH_ROWS, Projection, claims};
 use crate::reader::Pieces;
 use crate::{File, Reader, Split};
 
 /// Rows are decoded in batches of about this many bytes, if that is fewer than [`BATCH_ROWS`].
 const BATCH_BYTES: i64 = 8 << 20;
+/// Most footers come with the first read.
+const TAIL_BYTES: u64 = 64 << 10;
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    error!(Invalid, "the data is not a whole Parquet file: {cause}")
+}
 
 fn failure(error: ParquetError) -> Error {
     match &error {
         ParquetError::External(cause) if let Some(ours) = cause.downcast_ref::<Error>() => ours.clone(),
-        other => error!(Invalid, "the data is not a whole Parquet file: {other}"),
+        other => damaged(other),
     }
 }
 
-struct Fetcher(File);
+fn external(error: Error) -> ParquetError {
+    ParquetError::External(Box::new(error))
+}
+
+/// Fetches the column chunks of one row group.
+struct Fetcher {
+    file: File,
+    footer: Arc<ParquetMetaData>,
+    group: usize,
+}
+
+impl Fetcher {
+    async fn chunks(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let fetched = object_store::coalesce_ranges(&ranges, |range| self.file.read(range), 64 << 10).await?;
+        let by_range: HashMap<_, _> = ranges.into_iter().zip(&fetched).collect();
+        for chunk in self.footer.row_group(self.group).columns() {
+            let (start, length) = chunk.byte_range();
+            if let Some(bytes) = by_range.get(&(start..start + length)) {
+                checks::check_pages(chunk, bytes)
+                    .map_err(|error| error.about(format_args!("column {}", chunk.column_path().string())))?;
+            }
+        }
+        Ok(fetched)
+    }
+}
 
 impl AsyncFileReader for Fetcher {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        self.0.read(range).map_err(|error| ParquetError::External(Box::new(error))).boxed()
+        self.get_byte_ranges(vec![range]).map_ok(|mut fetched| fetched.remove(0)).boxed()
     }
 
     fn get_byte_ranges(
         &mut self,
         ranges: Vec<Range<u64>>,
     ) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        let file = &self.0;
-        async move {
-            let fetched = object_store::coalesce_ranges(&ranges, |range| file.read(range), 64 << 10).await;
-            fetched.map_err(|error| ParquetError::External(Box::new(error)))
-        }
-        .boxed()
+        self.chunks(ranges).map_err(external).boxed()
     }
 
     fn get_metadata<'a>(
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
-        let size = self.0.size();
-        ParquetMetaDataReader::new()
-            .with_prefetch_hint(Some(64 << 10))
-            .load_and_finish(self, size)
-            .map_ok(Arc::new)
-            .boxed()
+        future::ok(Arc::clone(&self.footer)).boxed()
     }
 }
 
+async fn footer(file: &File) -> Result<ParquetMetaData> {
+    let tail = file.read(file.size().saturating_sub(TAIL_BYTES)..file.size()).await?;
+    let (before, ending) = tail.split_last_chunk().ok_or_else(|| damaged("it is too short"))?;
+    let (end, ending) = (file.size() - ending.len() as u64, FooterTail::try_new(ending).map_err(failure)?);
+    if ending.is_encrypted_footer() {
+        bail!(Unsupported, "encrypted Parquet files are not supported");
+    }
+    let footer = match before.len().checked_sub(ending.metadata_length()) {
+        Some(start) => tail.slice(start..before.len()),
+        None => file.read(end.wrapping_sub(ending.metadata_length() as u64)..end).await?,
+    };
+    checks::check_footer(&footer)?;
+    ParquetMetaDataReader::decode_metadata(&footer).map_err(failure)
+}
+
 async fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
-    let footer = Fetcher(file.clone()).get_metadata(None).await.map_err(failure)?;
+    let footer = Arc::new(footer(file).await?);
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options).map_err(failure)?;
     let is_int96 = || plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
@@ -121,6 +160,15 @@ pub(crate) async fn read(reader: &Arc<Reader>, split: Split, name: String) -> Re
     let projection = Projection::by_name(reader, metadata.schema(), name)?;
     let mask = ProjectionMask::roots(metadata.parquet_schema(), projection.columns.iter().copied());
     let groups = metadata.metadata().row_groups();
+    // A value of fixed length takes its room even when it is NULL.
+    let leaves = metadata.parquet_schema().columns().iter().enumerate();
+    let fixed_bytes: i64 = leaves
+        .filter(|(index, leaf)| {
+            mask.leaf_included(*index) && leaf.physical_type() == Type::FIXED_LEN_BYTE_ARRAY
+        })
+        .map(|(_, leaf)| i64::from(leaf.type_length()))
+        .sum();
+    claims::check_expansion("a Parquet row", 0, fixed_bytes as u64)?;
     let may_match = match &reader.pruner {
         Some(prune) => {
             let counts: UInt64Array = groups.iter().map(|group| group.num_rows() as u64).collect();
@@ -133,9 +181,9 @@ pub(crate) async fn read(reader: &Arc<Reader>, split: Split, name: String) -> Re
         let start = group.columns().first().map_or(0, |chunk| chunk.byte_range().0);
         let rows = group.num_rows().max(0) as u64;
         if may_match[index] && left > 0 && rows > 0 && split.owns(start, group.compressed_size() as u64) {
-            let row_bytes = (group.total_byte_size() / group.num_rows()).max(1);
+            let row_bytes = (group.total_byte_size() / group.num_rows()).max(fixed_bytes).max(1);
             let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
-                Fetcher(split.file.clone()),
+                Fetcher { file: split.file.clone(), footer: Arc::clone(metadata.metadata()), group: index },
                 metadata.clone(),
             )
             .with_row_groups(vec![index])

@@ -1,0 +1,145 @@
+//! Arrow IPC streams, one after another, as connectors send them.
+
+use std::io::{self, BufRead, Cursor, Read};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::ipc::reader::StreamReader;
+use futures::{Stream, StreamExt, TryStreamExt};
+use quayside_types::{Error, Result, bail, error};
+
+use super::{Projection, claims};
+use crate::codec::read_blocking;
+use crate::reader::Pieces;
+use crate::{ByteStream, Reader};
+
+const CONTINUATION: i32 = -1;
+/// A column of the type Null has no bytes to vouch for its length.
+const FREE_VALUES: u64 = 1 << 24;
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    error!(Invalid, "the data is not a whole Arrow IPC stream: {cause}")
+}
+
+/// Passes a message on only once all of it has arrived and its sizes have been checked.
+struct Messages<'a> {
+    input: &'a mut dyn BufRead,
+    message: Cursor<Vec<u8>>,
+}
+
+impl Messages<'_> {
+    /// Adds to the message, and returns where the new bytes start.
+    fn receive(&mut self, length: i64) -> Result<usize> {
+        let (start, length) = (self.message.get_ref().len(), u64::try_from(length).map_err(damaged)?);
+        if self.input.take(length).read_to_end(self.message.get_mut())? as u64 != length {
+            return Err(damaged("it ends in the middle of a message"));
+        }
+        Ok(start)
+    }
+
+    fn receive_word(&mut self) -> Result<i32> {
+        let start = self.receive(4)?;
+        self.message.get_ref()[start..].try_into().map(i32::from_le_bytes).map_err(damaged)
+    }
+
+    fn receive_message(&mut self) -> Result<()> {
+        let length = match self.receive_word()? {
+            CONTINUATION => self.receive_word()?,
+            length => length,
+        };
+        if length == 0 {
+            return Ok(());
+        }
+        let start = self.receive(length.into())?;
+        let heading = self.message.get_ref()[start..].to_vec();
+        let heading =
+            arrow::ipc::root_as_message(&heading).map_err(|_| damaged("a message is unreadable"))?;
+        let start = self.receive(heading.bodyLength())?;
+        let batch = heading.header_as_record_batch().or_else(|| heading.header_as_dictionary_batch()?.data());
+        batch.map_or(Ok(()), |batch| check_batch(batch, &self.message.get_ref()[start..]))
+    }
+}
+
+impl Read for Messages<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.message.fill_buf()?.is_empty() && !buffer.is_empty() && !self.input.fill_buf()?.is_empty() {
+            self.message = Cursor::default();
+            self.receive_message().map_err(io::Error::other)?;
+        }
+        self.message.read(buffer)
+    }
+}
+
+fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8]) -> Result<()> {
+    let mut bytes = body.len() as u64;
+    if batch.compression().is_some() {
+        // Each buffer starts with its plain size, or with -1 if it is stored as it is.
+        let plain_size = |buffer: &arrow::ipc::Buffer| {
+            let size = i64::from_le_bytes(*body.get(buffer.offset() as usize..)?.first_chunk()?);
+            u64::try_from(size).ok().filter(|_| buffer.length() != 0)
+        };
+        bytes = batch.buffers().into_iter().flatten().filter_map(plain_size).fold(bytes, u64::saturating_add);
+        claims::check_expansion("an Arrow batch", body.len() as u64, bytes)?;
+    }
+    let lengths = batch.nodes().into_iter().flatten().map(|node| node.length()).chain([batch.length()]);
+    match lengths.map(|length| length as u64).find(|&length| length > FREE_VALUES.max(8 * bytes)) {
+        Some(length) => Err(damaged(format_args!("a batch of {bytes} bytes claims {length} values"))),
+        None => Ok(()),
+    }
+}
+
+fn batches(input: ByteStream) -> impl Stream<Item = Result<RecordBatch>> {
+    read_blocking(input, |input, emit| {
+        let invalid = |cause| match cause {
+            ArrowError::IoError(_, cause) if cause.get_ref().is_some_and(|e| e.is::<Error>()) => cause.into(),
+            cause => damaged(cause),
+        };
+        while !input.fill_buf()?.is_empty() {
+            let messages = Messages { input: &mut *input, message: Cursor::default() };
+            for batch in StreamReader::try_new(messages, None).map_err(invalid)? {
+                emit(batch.map_err(invalid)?)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(crate) async fn schema(input: ByteStream) -> Result<SchemaRef> {
+    let first = std::pin::pin!(batches(input)).try_next().await?;
+    Ok(first.map_or_else(|| Arc::new(Schema::empty()), |batch| batch.schema()))
+}
+
+/// Columns go to fields by name if all their names are fields', and otherwise by position.
+pub(crate) fn read(reader: &Arc<Reader>, input: ByteStream, name: String) -> Pieces {
+    let (reader, mut next_row) = (Arc::clone(reader), 0);
+    let piece = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        let names: Vec<&str> =
+            batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
+        let matched = match reader.match_all_names(&names) {
+            Some(matched) => matched,
+            None if names.len() == reader.fields.len() => (0..names.len()).map(Some).collect(),
+            None => bail!(
+                Invalid,
+                "Column count mismatch: expected {}, but the Arrow stream has {}",
+                reader.fields.len(),
+                names.len()
+            ),
+        };
+        let projection = Projection::new(&reader, matched, name.clone());
+        next_row += batch.num_rows() as u64;
+        let bytes = batch
+            .columns()
+            .iter()
+            .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+            .sum::<usize>();
+        Ok(projection.piece(
+            batch.project(&projection.columns)?,
+            next_row - batch.num_rows() as u64,
+            bytes as u64,
+        ))
+    };
+    batches(input).map(piece).boxed()
+}
