@@ -11,5 +11,8 @@ mod names;
 mod planner;
 mod provider;
 mod rewrite;
+mod rows;
+mod subqueries;
+mod using;
 
 pub(crate) use planner::{Planned, Planner, Role, no_database};

@@ -36,6 +36,10 @@ pub fn call_parts(expr: &Expr) -> Option<(String, Vec<Expr>)> {
     Some((name.to_string().to_lowercase(), list.args.iter().map(value).collect::<Option<_>>()?))
 }
 
+pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
 pub fn argument(value: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
 }

@@ -2,7 +2,7 @@ use std::any::TypeId;
 
 use sqlparser::ast::{BinaryOperator, CastKind, Expr};
 use sqlparser::dialect::{Dialect, MySqlDialect};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IS, NOT};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
@@ -102,6 +102,17 @@ impl Dialect for SqlMode {
         if parser.consume_token(&Token::DoubleColon) {
             let cast = crate::parser::Parser::new(parser).cast_of(CastKind::Cast, left.clone());
             return Some(cast.map_err(|error| ParserError::ParserError(error.to_string())));
+        }
+        // sqlparser would take all that follows, AND and OR included, for the right side.
+        for (words, is_distinct) in [(&[IS, DISTINCT, FROM][..], true), (&[IS, NOT, DISTINCT, FROM], false)] {
+            if parser.parse_keywords(words) {
+                let test = if is_distinct { Expr::IsDistinctFrom } else { Expr::IsNotDistinctFrom };
+                return Some(
+                    parser
+                        .parse_subexpr(precedence)
+                        .map(|right| test(Box::new(left.clone()), Box::new(right))),
+                );
+            }
         }
         parser.parse_keyword(Keyword::DIV).then(|| {
             let right = Box::new(parser.parse_subexpr(precedence)?);

@@ -25,6 +25,7 @@ use super::coercion::Coercion;
 use super::names::headings;
 use super::provider::{Provider, simplify};
 use super::rewrite::{Relation, Rewriter, truth};
+use super::{subqueries, using};
 use crate::access::Rights;
 use crate::backend::{Backends, DEFAULT_GROUP};
 use crate::engine::Shared;
@@ -123,7 +124,7 @@ impl Planner {
             let mut rewriter = Rewriter::new(&self.variables, database);
             rewriter.names.find_qualifiers(&query, database);
             query.visit(&mut rewriter).break_value().map_or(Ok(()), Err)?;
-            let Rewriter { relations, mut names, has_wildcard, .. } = rewriter;
+            let Rewriter { relations, mut names, has_wildcard, merges_keys, .. } = rewriter;
             let mut provider = Provider::new(&self.state, self.env);
             for (key, relation) in relations {
                 if provider.tables.contains_key(&key) {
@@ -141,6 +142,9 @@ impl Planner {
                 let folded = source.and_then(|source| fold_names(&key, source, &mut names.spellings));
                 provider.tables.insert(key, folded);
             }
+            if merges_keys {
+                using::rewrite(&mut query, &provider)?;
+            }
             let plan = provider.planner().sql_statement_to_plan(ast::Statement::Query(query)).lift()?;
             SQLOptions::new()
                 .with_allow_ddl(false)
@@ -148,7 +152,7 @@ impl Planner {
                 .with_allow_statements(false)
                 .verify_plan(&plan)
                 .lift()?;
-            let plan = Coercion(self.env).unify_unions(plan).lift()?;
+            let plan = Coercion(self.env).unify_unions(plan).and_then(subqueries::mend).lift()?;
             let plan = ApplyFunctionRewrites::new(vec![Arc::new(Coercion(self.env))])
                 .analyze(plan, self.state.config_options())
                 .lift()?;

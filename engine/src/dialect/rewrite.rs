@@ -3,14 +3,15 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, Ident, JoinConstraint, JoinOperator, Query,
-    Select, SelectItem, Subscript, TableFactor, TrimWhereField, UnaryOperator, Value, VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, Ident, JoinConstraint, Query, Select,
+    SelectItem, SetExpr, SetOperator, SetQuantifier, Subscript, TableFactor, TableWithJoins, TrimWhereField,
+    UnaryOperator, Value, VisitorMut,
 };
 use quayside_sql::build::{self, call, literal_text, number};
 use quayside_types::{Error, Properties, Result, TimeUnit, bail};
 
-use super::calls;
 use super::names::Names;
+use super::{calls, rows, using};
 use crate::variables::Variables;
 
 /// Something that the query reads from.
@@ -33,11 +34,20 @@ pub(super) struct Rewriter<'a> {
     /// Each with the name under which the rewritten query asks for it.
     pub(super) relations: Vec<(String, Relation)>,
     pub(super) has_wildcard: bool,
+    /// Whether it has a USING or NATURAL join.
+    pub(super) merges_keys: bool,
 }
 
 impl<'a> Rewriter<'a> {
     pub(super) fn new(variables: &'a Variables, database: Option<&'a str>) -> Self {
-        Self { variables, database, names: Names::default(), relations: Vec::new(), has_wildcard: false }
+        Self {
+            variables,
+            database,
+            names: Names::default(),
+            relations: Vec::new(),
+            has_wildcard: false,
+            merges_keys: false,
+        }
     }
 
     fn relation(&mut self, factor: &mut TableFactor) -> Result<()> {
@@ -138,6 +148,11 @@ impl<'a> Rewriter<'a> {
                 )
             }
             Expr::BinaryOp { left, op, right } => binary(*left, op, *right)?,
+            Expr::InList { expr, list, negated } => match *expr {
+                Expr::Tuple(row) if negated => not(rows::is_among(row, list)?),
+                Expr::Tuple(row) => rows::is_among(row, list)?,
+                value => Expr::InList { expr: Box::new(value), list, negated },
+            },
             Expr::UnaryOp { op: UnaryOperator::Not | UnaryOperator::BangNot, expr } => not(truth(*expr)),
             Expr::UnaryOp { op: UnaryOperator::Minus, expr }
                 if !matches!(*expr, Expr::Interval(_)) && !is_number(&expr) =>
@@ -271,6 +286,30 @@ fn make_condition(expr: &mut Expr) {
     *expr = truth(std::mem::replace(expr, build::null()));
 }
 
+/// Doris lacks these too, and DataFusion miscounts their duplicates.
+fn check_set_operations(body: &SetExpr) -> Result<()> {
+    match body {
+        SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
+            bail!(
+                Unsupported,
+                "{op} ALL is not supported: leave out ALL, or number the duplicates with row_number()"
+            )
+        }
+        SetExpr::SetOperation { left, right, .. } => {
+            check_set_operations(left).and(check_set_operations(right))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn make_join_conditions(table: &mut TableWithJoins) {
+    for join in &mut table.joins {
+        if let Some(JoinConstraint::On(condition)) = using::constraint(&mut join.join_operator) {
+            make_condition(condition);
+        }
+    }
+}
+
 /// The count and unit of `INTERVAL n unit` or `INTERVAL 'n unit'`.
 pub(super) fn interval(expr: &Expr) -> Option<(Expr, TimeUnit)> {
     let Expr::Interval(interval) = expr else { return None };
@@ -298,7 +337,7 @@ pub(super) fn shift(time: Expr, (count, unit): (Expr, TimeUnit), operation: &str
 }
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
-    let join = |left, op, right| Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) };
+    let join = build::binary;
     let name = match (&op, interval(&left), interval(&right)) {
         (BinaryOperator::Plus, None, Some(interval)) => return Ok(shift(left, interval, "add")),
         (BinaryOperator::Plus, Some(interval), None) => return Ok(shift(right, interval, "add")),
@@ -306,6 +345,7 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
         _ if matches!(left, Expr::Interval(_)) || matches!(right, Expr::Interval(_)) => {
             return Ok(join(left, op, right));
         }
+        _ if matches!(left, Expr::Tuple(_)) => return rows::compare(left, &op, right),
         (BinaryOperator::And | BinaryOperator::Or, ..) => return Ok(join(truth(left), op, truth(right))),
         (BinaryOperator::Xor, ..) => return Ok(join(truth(left), BinaryOperator::NotEq, truth(right))),
         (BinaryOperator::Plus, ..) => "add",
@@ -320,7 +360,7 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
     Ok(call(name, [left, right]))
 }
 
-fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+pub(super) fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
@@ -330,7 +370,7 @@ impl VisitorMut for Rewriter<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let tables = query.with.iter_mut().flat_map(|with| &mut with.cte_tables);
         tables.for_each(|table| self.names.alias_columns(&mut table.alias));
-        ControlFlow::Continue(())
+        flow(check_set_operations(&query.body))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
@@ -356,40 +396,14 @@ impl VisitorMut for Rewriter<'_> {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         select.selection.iter_mut().chain(&mut select.having).for_each(make_condition);
-        for join in select.from.iter_mut().flat_map(|table| &mut table.joins) {
-            use JoinOperator::{
-                FullOuter, Inner, Join, Left, LeftAnti, LeftOuter, LeftSemi, Right, RightAnti, RightOuter,
-                RightSemi,
-            };
-            let (Join(constraint)
-            | Inner(constraint)
-            | Left(constraint)
-            | LeftOuter(constraint)
-            | Right(constraint)
-            | RightOuter(constraint)
-            | FullOuter(constraint)
-            | LeftSemi(constraint)
-            | RightSemi(constraint)
-            | LeftAnti(constraint)
-            | RightAnti(constraint)) = &mut join.join_operator
-            else {
-                continue;
-            };
-            match constraint {
-                JoinConstraint::On(condition) => make_condition(condition),
-                JoinConstraint::Using(columns) => {
-                    let lower = |name: &mut datafusion::sql::sqlparser::ast::ObjectName| {
-                        *name = name
-                            .0
-                            .iter()
-                            .filter_map(|part| Some(self.names.column(part.as_ident()?.clone())))
-                            .collect::<Vec<_>>()
-                            .into();
-                    };
-                    columns.iter_mut().for_each(lower);
-                }
-                _ => {}
-            }
+        select.from.iter_mut().for_each(make_join_conditions);
+        self.merges_keys |= select.from.iter_mut().any(using::merges_keys);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
+            make_join_conditions(table_with_joins);
         }
         ControlFlow::Continue(())
     }
