@@ -20,6 +20,9 @@ use crate::support::{Server, assert_has, wait_until};
 
 const CLIENTS: u64 = 4;
 const ROWS: u64 = 6;
+/// A file job takes a second to trust a file, so only one round in this many waits for it.
+const ROUNDS_PER_DELIVERY: u64 = 8;
+const FILES_PER_DELIVERY: u64 = 50;
 /// A row that is loaded twice shows in the first two. The third must show each key once.
 const TABLES: [(&str, &str); 3] = [
     ("plain", "times INT) DUPLICATE"),
@@ -131,10 +134,24 @@ fn run(seed: u64, crashes: u64, sabotage: impl Fn(&Server)) {
         "CREATE TABLE streamed (round BIGINT); CREATE ROUTINE LOAD job ON streamed {}",
         kafka.whole_topic()
     ));
+    server.sql(
+        "CREATE TABLE filed (file BIGINT); CREATE FILE LOAD inbox (DATA INFILE ('inbox-*') INTO TABLE filed) \
+         WITH LOCAL PROPERTIES ('poll_interval' = '1')",
+    );
+    let mut files = 0;
     let (mut batches, mut told) = (Vec::new(), BTreeMap::<_, u64>::new());
     for round in 0..crashes {
         sabotage(&server);
         kafka.send((round % 2) as i32, [round.to_string()]);
+        if round % ROUNDS_PER_DELIVERY == round / ROUNDS_PER_DELIVERY % 4 {
+            for file in files..files + FILES_PER_DELIVERY {
+                server.write_file(&format!("inbox-{file}"), file.to_string());
+            }
+            wait_until("the job is at work on them", || {
+                !server.sql(&format!("SELECT file FROM filed WHERE file >= {files}")).is_empty()
+            });
+            files += FILES_PER_DELIVERY;
+        }
         let (first_recent, recent, disk) = (batches.len(), Mutex::new(Vec::new()), server.disk());
         server = std::thread::scope(|scope| {
             let clients: Vec<_> = (0..CLIENTS)
@@ -173,6 +190,10 @@ fn run(seed: u64, crashes: u64, sabotage: impl Fn(&Server)) {
         server.sql("SELECT count(DISTINCT round) FROM streamed") == crashes.to_string()
     });
     assert_eq!(server.sql("SELECT count(*) FROM streamed"), crashes.to_string(), "a message was doubled");
+    wait_until("every file is loaded", || {
+        server.sql("SELECT count(DISTINCT file) FROM filed") == files.to_string()
+    });
+    assert_eq!(server.sql("SELECT count(*) FROM filed"), files.to_string(), "a file was doubled");
     println!("seed {seed}: {crashes} crashes, {count} batches; their clients were told {told:?}");
 }
 

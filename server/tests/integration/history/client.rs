@@ -16,7 +16,7 @@ use super::{Batch, ROWS, TABLES, Told};
 use crate::support::Server;
 use crate::support::http::ROOT;
 
-const METHODS: [&str; 12] = [
+const METHODS: [&str; 13] = [
     "stream",
     "sync_mode",
     "async_mode",
@@ -29,6 +29,7 @@ const METHODS: [&str; 12] = [
     "multi",
     "transaction",
     "job",
+    "replay",
 ];
 
 pub(super) struct Client<'a> {
@@ -186,6 +187,17 @@ impl<'a> Client<'a> {
             "insert" => drop(
                 self.sql(&format!("{insert} {}, number, 1 FROM numbers('number' = '{ROWS}')", batch.id))?,
             ),
+            "replay" => {
+                let headers =
+                    format!("label: first_{label}\ncolumns: batch, n, times\nmax_filter_ratio: 1\n");
+                assert_eq!(
+                    self.http(&start, &headers, &body.replace('\t', ","), 0)?["NumberFilteredRows"],
+                    ROWS
+                );
+                self.sql(&format!(
+                    "REPLAY LOAD first_{label} WITH LABEL {label} PROPERTIES ('column_separator' = ',')"
+                ))?;
+            }
             "transaction" => drop(self.sql(&batch.transaction())?),
             "multi" => {
                 self.call(&format!("POST /api/d/_multi_start?label={label}"), "", "")?;
