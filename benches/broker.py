@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from data import lineitem
-from harness import CACHE, LINEITEM, Server, cpu_seconds, megabytes_of, quayside, timed
+from harness import CACHE, CREATE_LINEITEM, Server, cpu_seconds, megabytes_of, quayside, timed
 from minio import Minio
 
 SMALL_FILES = 10_000
@@ -33,8 +33,7 @@ def write_large(folder: Path, source: Path, size: float) -> int:
 
 
 def prepare(server: Server, minio: Minio, name: str) -> str:
-    columns = ", ".join(f"{column} {kind}" for column, kind in LINEITEM.items())
-    server.sql(f"CREATE TABLE t ({columns}) DUPLICATE KEY(l_orderkey) DISTRIBUTED BY HASH(l_orderkey) BUCKETS 8")
+    server.sql(CREATE_LINEITEM)
     data = f"DATA INFILE ('{minio.uri}/{name}/*.csv') INTO TABLE t COLUMNS TERMINATED BY '|'"
     return f"LOAD LABEL job ({data}) WITH S3 ({minio.properties})"
 

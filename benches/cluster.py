@@ -10,14 +10,16 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
-from data import lineitem
-from harness import CACHE, LINEITEM, Server, cpu_seconds, quayside, timed
+from data import gzipped, lineitem, tpch
+from harness import CACHE, CREATE_LINEITEM, Server, cpu_seconds, quayside, timed
 from minio import Minio
 
 ROWS = 6_001_215
 CORES = sorted(os.sched_getaffinity(0))
-# How many backends, and how many cores MinIO may use: theirs first.
-SETUPS = {"1": (1, len(CORES)), "2": (2, len(CORES)), "1, with MinIO on its core": (1, 1)}
+# The input, how many backends, and how many cores MinIO may use: theirs first.
+SETUPS = {f"{name} | {count}": (name, count, len(CORES)) for name in ("CSV", "gzip", "Parquet") for count in (1, 2)} | {
+    "CSV | 1, with MinIO on its core": ("CSV", 1, 1)
+}
 
 
 @dataclass
@@ -60,7 +62,7 @@ def network_bytes(server: Server) -> int:
     return sum(int(count) for line in own for count in re.findall(r"bytes_(?:sent|received):(\d+)", line))
 
 
-def measure(minio: Minio, count: int, minio_cores: int, copies: int, compact: bool = False) -> Figures:
+def measure(minio: Minio, name: str, count: int, minio_cores: int, copies: int, compact: bool = False) -> Figures:
     secret = f"--cluster-secret={secrets.token_hex(16)}"
     storage = [f"--storage-uri={minio.uri}/bench-{secrets.token_hex(8)}", *minio.storage_flags]
     with contextlib.ExitStack() as stack:
@@ -69,9 +71,9 @@ def measure(minio: Minio, count: int, minio_cores: int, copies: int, compact: bo
         stack.enter_context(confined(minio.pid, CORES[:minio_cores]))
         for _, address in backends:
             server.sql(f"ALTER SYSTEM ADD BACKEND '{address}'")
-        columns = ", ".join(f"{column} {kind}" for column, kind in LINEITEM.items())
-        server.sql(f"CREATE TABLE t ({columns}) DUPLICATE KEY(l_orderkey) DISTRIBUTED BY HASH(l_orderkey) BUCKETS 8")
-        data = f"DATA INFILE ('{minio.uri}/cluster/{{1..{copies}}}/*') INTO TABLE t COLUMNS TERMINATED BY '|'"
+        server.sql(CREATE_LINEITEM)
+        data = f"DATA INFILE ('{minio.uri}/cluster/{name}/{{1..{copies}}}/*') INTO TABLE t"
+        data += "" if name == "Parquet" else " COLUMNS TERMINATED BY '|'"
 
         def counters() -> list[float]:
             working = sum(cpu_seconds(pid) for pid, _ in backends)
@@ -94,16 +96,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--copies", type=int, default=2, help="how many times lineitem is in the input")
     copies, minio, source = parser.parse_args().copies, Minio(), lineitem(1)
-    for copy in range(1, copies + 1):
-        minio.upload([source], f"cluster/{copy}")
+    for name, path in {"CSV": source, "gzip": gzipped(source), "Parquet": tpch(1) / "lineitem.parquet"}.items():
+        for copy in range(1, copies + 1):
+            minio.upload([path], f"cluster/{name}/{copy}")
     runs = [
-        {name: measure(minio, *setup, copies, compact=(name, run) == ("2", 0)) for name, setup in SETUPS.items()}
+        {name: measure(minio, *setup, copies, compact=(name, run) == ("CSV | 2", 0)) for name, setup in SETUPS.items()}
         for run in range(3)
     ]
     gigabytes = source.stat().st_size * copies / 1e9
-    print(f"The input is {gigabytes:.2f} GB. All but the time is for each GB.\n")
-    print("| Backends | Time | Backends' CPU | MinIO's CPU | Coordinator's CPU | Coordinator's network |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print(f"As CSV, the input is {gigabytes:.2f} GB. All but the time is for each GB of that.\n")
+    print("| Input | Backends | Time | Backends' CPU | MinIO's CPU | Coordinator's CPU | Coordinator's network |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     for name in SETUPS:
         seconds, *rest = map(statistics.median, zip(*(astuple(run[name]) for run in runs), strict=True))
         working, serving, cpu, network = (figure / gigabytes for figure in rest)

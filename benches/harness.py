@@ -34,6 +34,10 @@ LINEITEM = {
     "l_shipmode": "VARCHAR(10)",
     "l_comment": "VARCHAR(44)",
 }
+CREATE_LINEITEM = (
+    f"CREATE TABLE t ({', '.join(f'{column} {kind}' for column, kind in LINEITEM.items())}) "
+    "DUPLICATE KEY(l_orderkey) DISTRIBUTED BY HASH(l_orderkey) BUCKETS 8"
+)
 
 
 def timed(work: Callable[[], object]) -> float:
