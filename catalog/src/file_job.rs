@@ -1,7 +1,5 @@
 //! Jobs that load each file of a pattern once, and their ledgers.
 
-use std::collections::BTreeMap;
-
 use quayside_types::{DatabaseId, Result, TableId};
 use serde::{Deserialize, Serialize};
 
@@ -65,11 +63,36 @@ impl Edit {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct LedgerTotals {
+    pub loaded_files: i64,
+    pub changed_files: i64,
+    pub failed_files: i64,
+    pub loaded_rows: i64,
+    pub filtered_rows: i64,
+}
+
 impl Catalog {
-    /// By path.
-    pub fn ledger(&self, job: i64) -> Result<BTreeMap<String, LedgerEntry>> {
+    /// In the order of the paths.
+    pub fn ledger(&self, job: i64) -> Result<Vec<(String, LedgerEntry)>> {
         let found: Vec<(String, String)> =
-            rows(&self.reader.lock(), "SELECT path, body FROM ledger WHERE job_id = ?", [job])?;
+            rows(&self.reader.lock(), "SELECT path, body FROM ledger WHERE job_id = ? ORDER BY path", [job])?;
         found.into_iter().map(|(path, body)| Ok((path, decode(&body)?))).collect()
+    }
+
+    pub fn ledger_entry(&self, job: i64, path: &str) -> Result<Option<LedgerEntry>> {
+        let found: Vec<(String,)> =
+            rows(&self.reader.lock(), "SELECT body FROM ledger WHERE job_id = ? AND path = ?", (job, path))?;
+        found.first().map(|(body,)| decode(body)).transpose()
+    }
+
+    pub fn ledger_totals(&self, job: i64) -> Result<LedgerTotals> {
+        let query = "SELECT count(*) FILTER (WHERE state = 'Loaded'), count(*) FILTER (WHERE state = 'Changed'), \
+            count(*) FILTER (WHERE state = 'Failed'), coalesce(sum(body ->> '$.counts.loaded'), 0), \
+            coalesce(sum(body ->> '$.counts.filtered'), 0) \
+            FROM (SELECT body, body ->> '$.state' AS state FROM ledger WHERE job_id = ?)";
+        let (loaded_files, changed_files, failed_files, loaded_rows, filtered_rows) =
+            rows(&self.reader.lock(), query, [job])?.pop().unwrap_or_default();
+        Ok(LedgerTotals { loaded_files, changed_files, failed_files, loaded_rows, filtered_rows })
     }
 }

@@ -120,6 +120,13 @@ impl History {
         self.unsaved.lock().iter().cloned().collect()
     }
 
+    /// Whether many loads await a commit, or one has since before this time.
+    pub fn is_overdue(&self, before: i64) -> bool {
+        let unsaved = self.unsaved.lock();
+        unsaved.len() > MAX_UNSAVED / 10
+            || unsaved.front().is_some_and(|load| load.0.finished_at < Some(before))
+    }
+
     pub(crate) fn forget_unsaved(&self, count: usize) {
         self.unsaved.lock().drain(..count);
     }

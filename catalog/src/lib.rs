@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
-pub use file_job::{FileJob, FileState, LedgerEntry};
+pub use file_job::{FileJob, FileState, LedgerEntry, LedgerTotals};
 pub use grantee::{Grantee, Verifiers};
 pub use history::{EndedLoad, History, LoadFilter, LoadRecord, LoadState, LoadedFile};
 pub use job::{Counts, Job, JobFailure};

@@ -25,7 +25,7 @@ pub use process::BackendProcess;
 use quayside_catalog::{Edit, State, Worker, now};
 use quayside_sql::ast::BackendChange;
 use quayside_types::{BackendId, Result, bail, error};
-pub(crate) use spread::{prepare_planning, spread_query};
+pub(crate) use spread::{Spread, prepare_planning, spread_query};
 
 use crate::Settings;
 use crate::backend::DEFAULT_GROUP;
@@ -170,10 +170,16 @@ impl Member {
         health.is_alive
     }
 
-    pub(crate) async fn is_still_alive(&self) -> bool {
+    async fn is_still_alive(&self) -> bool {
         let was_alive = self.health.lock().is_alive;
         was_alive && self.probe().await
     }
+}
+
+/// Those that no longer answer.
+pub(crate) async fn lost_among(members: &[Arc<Member>]) -> Vec<BackendId> {
+    let answers = future::join_all(members.iter().map(|member| member.is_still_alive())).await;
+    members.iter().zip(answers).filter(|(_, is_alive)| !is_alive).map(|(member, _)| member.id()).collect()
 }
 
 impl Crew {
@@ -257,7 +263,9 @@ pub(crate) async fn alter(planner: &Planner, change: BackendChange) -> Result<()
         properties.take_any(&["tag.compute_group_name", "tag.location"]).unwrap_or(DEFAULT_GROUP.to_owned());
     properties.refuse_rest("ADD BACKEND")?;
     let addresses = addresses.iter().map(|address| host_and_port(address)).collect::<Result<Vec<_>>>()?;
-    addresses.iter().try_for_each(|(host, port)| cluster.dialer.url(host, *port).map(drop))?;
+    addresses
+        .iter()
+        .try_for_each(|(host, port)| cluster.dialer.endpoint(&cluster.dialer.url(host, *port)?).map(drop))?;
     let add = move |edit: &mut Edit| {
         for (host, port) in addresses {
             if edit.state.workers.values().any(|worker| worker.host == host && worker.port == port) {

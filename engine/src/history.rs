@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use quayside_catalog::{
@@ -13,7 +13,7 @@ use quayside_types::{DatabaseId, Result, bail, excerpt};
 use crate::User;
 use crate::dialect::Planner;
 use crate::engine::Shared;
-use crate::load::{Account, Preview, generated_label};
+use crate::load::{Account, DryRun, generated_label};
 
 pub(crate) const STREAM_LOAD: &str = "STREAM_LOAD";
 pub(crate) const COPY: &str = "COPY";
@@ -33,7 +33,8 @@ pub(crate) struct Tracker {
     record: Mutex<LoadRecord>,
     /// Of its latest attempt.
     account: Mutex<Option<Arc<Account>>>,
-    pub(crate) preview: Preview,
+    /// Set if it is a dry run.
+    dry: OnceLock<DryRun>,
     has_ended: AtomicBool,
     history: Arc<History>,
     peers: Trackers,
@@ -60,7 +61,7 @@ impl Shared {
         let tracker = Arc::new(Tracker {
             record: Mutex::new(record),
             account: Mutex::default(),
-            preview: Preview::default(),
+            dry: OnceLock::new(),
             has_ended: false.into(),
             history,
             peers: Trackers(Arc::clone(&self.trackers.0)),
@@ -111,10 +112,9 @@ impl Shared {
         stored.first().map_or(Ok(Vec::new()), |stored| self.files_of(stored))
     }
 
-    /// Stores the loads that await a commit, if there are many or one has waited since before this time.
+    /// Gives the loads that have waited too long for a commit one of their own.
     pub(crate) async fn save_history(&self, before: i64) {
-        let unsaved = self.catalog.history().unsaved();
-        if (unsaved.len() > 1000 || unsaved.first().is_some_and(|load| load.0.finished_at < Some(before)))
+        if self.catalog.history().is_overdue(before)
             && let Err(error) = self.catalog.change((), |_| Ok(())).await
         {
             tracing::debug!("cannot store the history of loads: {error}");
@@ -135,12 +135,18 @@ impl Tracker {
         change(&mut self.record.lock());
     }
 
-    pub(crate) fn make_dry(&self) {
+    pub(crate) fn make_dry(&self, engine: &Shared) -> Result<&DryRun> {
+        let dry = DryRun::new(engine)?;
         self.record.lock().state = LoadState::DryRun;
+        Ok(self.dry.get_or_init(|| dry))
+    }
+
+    pub(crate) fn dry_run(&self) -> Option<&DryRun> {
+        self.dry.get()
     }
 
     pub(crate) fn is_dry(&self) -> bool {
-        self.record.lock().state == LoadState::DryRun
+        self.dry_run().is_some()
     }
 
     /// Begins the load's transaction. A dry run only checks that it could, and takes a label of its own.

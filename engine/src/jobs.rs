@@ -5,6 +5,7 @@
 
 mod attempt;
 mod queue;
+mod stored;
 pub(crate) mod watch;
 
 use std::sync::Arc;
@@ -15,17 +16,17 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use quayside_catalog::{Counts, Job, JobFailure, Txn, now};
 use quayside_sql::ast;
-use quayside_types::{Error, ErrorKind, Result, Zone, bail};
+use quayside_types::{Error, ErrorKind, Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::{Attempt, Checked};
+use self::stored::StoredLoad;
 use crate::dialect::Planner;
 use crate::engine::Shared;
 use crate::history::{Tracker, short};
 use crate::load::{Account, Deadline};
 use crate::output::Rows;
-use crate::variables::Variables;
-use crate::{User, explain, session, show};
+use crate::{User, explain, show};
 
 pub(crate) use queue::{Jobs, LiveJob};
 
@@ -152,23 +153,16 @@ pub(crate) async fn resume(engine: &Arc<Shared>) -> Result<()> {
     Ok(())
 }
 
-/// The job's statement, and a planner for it on the present catalog.
 fn restore(engine: &Arc<Shared>, job: &Job) -> Result<(Planner, ast::Load)> {
-    let state = engine.catalog.state();
-    let mut load = quayside_sql::parse_stored_load(job.statement.as_deref().unwrap_or_default())?;
-    for (description, table) in load.descriptions.iter_mut().zip(&job.tables) {
-        description.table.clone_from(&state.current(*table)?.name);
-    }
-    load.label.database = state.databases.get(&job.database).map(|database| database.name.clone());
-    let mut planner = session::planner(
-        engine,
-        None,
-        Variables::new(&User::stored(job.user_id, &job.user), Zone::parse(&job.time_zone)?),
-        load.label.database.clone(),
-    );
-    planner.catalog = state;
-    planner.variables.compute_group.clone_from(&job.compute_group);
-    Ok((planner, load))
+    let stored = StoredLoad {
+        statement: job.statement.as_deref().unwrap_or_default(),
+        database: job.database,
+        tables: &job.tables,
+        user: User::stored(job.user_id, &job.user),
+        time_zone: &job.time_zone,
+        compute_group: &job.compute_group,
+    };
+    stored.restore(engine)
 }
 
 async fn run(engine: Arc<Shared>, live: Arc<LiveJob>, txn: Txn) {

@@ -15,11 +15,6 @@ mod dry_run;
 mod error_logs;
 pub(crate) mod group;
 mod hints;
-mod rejects;
-mod relay;
-mod remote;
-mod replay;
-
 mod http_stream;
 mod insert;
 mod insertion;
@@ -29,6 +24,11 @@ mod memory;
 mod modify;
 pub(crate) mod multi;
 mod plan;
+mod rehearsal;
+mod rejects;
+mod relay;
+mod remote;
+mod replay;
 pub(crate) mod routine;
 mod spec;
 mod stream;
@@ -57,11 +57,8 @@ pub(crate) use account::{Account, Reading, Tally};
 pub(crate) use commit::{Commit, TableLock};
 pub(crate) use copy::copy;
 pub use dry_run::PreviewRow;
-pub(crate) use dry_run::{Preview, dry_run, dry_run_headings};
+pub(crate) use dry_run::{DryRun, dry_run, dry_run_headings};
 pub(crate) use error_logs::ErrorLogs;
-pub(crate) use rejects::{Reject, Rejects};
-pub(crate) use replay::replay;
-
 pub(crate) use insert::{LastInsert, create_table_as, explain_insert, insert, insert_plan};
 pub(crate) use mapper::PackedMapper;
 pub(crate) use mapping::{default_text, plan_mapping};
@@ -69,7 +66,9 @@ pub(crate) use memory::MemoryBudget;
 pub(crate) use modify::{delete, update};
 pub use multi::MultiLoad;
 pub(crate) use plan::{ConvertExec, commit_plan, logical_plan, run_plan, write_plan};
+pub(crate) use rejects::{Reject, Rejects};
 pub(crate) use relay::{LoadHeading, LoadPart, RelayExec};
+pub(crate) use replay::replay;
 pub(crate) use spec::{Clauses, Deletion, LoadOptions, RowOptions, parse_new_keys, parse_ratio};
 pub use stream::{LoadReport, StreamLoad};
 pub(crate) use target::Target;
@@ -116,11 +115,7 @@ impl Load {
         targets: Vec<Arc<Target>>,
         deadline: Deadline,
     ) -> Self {
-        if let Some(tracker) = targets.first().and_then(|target| target.tracker.as_ref()) {
-            tracker.join(&txn);
-            tracker.watch(&account);
-        }
-        Self {
+        let load = Self {
             engine: Arc::clone(engine),
             txn,
             account,
@@ -131,7 +126,12 @@ impl Load {
             rider: None,
             lock: Mutex::new(None),
             committing: false.into(),
+        };
+        if let Some(tracker) = load.tracker() {
+            tracker.join(&load.txn);
+            tracker.watch(&load.account);
         }
+        load
     }
 
     fn tracker(&self) -> Option<&Arc<Tracker>> {

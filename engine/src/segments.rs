@@ -32,7 +32,9 @@ pub(crate) fn open(directory: &Path, settings: &Settings) -> Result<Arc<dyn Segm
     match Site::of(settings) {
         Some(site) => {
             let cache = ReadCache::new(directory, settings.storage_cache_bytes)?;
-            Ok(Arc::new(BucketStore::new(&site, cache, true).map_err(|error| error.about("storage_uri"))?))
+            Ok(Arc::new(
+                BucketStore::for_coordinator(&site, cache).map_err(|error| error.about("storage_uri"))?,
+            ))
         }
         None if is_remote(directory) => {
             let marker = fs::read_to_string(directory.join(MARKER))?;

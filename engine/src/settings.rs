@@ -170,6 +170,8 @@ settings! {
     fixed storage_access_key: Secret = Secret::default(),
     /// Its secret key
     fixed storage_secret_key: Secret = Secret::default(),
+    /// In place of keys, the server's AWS identity: ENV, WEB_IDENTITY, CONTAINER or INSTANCE_PROFILE
+    fixed storage_credentials_provider_type: String = String::new(),
     /// Bytes of local disk for what has been read from it
     fixed storage_cache_bytes: u64 = 10 << 30,
     /// What backend processes accept plans for; it turns them on
@@ -191,14 +193,14 @@ settings! {
     /// How many loads the history keeps; the oldest go first
     fixed max_load_history: u64 = 100_000,
     /// Bytes of rejected rows kept for all loads; the oldest go first
-fixed load_error_log_total_bytes: u64 = 4 << 30,
-/// Bytes of rows that may wait in Group Commit before requests are slowed
+    fixed load_error_log_total_bytes: u64 = 4 << 30,
+    /// Bytes of rows that may wait in Group Commit before requests are slowed
     fixed group_commit_queue_mem_limit: u64 = 256 << 20,
     /// How many SQL sessions may be open
     mutable qe_max_connection: u64 = 1024,
     /// How many request bodies may be loading at once
-mutable max_concurrent_loads: u64 = 1024,
-/// The time zone of new sessions, and of loads that name none
+    mutable max_concurrent_loads: u64 = 1024,
+    /// The time zone of new sessions, and of loads that name none
     mutable time_zone: Zone = Zone::system(),
     /// Whether a load that does not say rejects bad values; false is Doris's default
     mutable strict_mode: bool = true,

@@ -99,6 +99,11 @@ macro_rules! bail {
     };
 }
 
+/// The last of an error's sources, which libraries leave out of their own messages.
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
 /// Input shortened to about `limit` bytes and kept to one line, for quoting in a message.
 pub fn excerpt(input: &[u8], limit: usize) -> String {
     let mut text = String::new();

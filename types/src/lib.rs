@@ -19,7 +19,7 @@ mod stats;
 mod zone;
 
 pub use column_type::{ColumnType, MAX_VARCHAR};
-pub use error::{Error, ErrorKind, Result, excerpt};
+pub use error::{Error, ErrorKind, Result, excerpt, root_cause};
 pub use ids::{BackendId, ColumnId, DatabaseId, PartitionId, RowsetId, TableId, TabletId, TxnId};
 pub use model::{Aggregation, DefaultValue, KeyModel, TimeUnit};
 pub use pause::pause_point;

@@ -78,12 +78,12 @@ impl Dialer {
 
     pub(super) fn url(&self, host: &str, port: u16) -> Result<Url> {
         let scheme = if self.authorities.is_some() { "https" } else { "http" };
-        let url = Url::parse(&format!("{scheme}://{host}:{port}"))
-            .map_err(|cause| error!(Invalid, "backend {host}:{port}: {cause}"))?;
-        self.endpoint(&url).map(|_| url)
+        Url::parse(&format!("{scheme}://{host}:{port}"))
+            .map_err(|cause| error!(Invalid, "backend {host}:{port}: {cause}"))
     }
 
-    fn endpoint(&self, url: &Url) -> Result<Endpoint> {
+    /// Refuses an address that it would not be safe to dial.
+    pub(super) fn endpoint(&self, url: &Url) -> Result<Endpoint> {
         let invalid =
             |cause: tonic::transport::Error| error!(Invalid, "backend {url}: {}", root_cause(&cause));
         let endpoint =
@@ -130,7 +130,7 @@ impl Dialer {
 }
 
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |cause| cause.source()).last().unwrap_or(error);
+    let root = quayside_types::root_cause(error);
     root.downcast_ref::<tonic::Status>()
         .map_or_else(|| root.to_string(), |status| status.message().to_owned())
 }

@@ -41,7 +41,11 @@ impl Resources {
         let mut storages = self.storages.lock();
         let storage = match storages.iter().position(|(known, _)| *known == run) {
             Some(at) => storages.remove(at).1,
-            None => Storage::new(Arc::new(BucketStore::new(&site, Arc::clone(&self.cache), false)?)),
+            None => Storage::new(Arc::new(BucketStore::for_backend(
+                &site,
+                Arc::clone(&self.cache),
+                self.access.has_cloud_identity,
+            )?)),
         };
         storages.push((run, Arc::clone(&storage)));
         if storages.len() > REMEMBERED_RUNS {

@@ -76,8 +76,15 @@ fn is_divisible(plan: &Plan) -> bool {
         && plan.children().into_iter().all(is_divisible)
 }
 
-/// The plan to run, and the context to run it in. A query that is small, or cannot travel, comes back as it is.
-pub(crate) async fn spread_query(planner: &Planner, plan: Plan) -> Result<(Plan, Arc<TaskContext>)> {
+pub(crate) struct Spread {
+    pub(crate) plan: Plan,
+    pub(crate) context: Arc<TaskContext>,
+    /// The backends that it may use. None, if it stays on the coordinator.
+    pub(crate) members: Vec<Arc<Member>>,
+}
+
+/// A query that is small, or cannot travel, comes back as it is.
+pub(crate) async fn spread_query(planner: &Planner, plan: Plan) -> Result<Spread> {
     let min_rows = planner.engine.settings().min_rows_per_scanner;
     if planner.engine.cluster.is_some()
         && plan.exists(|node| Ok(worthwhile_tasks(node, min_rows) > 1)).lift()?
@@ -96,7 +103,7 @@ pub(crate) async fn spread_query(planner: &Planner, plan: Plan) -> Result<(Plan,
             .with_distributed_desired_task_count_handler(tasks);
         return crew.spread(builder, plan, members, None).await;
     }
-    Ok((plan, planner.state.task_ctx()))
+    Ok(Spread { plan, context: planner.state.task_ctx(), members: Vec::new() })
 }
 
 fn divide(
@@ -145,7 +152,7 @@ impl Crew {
         plan: Plan,
         runners: &[Arc<Member>],
         load: LoadHeading,
-    ) -> Result<(Plan, Arc<TaskContext>)> {
+    ) -> Result<Spread> {
         self.spread(SessionStateBuilder::new_from_existing(state.clone()), plan, runners.to_vec(), Some(load))
             .await
     }
@@ -156,7 +163,7 @@ impl Crew {
         plan: Plan,
         members: Vec<Arc<Member>>,
         load: Option<LoadHeading>,
-    ) -> Result<(Plan, Arc<TaskContext>)> {
+    ) -> Result<Spread> {
         let urls =
             |members: &[Arc<Member>]| members.iter().map(|member| member.url()).collect::<Result<Vec<_>>>();
         let (cluster, all, most_tasks) =
@@ -166,8 +173,9 @@ impl Crew {
             .config()
             .get_or_insert_default()
             .set_extension(Arc::new(Dispatch { heading, members: members.clone() }));
+        let choices = members.clone();
         let route = move |event: RouteTasksEvent| {
-            Some(urls(&cluster.choose(&members, event.task_count)).map(RouteTasksEventResponse::new).lift())
+            Some(urls(&cluster.choose(&choices, event.task_count)).map(RouteTasksEventResponse::new).lift())
         };
         let state = builder
             .with_query_planner(Arc::new(Planned(plan)))
@@ -184,6 +192,7 @@ impl Crew {
             .lift()?
             .build();
         let nothing = LogicalPlanBuilder::empty(false).build().lift()?;
-        Ok((state.query_planner().create_physical_plan(&nothing, &state).await.lift()?, state.task_ctx()))
+        let plan = state.query_planner().create_physical_plan(&nothing, &state).await.lift()?;
+        Ok(Spread { plan, context: state.task_ctx(), members })
     }
 }

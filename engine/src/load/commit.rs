@@ -153,8 +153,8 @@ impl Load {
     /// Ends a load whose rows have all been written or held back.
     pub(super) async fn finish(&self) -> Result<()> {
         self.account.check_ratio()?;
-        if self.tracker().is_some_and(|tracker| tracker.is_dry()) {
-            return Ok(());
+        if let Some(dry) = self.tracker().and_then(|tracker| tracker.dry_run()) {
+            return self.deadline.limit(self.rehearse(Arc::clone(&dry.storage))).await;
         }
         self.account.sync_log().await?;
         if group::offer(self).await? {

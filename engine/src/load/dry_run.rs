@@ -1,17 +1,20 @@
-//! A load that goes through every step up to writing, and reports what it found.
+//! A load that goes through every step up to its commit, and reports what it found.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use parking_lot::Mutex;
 use quayside_catalog::{Counts, LoadRecord};
 use quayside_sql::Statement;
+use quayside_storage::Storage;
 use quayside_types::format::Formatter;
 use quayside_types::{ErrorKind, Result, TableId, bail};
 
-use super::{Target, insert, replay};
+use super::{Target, insert, rehearsal, replay};
 use crate::backend::blocking;
 use crate::dialect::Planner;
+use crate::engine::Shared;
 use crate::{Heading, Rows, jobs};
 
 /// How many rows of each table, and how many rejects, a dry run shows.
@@ -20,13 +23,20 @@ const SHOWN: usize = 20;
 /// Each column's name and value. `None` is NULL.
 pub type PreviewRow = Vec<(String, Option<String>)>;
 
-/// The first rows that reached each writer.
-#[derive(Default)]
-pub(crate) struct Preview(Mutex<BTreeMap<TableId, BTreeMap<usize, Vec<PreviewRow>>>>);
+pub(crate) struct DryRun {
+    /// The first rows that reached each writer.
+    first_rows: Mutex<BTreeMap<TableId, BTreeMap<usize, Vec<PreviewRow>>>>,
+    /// For the targets that need a [rehearsal](super::rehearsal).
+    pub(super) storage: Arc<Storage>,
+}
 
-impl Preview {
+impl DryRun {
+    pub(crate) fn new(engine: &Shared) -> Result<Self> {
+        Ok(Self { first_rows: Mutex::default(), storage: rehearsal::scratch_storage(engine)? })
+    }
+
     pub(super) fn offer(&self, target: &Target, position: usize, batch: &RecordBatch) -> Result<()> {
-        let (mut tables, columns) = (self.0.lock(), &target.table.def.columns);
+        let (mut tables, columns) = (self.first_rows.lock(), &target.table.def.columns);
         let rows = tables.entry(target.table.id).or_default().entry(position).or_default();
         for row in (0..batch.num_rows()).take(SHOWN - rows.len()) {
             let stated = target.is_patch().then(|| batch.column(columns.len()).as_binary::<i32>().value(row));
@@ -45,8 +55,13 @@ impl Preview {
         Ok(())
     }
 
-    pub(super) fn rows(&self) -> Vec<PreviewRow> {
-        self.0.lock().values().flat_map(|writers| writers.values().flatten().take(SHOWN)).cloned().collect()
+    pub(super) fn preview(&self) -> Vec<PreviewRow> {
+        self.first_rows
+            .lock()
+            .values()
+            .flat_map(|writers| writers.values().flatten().take(SHOWN))
+            .cloned()
+            .collect()
     }
 }
 
@@ -63,7 +78,7 @@ pub(crate) async fn dry_run(mut planner: Planner, statement: Statement) -> Resul
         _ => bail!(Unsupported, "DRY RUN takes an INSERT, a LOAD LABEL or a REPLAY LOAD"),
     };
     let (tracker, logs) = (planner.track(method, database)?, planner.engine.error_logs.clone());
-    tracker.make_dry();
+    let dry = tracker.make_dry(&planner.engine)?;
     planner.transaction = None;
     let outcome = match statement {
         Statement::Insert(statement) => insert::dry_insert(planner, *statement).await,
@@ -94,9 +109,7 @@ pub(crate) async fn dry_run(mut planner: Planner, statement: Statement) -> Resul
             .collect::<Result<Vec<_>>>()
     });
     lines.extend(rejects.await?.into_iter().map(|line| ("reject", line.trim_end().to_owned())));
-    lines.extend(
-        tracker.preview.rows().into_iter().map(|row| ("row", serde_json::Value::from_iter(row).to_string())),
-    );
+    lines.extend(dry.preview().into_iter().map(|row| ("row", serde_json::Value::from_iter(row).to_string())));
     let lines: Vec<_> =
         lines.into_iter().map(|(kind, detail)| vec![Some(kind.to_owned()), Some(detail)]).collect();
     Rows::from_text(dry_run_headings(), &lines)

@@ -34,6 +34,8 @@ pub(crate) use packed::PackedMapper;
 pub(super) struct Compiled {
     /// What messages call it.
     pub(super) name: String,
+    /// The column that it derives, if it is not a condition.
+    pub(super) column: Option<String>,
     pub(super) expr: Arc<dyn PhysicalExpr>,
     pub(super) schema: SchemaRef,
     pub(super) of: ColumnType,
@@ -400,19 +402,10 @@ impl Mapper {
                     } else {
                         ""
                     };
-                    fates.reject(start, || {
-                        let column = compiled
-                            .name
-                            .strip_prefix("column(")
-                            .and_then(|name| name.strip_suffix(')'))
-                            .map(str::to_owned);
-                        Reject {
-                            column,
-                            ..Reject::because(format!(
-                                "{} cannot be computed{switch}: {error}",
-                                compiled.name
-                            ))
-                        }
+                    let reason = || format!("{} cannot be computed{switch}: {error}", compiled.name);
+                    fates.reject(start, || Reject {
+                        column: compiled.column.clone(),
+                        ..Reject::because(reason())
                     });
                     spans.push((start, 1));
                 }

@@ -73,7 +73,7 @@ impl Scope {
     ) -> Result<(Compiled, ColumnType)> {
         let schema = Schema::new(self.0.iter().map(|(name, of)| of.field(name, true)).collect::<Vec<_>>());
         let (expr, of) = planner.expression(expr, &schema, role).map_err(|error| error.about(&name))?;
-        Ok((Compiled { name, expr, schema: Arc::new(schema), of: of.clone() }, of))
+        Ok((Compiled { name, column: None, expr, schema: Arc::new(schema), of: of.clone() }, of))
     }
 }
 
@@ -294,7 +294,7 @@ pub(crate) fn plan_mapping(
     for (name, value) in derivations {
         let role = if options.strict { Role::CheckedValue } else { Role::Value };
         let (compiled, of) = scope.compile(planner, format!("column({name})"), value, role)?;
-        derived.push(compiled);
+        derived.push(Compiled { column: Some(name.to_owned()), ..compiled });
         scope.push(name, of);
     }
     let sources =

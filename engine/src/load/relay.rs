@@ -12,6 +12,7 @@ use quayside_catalog::{Extent, SegmentFile};
 use quayside_storage::{Destination, Slot, Storage};
 use quayside_types::{Error, Result, error};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::target::Routing;
 use super::write::Writer;
@@ -22,6 +23,8 @@ use crate::operator::{self, BatchStream, Operator, Plan};
 use crate::output::with_schema;
 
 const REPORTING: Duration = Duration::from_millis(200);
+/// Enough to hide the storage's delay. With more, their memtables crowd each other into small segments.
+const SHARES_PER_CORE: usize = 4;
 
 static REPORTS: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("reports", DataType::LargeBinary, false)])));
@@ -67,6 +70,7 @@ pub(crate) struct LoadPart {
     pub(super) target: Arc<Target>,
     pub(crate) account: Arc<Account>,
     outlet: Outlet,
+    turns: Semaphore,
 }
 
 impl LoadPart {
@@ -81,10 +85,12 @@ impl LoadPart {
             target: Arc::new(Target::of_routing(heading.routing, backends.clone())?),
             account: Account::on_backend(heading.max_filter_ratio),
             outlet: Outlet { storage, memory: Arc::clone(memory), buffer_bytes: heading.buffer_bytes },
+            turns: Semaphore::new(SHARES_PER_CORE * crate::settings::cores()),
         })
     }
 
     async fn write(&self, input: Result<BatchStream>) -> Result<Flushes> {
+        let _turn = self.turns.acquire().await;
         let (def, backends) = (Arc::clone(&self.target.written), self.target.backends.clone());
         let writer = Writer {
             outlet: self.outlet.clone(),

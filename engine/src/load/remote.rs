@@ -17,7 +17,7 @@ use quayside_types::{Error, ErrorKind, Result, bail};
 
 use super::relay::{Flushes, Report};
 use super::{Load, LoadHeading, RelayExec, Target};
-use crate::cluster::{self, Attempt, Crew, Member};
+use crate::cluster::{self, Attempt, Crew, Member, Spread};
 use crate::error::Lift;
 use crate::operator::{self, BatchStream, Operator, Plan};
 use crate::table::FileScan;
@@ -105,16 +105,9 @@ impl RemoteWriteExec {
                 // It may be cut off from the storage.
                 Some(member) => shunned.push(member.id()),
                 None => {
-                    let answers =
-                        future::join_all(members.iter().map(|member| member.is_still_alive())).await;
-                    shunned.extend(
-                        members
-                            .iter()
-                            .zip(&answers)
-                            .filter(|(_, is_alive)| !**is_alive)
-                            .map(|(member, _)| member.id()),
-                    );
-                    unexplained += usize::from(!answers.contains(&false));
+                    let lost = cluster::lost_among(&members).await;
+                    unexplained += usize::from(lost.is_empty());
+                    shunned.extend(lost);
                 }
             }
             if unexplained == MAX_UNEXPLAINED {
@@ -167,7 +160,7 @@ impl RemoteWriteExec {
             1,
         )
         .lift()?;
-        let (plan, context) = self
+        let Spread { plan, context, .. } = self
             .crew
             .spread_load(
                 &engine.state,

@@ -112,7 +112,7 @@ impl Shared {
 
     pub(super) fn end_request(&self, tracker: &Tracker, outcome: Result<()>, report: &mut LoadReport) {
         report.error = tracker.note(outcome).err();
-        report.preview = tracker.is_dry().then(|| tracker.preview.rows());
+        report.preview = tracker.dry_run().map(|dry| dry.preview());
         self.counters.stream_loads.add(1);
         self.counters.failed_stream_loads.add(report.error.is_some().into());
         self.counters.stream_load_bytes.add(report.bytes);
@@ -168,7 +168,7 @@ impl Terms {
         let (started, headers) = (Instant::now(), &mut request.options);
         drop_blanks(headers);
         if headers.take_flag("dry_run")? == Some(true) {
-            tracker.make_dry();
+            tracker.make_dry(engine)?;
         }
         let label = headers.take("label");
         report.label = label.clone().unwrap_or_default();

@@ -13,6 +13,7 @@ use quayside_storage::{NewKeys, Router, Run, staged_def};
 use quayside_types::{BackendId, KeyModel, PartitionId, Privileges, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::DryRun;
 use super::group::Mode;
 use super::spec::{LoadOptions, UpdateMode};
 use crate::backend::Backends;
@@ -177,8 +178,8 @@ impl Target {
         rows
     }
 
-    pub(super) fn dry_run(&self) -> Option<&Tracker> {
-        self.tracker.as_deref().filter(|tracker| tracker.is_dry())
+    pub(super) fn dry_run(&self) -> Option<&DryRun> {
+        self.tracker.as_ref()?.dry_run()
     }
 
     pub(super) fn is_patch(&self) -> bool {

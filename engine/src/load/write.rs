@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt32Type;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use quayside_catalog::TableDef;
 use quayside_storage::{Memtable, Run, Storage};
 use quayside_tvf::Piece;
@@ -39,6 +39,7 @@ impl Outlet {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Writer {
     pub(super) outlet: Outlet,
     /// The columns that are written.
@@ -84,10 +85,16 @@ impl Writer {
         position: usize,
         mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
     ) -> Result<()> {
-        if let Some(tracker) = target.dry_run() {
-            while let Some(batch) = input.try_next().await? {
-                tracker.preview.offer(target, position, &batch)?;
+        if let Some(dry) = target.dry_run() {
+            let shown = input
+                .map(|batch| batch.and_then(|batch| dry.offer(target, position, &batch).map(|()| batch)));
+            if !target.needs_rehearsal() {
+                return shown.try_for_each(|_| future::ok(())).await;
             }
+            let mut writer = self.clone();
+            writer.outlet.storage = Arc::clone(&dry.storage);
+            let runs = writer.write(shown).await?;
+            target.runs.lock().insert(position, runs);
             return Ok(());
         }
         let (mut head, mut bytes) = (Vec::new(), 0);
@@ -149,7 +156,6 @@ impl Writer {
 
     fn flush(&self, memtable: Memtable, mut reservation: Reservation) -> AbortOnDropHandle<Result<Run>> {
         reservation.stop_filling();
-
         let (storage, def) = (Arc::clone(&self.outlet.storage), Arc::clone(&self.def));
         let flush = move || {
             let _reservation = reservation;

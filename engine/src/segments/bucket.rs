@@ -52,6 +52,7 @@ impl Site {
             ("s3.region", &settings.storage_region),
             ("s3.access_key", &settings.storage_access_key.0),
             ("s3.secret_key", &settings.storage_secret_key.0),
+            ("s3.credentials_provider_type", &settings.storage_credentials_provider_type),
         ];
         (!settings.storage_uri.is_empty())
             .then(|| Self { uri: settings.storage_uri.clone(), properties: properties.into_iter().collect() })
@@ -66,13 +67,16 @@ pub(crate) struct BucketStore {
 }
 
 impl BucketStore {
-    pub(crate) fn new(site: &Site, cache: Arc<ReadCache>, may_delete: bool) -> Result<Self> {
-        let folder = Arc::new(ObjectFolder::new(&site.uri, site.properties.clone())?);
-        Ok(Self {
-            folder,
-            cache,
-            deletions: may_delete.then(|| (TaskTracker::new(), Arc::new(Semaphore::new(16)))),
-        })
+    pub(crate) fn for_coordinator(site: &Site, cache: Arc<ReadCache>) -> Result<Self> {
+        // Its own settings ask for the identity, so no user borrows it.
+        let mut store = Self::for_backend(site, cache, true)?;
+        store.deletions = Some((TaskTracker::new(), Arc::new(Semaphore::new(16))));
+        Ok(store)
+    }
+
+    pub(crate) fn for_backend(site: &Site, cache: Arc<ReadCache>, has_cloud_identity: bool) -> Result<Self> {
+        let folder = ObjectFolder::new(&site.uri, site.properties.clone(), has_cloud_identity)?;
+        Ok(Self { folder: Arc::new(folder), cache, deletions: None })
     }
 }
 

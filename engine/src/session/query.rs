@@ -6,14 +6,15 @@ use std::time::Duration;
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt, stream};
-use quayside_types::{Result, bail};
+use quayside_types::{ErrorKind, Result, bail};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::dialect::Planner;
+use crate::cluster::{self, Spread};
+use crate::dialect::{Planned, Planner};
 use crate::error::Lift;
+use crate::explain;
 use crate::output::Rows;
-use crate::{cluster, explain};
 
 struct Leash {
     cancel: CancellationToken,
@@ -45,13 +46,32 @@ impl Leash {
     }
 }
 
+/// Until it has given a row, a query that loses a backend starts again on the others.
+async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
+    loop {
+        let Spread { plan, context, members } =
+            cluster::spread_query(planner, planner.physical(planned).await?).await?;
+        let batches = execute_stream(plan, context).lift()?;
+        let rows = Rows::new(planned.headings.clone(), batches, planner.env.casting());
+        if members.is_empty() {
+            return Ok(rows);
+        }
+        let mut rest = rows.batches.fuse();
+        match rest.try_next().await {
+            Err(error)
+                if error.kind() == ErrorKind::Io && !cluster::lost_among(&members).await.is_empty() =>
+            {
+                tracing::warn!("a query starts again: {error}");
+            }
+            first => return Ok(Rows { batches: stream::iter(first?.map(Ok)).chain(rest).boxed(), ..rows }),
+        }
+    }
+}
+
 pub(crate) async fn run_query(planner: &Planner, query: Box<Query>) -> Result<Rows> {
     let leash = Leash::new(planner);
     let mut planned = leash.hold(planner.query(query)).await?;
-    let physical = leash.hold(planner.physical(&mut planned)).await?;
-    let (physical, context) = leash.hold(cluster::spread_query(planner, physical)).await?;
-    let batches = execute_stream(physical, context).lift()?;
-    let Rows { headings, batches } = Rows::new(planned.headings, batches, planner.env.casting());
+    let Rows { headings, batches } = leash.hold(start(planner, &mut planned)).await?;
     let batches = stream::try_unfold((batches, leash), |(mut batches, leash)| async {
         Ok(leash.hold(batches.try_next()).await?.map(|batch| (batch, (batches, leash))))
     });
@@ -66,7 +86,8 @@ pub(super) async fn explain_query(
 ) -> Result<Rows> {
     let leash = Leash::new(planner);
     let mut planned = leash.hold(planner.query(query)).await?;
-    let (physical, context) = cluster::spread_query(planner, planner.physical(&mut planned).await?).await?;
+    let Spread { plan: physical, context, .. } =
+        cluster::spread_query(planner, planner.physical(&mut planned).await?).await?;
     if analyze {
         let batches = execute_stream(Arc::clone(&physical), context).lift()?;
         leash.hold(batches.map(Lift::lift).try_for_each(|_| async { Ok(()) })).await?;

@@ -1,6 +1,6 @@
 //! SHOW FILE LOAD, and the jobs' ledgers.
 
-use quayside_catalog::{FileJob, FileState};
+use quayside_catalog::FileJob;
 use quayside_types::Result;
 
 use super::{Listing, time};
@@ -17,9 +17,8 @@ pub(super) fn jobs(planner: &Planner, is_wanted: impl Fn(&FileJob) -> bool) -> R
          FilteredRows#, LastListTime, LastError, User, CreateTime",
     );
     for job in visible(planner).filter(|job| is_wanted(job)) {
-        let (ledger, status) =
-            (planner.engine.catalog.ledger(job.id)?, planner.engine.watches.status(job.id));
-        let count = |state| ledger.values().filter(|entry| entry.state == state).count();
+        let (totals, status) =
+            (planner.engine.catalog.ledger_totals(job.id)?, planner.engine.watches.status(job.id));
         let paths: Vec<String> = quayside_sql::parse_stored_load(&job.statement)?
             .descriptions
             .into_iter()
@@ -32,12 +31,12 @@ pub(super) fn jobs(planner: &Planner, is_wanted: impl Fn(&FileJob) -> bool) -> R
             &if job.is_paused { "PAUSED" } else { "RUNNING" },
             &paths.join(", "),
             &job.poll_seconds,
-            &(count(FileState::Loaded) + count(FileState::Changed)),
-            &count(FileState::Failed),
-            &count(FileState::Changed),
+            &(totals.loaded_files + totals.changed_files),
+            &totals.failed_files,
+            &totals.changed_files,
             &status.waiting,
-            &ledger.values().map(|entry| entry.counts.loaded).sum::<u64>(),
-            &ledger.values().map(|entry| entry.counts.filtered).sum::<u64>(),
+            &totals.loaded_rows,
+            &totals.filtered_rows,
             &status.listed_at.map(|at| time(at, planner.env.zone)),
             &status.error,
             &job.user,

@@ -50,8 +50,7 @@ fn lacks_database(error: &Error) -> bool {
 }
 
 fn unreachable(error: reqwest::Error) -> Error {
-    let root = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
-    error!(Io, "{error}: {}", root.map_or(String::new(), ToString::to_string))
+    error!(Io, "{error}: {}", quayside_types::root_cause(&error))
 }
 
 impl Remote {

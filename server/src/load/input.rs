@@ -20,13 +20,7 @@ pub(super) struct Input {
 fn by_name(name: &str, given: &Properties) -> Result<Properties> {
     let (name, mut options) = (name.to_lowercase(), Properties::default());
     let mut suffixes = name.rsplit('.').peekable();
-    if let Some(suffix) = suffixes.next_if(|suffix| Codec::of_suffix(suffix).is_some()) {
-        let codec = match suffix {
-            "zst" => "zstd",
-            "snappy" => "snappy_block",
-            "lzo_deflate" => "lzo",
-            same => same,
-        };
+    if let Some(codec) = suffixes.next_if_map(|suffix| Codec::name_for_suffix(suffix).ok_or(suffix)) {
         options.insert("compress_type", codec);
     }
     let suffix = suffixes.next().unwrap_or_default();

@@ -186,6 +186,26 @@ fn a_backend_killed_in_a_load_leaves_it_to_the_others() {
 
 #[test]
 #[ignore = "needs MinIO: run with --include-ignored"]
+fn a_query_that_loses_a_backend_starts_again_on_the_others() {
+    let backends = [(); 3].map(|()| Backend::start());
+    let cluster = Cluster::of(&backends, &[]);
+    cluster.submit("job");
+    cluster.assert_loaded_once("job");
+    let session = cluster.server.connect("user=root dbname=d").unwrap();
+    for victim in &backends {
+        let tasks = cluster.count(victim, "Tasks");
+        victim.signal("STOP");
+        std::thread::scope(|scope| {
+            let query = scope.spawn(|| cluster.server.try_sql_on(&session, TOTALS));
+            wait_until("it has a task", || cluster.count(victim, "Tasks") > tasks);
+            victim.signal("KILL");
+            assert_eq!(query.join().unwrap(), Ok(totals(ROWS)));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
 fn a_backend_that_was_cut_off_cannot_publish_and_its_late_files_are_swept() {
     let backends = [(); 2].map(|()| Backend::start());
     let (cluster, late) = (
@@ -243,6 +263,37 @@ fn backends_read_hdfs_and_one_that_cannot_reach_the_storage_is_passed_over() {
     );
     cluster.server.sql(&format!("ALTER SYSTEM DROP BACKEND {}", cluster.field(&backends[0], "BackendId")));
     cluster.assert_loaded_once("job");
+}
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
+fn each_process_can_reach_the_segments_with_its_own_identity() {
+    let s3 = Service::up("s3");
+    let identity = [
+        ("AWS_ACCESS_KEY_ID", s3.get("QS_S3_ACCESS_KEY")),
+        ("AWS_SECRET_ACCESS_KEY", s3.get("QS_S3_SECRET_KEY")),
+    ];
+    let willing =
+        Backend::with(&[&identity[..], &[("QUAYSIDE_ENABLE_CLOUD_IDENTITY", "true")]].concat()).unwrap();
+    let unwilling = Backend::with(&identity).unwrap();
+    let without_keys = [
+        ("QUAYSIDE_STORAGE_ACCESS_KEY", ""),
+        ("QUAYSIDE_STORAGE_SECRET_KEY", ""),
+        ("QUAYSIDE_STORAGE_CREDENTIALS_PROVIDER_TYPE", "ENV"),
+    ];
+    let cluster = Cluster::of(std::slice::from_ref(&willing), &[&identity[..], &without_keys].concat());
+    cluster.submit("job");
+    cluster.assert_loaded_once("job");
+    assert_eq!(cluster.count(&willing, "RowsWritten"), ROWS as u64);
+    cluster.server.sql(&format!("ALTER SYSTEM ADD BACKEND '{}'", unwilling.address));
+    cluster.submit("refused");
+    assert_has(cluster.server.ended_job("refused"), "enable_cloud_identity");
+    // Users do not get the identity along with it.
+    let borrowed = format!(
+        "SELECT * FROM S3('uri' = 's3://private/x', 's3.endpoint' = '{}', 's3.credentials_provider_type' = 'ENV')",
+        s3.get("QS_S3_ENDPOINT")
+    );
+    assert_has(cluster.server.error(&borrowed), "enable_cloud_identity");
 }
 
 #[test]

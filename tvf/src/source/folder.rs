@@ -24,8 +24,9 @@ pub struct Upload {
 
 impl ObjectFolder {
     /// Nothing is contacted yet.
-    pub fn new(uri: &str, mut properties: Properties) -> Result<Self> {
-        let (bucket, path) = object_config::open(uri, &mut properties, &Access::default())?;
+    pub fn new(uri: &str, mut properties: Properties, has_cloud_identity: bool) -> Result<Self> {
+        let access = Access { has_cloud_identity, is_administrator: true, ..Access::default() };
+        let (bucket, path) = object_config::open(uri, &mut properties, &access)?;
         Ok(Self { bucket, path: key(&path)? })
     }
 

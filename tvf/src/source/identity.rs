@@ -10,7 +10,6 @@ pub(super) fn builder(kind: &str, access: &Access) -> Result<AmazonS3Builder> {
     let (needed, optional): (&[&str], &[&str]) = match kind {
         "ENV" => (&["AWS_ACCESS_KEY_ID"], &["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]),
         "CONTAINER" => (&["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"], &[]),
-
         "WEB_IDENTITY" => (&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"], &[]),
         "INSTANCE_PROFILE" => (&[], &[]),
         _ => bail!(

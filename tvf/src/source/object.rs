@@ -37,9 +37,8 @@ pub(super) fn key(path: &str) -> Result<Path> {
 impl Bucket {
     pub(super) fn failure(secrets: &[String], error: &object_store::Error) -> Error {
         let mut message = error.to_string();
-        // The root cause, such as a refused connection, is left out of the outer messages.
-        let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
-        if let Some(root) = causes.last().map(ToString::to_string).filter(|root| !message.contains(root)) {
+        let root = quayside_types::root_cause(error).to_string();
+        if !message.contains(&root) {
             message = format!("{message} ({root})");
         }
         let has_status = |status: &str| message.contains(&format!("status code: {status}"));

@@ -7,18 +7,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use quayside_catalog::{Edit, FileJob, FileState, LedgerEntry, now};
 use quayside_tvf::File;
-use quayside_types::{Error, ErrorKind, Result, Zone, bail};
+use quayside_types::{Error, ErrorKind, Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use super::POLL_INTERVAL;
+use crate::User;
 use crate::backend::blocking;
 use crate::dialect::Planner;
 use crate::engine::Shared;
 use crate::history::{Tracker, short};
 use crate::jobs::attempt::{Attempt, Checked};
+use crate::jobs::stored::StoredLoad;
 use crate::load::{Deadline, Load, generated_label};
-use crate::variables::Variables;
-use crate::{User, session};
 
 #[derive(Default)]
 pub(crate) struct Watches(Mutex<HashMap<i64, Arc<Run>>>);
@@ -91,23 +91,20 @@ impl Run {
     /// The job's statement, checked against the present catalog and its user's present privileges.
     fn check(&self, engine: &Arc<Shared>, tracker: Option<Arc<Tracker>>) -> Result<(Checked, Deadline)> {
         let job = &self.job;
-        let mut variables =
-            Variables::new(&User::stored(job.user_id, &job.user), Zone::parse(&job.time_zone)?);
-        variables.compute_group.clone_from(&job.compute_group);
-        let (planner, mut load) = (
-            Planner { tracker, ..session::planner(engine, None, variables, None) },
-            quayside_sql::parse_stored_load(&job.statement)?,
-        );
-        let Ok(table) = planner.catalog.current(job.table) else {
-            bail!(Conflict, "its table has been dropped")
+        let stored = StoredLoad {
+            statement: &job.statement,
+            database: job.database,
+            tables: &[job.table],
+            user: User::stored(job.user_id, &job.user),
+            time_zone: &job.time_zone,
+            compute_group: &job.compute_group,
         };
-        load.descriptions.iter_mut().for_each(|description| description.table.clone_from(&table.name));
-        load.label.database = Some(planner.catalog.database_name(job.database).to_owned());
+        let (planner, mut load) = stored.restore(engine)?;
         load.properties.take(POLL_INTERVAL);
         if load.properties.get("strict_mode").is_none() {
             load.properties.insert("strict_mode", job.strict.to_string());
         }
-        let checked = Checked::new(planner, &load)?;
+        let checked = Checked::new(Planner { tracker, ..planner }, &load)?;
         let deadline =
             Deadline::new(checked.options.timeout_seconds, Duration::ZERO, self.stop.child_token());
         Ok((checked, deadline))
@@ -119,11 +116,13 @@ impl Run {
         let files = deadline.limit(checked.list(true)).await?;
         drop(checked);
         let (owned, id) = (Arc::clone(engine), self.job.id);
-        let mut ledger = blocking(move || owned.catalog.ledger(id)).await?;
+        // The ledger also has every file that has been moved away since, so it is not read whole.
+        let look_up = move |file: File| Ok((owned.catalog.ledger_entry(id, &file.to_string())?, file));
+        let files: Vec<_> = blocking(move || files.into_iter().flatten().map(look_up).collect()).await?;
         let (before, mut due, mut changed) = (std::mem::take(seen), Vec::new(), Vec::new());
-        for file in files.into_iter().flatten() {
+        for (entry, file) in files {
             let path = file.to_string();
-            match ledger.remove(&path) {
+            match entry {
                 Some(entry)
                     if (entry.version.clone(), entry.bytes) == version(&file)
                         || entry.state == FileState::Changed => {}

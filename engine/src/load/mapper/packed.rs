@@ -10,7 +10,7 @@ use super::{Compiled, Mapper, Source};
 use crate::cluster::{Host, PackedExpr};
 use crate::load::spec::Recipe;
 
-type Step = (String, PackedExpr, ColumnType);
+type Step = (String, Option<String>, PackedExpr, ColumnType);
 
 #[derive(Serialize, Deserialize)]
 enum PackedSource {
@@ -37,7 +37,12 @@ pub(crate) struct PackedMapper {
 impl PackedMapper {
     pub(crate) fn new(mapper: &Mapper) -> Result<Self> {
         let step = |step: &Compiled| {
-            Ok((step.name.clone(), PackedExpr::new(&step.expr, &step.schema)?, step.of.clone()))
+            Ok((
+                step.name.clone(),
+                step.column.clone(),
+                PackedExpr::new(&step.expr, &step.schema)?,
+                step.of.clone(),
+            ))
         };
         let source = |source: &Source| match source {
             Source::Slot(slot) => Ok(PackedSource::Slot(*slot)),
@@ -62,8 +67,8 @@ impl PackedMapper {
     }
 
     pub(crate) fn unpack(self, host: &Host) -> Result<Mapper> {
-        let step = |(name, packed, of): Step| {
-            packed.unpack().map(|(expr, schema)| Compiled { name, expr, schema, of })
+        let step = |(name, column, packed, of): Step| {
+            packed.unpack().map(|(expr, schema)| Compiled { name, column, expr, schema, of })
         };
         let source = |source| match source {
             PackedSource::Slot(slot) => Ok(Source::Slot(slot)),
