@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments, OrderByExpr, OrderByOptions,
+    FunctionArgumentList, FunctionArguments, OrderByExpr, OrderByOptions, WindowSpec, WindowType,
 };
 use quayside_sql::build::{self, call, literal_text};
 use quayside_types::{Result, TimeUnit, bail};
@@ -44,7 +44,20 @@ const CONVERTED: [(&str, &str); 3] = [
     ),
 ];
 
+/// DataFusion would ignore the window that is named.
+pub(super) fn check_window(spec: &WindowSpec) -> Result<()> {
+    match &spec.window_name {
+        Some(name) => {
+            bail!(Unsupported, "a window cannot build on another: write OVER {name}, or spell it out")
+        }
+        None => Ok(()),
+    }
+}
+
 pub(super) fn rewrite(mut function: Function, variables: &Variables, database: Option<&str>) -> Result<Expr> {
+    if let Some(WindowType::WindowSpec(spec)) = &function.over {
+        check_window(spec)?;
+    }
     let name = function
         .name
         .0
@@ -171,6 +184,14 @@ pub(super) fn rewrite(mut function: Function, variables: &Variables, database: O
         arguments = arguments.into_iter().map(|argument| call(convert, [argument])).collect();
     }
     list.args = arguments.into_iter().map(build::argument).collect();
+    // As rows leave a window, rounding can take its variance below zero.
+    if let (Some(("stddev" | "var", kind @ ("pop" | "samp"))), Some(_)) =
+        (name.split_once('_'), &function.over)
+    {
+        function.name = vec![build::column_name(&format!("var_{kind}"))].into();
+        let variance = call("greatest", [Expr::Function(function), build::number(0)]);
+        return Ok(if name.starts_with("stddev") { call("sqrt", [variance]) } else { variance });
+    }
     function.name = vec![build::column_name(&new_name)].into();
     Ok(outer.into_iter().fold(Expr::Function(function), |inner, name| call(name, [inner])))
 }

@@ -25,7 +25,7 @@ use super::coercion::Coercion;
 use super::names::headings;
 use super::provider::{Provider, simplify};
 use super::rewrite::{Relation, Rewriter, truth};
-use super::{subqueries, using};
+use super::{null_safe, subqueries, top_k, using};
 use crate::access::Rights;
 use crate::backend::{Backends, DEFAULT_GROUP};
 use crate::engine::Shared;
@@ -155,6 +155,7 @@ impl Planner {
             let plan = Coercion(self.env).unify_unions(plan).and_then(subqueries::mend).lift()?;
             let plan = ApplyFunctionRewrites::new(vec![Arc::new(Coercion(self.env))])
                 .analyze(plan, self.state.config_options())
+                .and_then(null_safe::rewrite)
                 .lift()?;
 
             // Items before the first wildcard and after the last are known by position.
@@ -270,7 +271,7 @@ impl Planner {
 
     /// Where DataFusion settles on another type than it first gave, the heading follows it.
     pub(crate) async fn physical(&self, planned: &mut Planned) -> Result<Arc<dyn ExecutionPlan>> {
-        let physical = self.state.create_physical_plan(&planned.plan).await.lift()?;
+        let physical = self.state.create_physical_plan(&planned.plan).await.and_then(top_k::mend).lift()?;
         for (heading, field) in planned.headings.iter_mut().zip(physical.schema().fields()) {
             let actual = ColumnType::of_arrow(field.data_type());
             if actual.arrow() != heading.column_type.arrow() {

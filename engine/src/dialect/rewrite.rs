@@ -3,15 +3,15 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, Ident, JoinConstraint, Query, Select,
-    SelectItem, SetExpr, SetOperator, SetQuantifier, Subscript, TableFactor, TableWithJoins, TrimWhereField,
-    UnaryOperator, Value, VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, Ident, JoinConstraint, NamedWindowExpr, Query,
+    Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Subscript, TableFactor, TableWithJoins,
+    TrimWhereField, UnaryOperator, Value, VisitorMut,
 };
 use quayside_sql::build::{self, call, literal_text, number};
 use quayside_types::{Error, Properties, Result, TimeUnit, bail};
 
 use super::names::Names;
-use super::{calls, rows, using};
+use super::{calls, lists, rows, using};
 use crate::variables::Variables;
 
 /// Something that the query reads from.
@@ -148,11 +148,7 @@ impl<'a> Rewriter<'a> {
                 )
             }
             Expr::BinaryOp { left, op, right } => binary(*left, op, *right)?,
-            Expr::InList { expr, list, negated } => match *expr {
-                Expr::Tuple(row) if negated => not(rows::is_among(row, list)?),
-                Expr::Tuple(row) => rows::is_among(row, list)?,
-                value => Expr::InList { expr: Box::new(value), list, negated },
-            },
+            Expr::InList { expr, list, negated } => lists::test(*expr, list, negated)?,
             Expr::UnaryOp { op: UnaryOperator::Not | UnaryOperator::BangNot, expr } => not(truth(*expr)),
             Expr::UnaryOp { op: UnaryOperator::Minus, expr }
                 if !matches!(*expr, Expr::Interval(_)) && !is_number(&expr) =>
@@ -245,7 +241,7 @@ pub(super) fn cast(value: Expr, target: &str) -> Expr {
     call(&format!("cast:{target}"), [value])
 }
 
-fn not(condition: Expr) -> Expr {
+pub(super) fn not(condition: Expr) -> Expr {
     Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(condition) }
 }
 
@@ -346,7 +342,9 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
             return Ok(join(left, op, right));
         }
         _ if matches!(left, Expr::Tuple(_)) => return rows::compare(left, &op, right),
-        (BinaryOperator::And | BinaryOperator::Or, ..) => return Ok(join(truth(left), op, truth(right))),
+        (BinaryOperator::And | BinaryOperator::Or, ..) => {
+            return Ok(lists::connect(truth(left), op, truth(right)));
+        }
         (BinaryOperator::Xor, ..) => return Ok(join(truth(left), BinaryOperator::NotEq, truth(right))),
         (BinaryOperator::Plus, ..) => "add",
         (BinaryOperator::Minus, ..) => "subtract",
@@ -391,7 +389,10 @@ impl VisitorMut for Rewriter<'_> {
             .iter()
             .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
         self.names.select_list(&mut select.projection);
-        ControlFlow::Continue(())
+        flow(select.named_window.iter().try_for_each(|window| match &window.1 {
+            NamedWindowExpr::WindowSpec(spec) => calls::check_window(spec),
+            NamedWindowExpr::NamedWindow(_) => Ok(()),
+        }))
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
