@@ -17,9 +17,9 @@ from minio import Minio
 ROWS = 6_001_215
 CORES = sorted(os.sched_getaffinity(0))
 # The input, how many backends, and how many cores MinIO may use: theirs first.
-SETUPS = {f"{name} | {count}": (name, count, len(CORES)) for name in ("CSV", "gzip", "Parquet") for count in (1, 2)} | {
-    "CSV | 1, with MinIO on its core": ("CSV", 1, 1)
-}
+SETUPS: dict[str, tuple[str, int, int]] = {
+    f"{name} | {count}": (name, count, len(CORES)) for name in ("CSV", "gzip", "Parquet") for count in (1, 2)
+} | {"CSV | 1, with MinIO on its core": ("CSV", 1, 1)}
 
 
 @dataclass
