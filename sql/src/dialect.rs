@@ -115,8 +115,8 @@ impl Dialect for SqlMode {
             }
         }
         parser.parse_keyword(Keyword::DIV).then(|| {
-            let right = Box::new(parser.parse_subexpr(precedence)?);
-            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })
+            let right = parser.parse_subexpr(precedence)?;
+            Ok(crate::build::binary(left.clone(), BinaryOperator::MyIntegerDivide, right))
         })
     }
 }

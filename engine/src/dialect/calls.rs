@@ -160,9 +160,7 @@ pub(super) fn rewrite(mut function: Function, variables: &Variables, database: O
             let key = arguments.remove(1);
             let known = Expr::IsNotNull(Box::new(key.clone()));
             function.filter = Some(Box::new(match function.filter.take() {
-                Some(filter) => {
-                    Expr::BinaryOp { left: filter, op: BinaryOperator::And, right: Box::new(known) }
-                }
+                Some(filter) => build::binary(*filter, BinaryOperator::And, known),
                 None => known,
             }));
             let options = OrderByOptions { asc: Some(name == "min_by"), nulls_first: Some(false) };

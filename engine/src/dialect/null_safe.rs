@@ -3,8 +3,7 @@
 //! DataFusion keeps one flag for whether all the keys of a join match NULLs. It forgets the flag when it
 //! reorders joins, and extends it to keys that it adds later.
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::utils::merge_schema;

@@ -59,7 +59,7 @@ pub(super) fn compare(left: Expr, op: &BinaryOperator, right: Expr) -> Result<Ex
             }
         });
     }
-    Ok(joined(Vec::from_iter(later), &And))
+    Ok(later.unwrap_or_else(quayside_sql::build::null))
 }
 
 pub(super) fn is_among(row: Vec<Expr>, list: Vec<Expr>) -> Result<Expr> {

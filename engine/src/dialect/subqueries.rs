@@ -29,12 +29,13 @@ pub(super) fn mend(plan: LogicalPlan) -> Result<LogicalPlan> {
                 row.map_or_else(|| check_correlation(&lateral.subquery).map(drop), |row| row.check())?;
             }
         }
+        let has_subquery = node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop;
+        if !has_subquery {
+            return Ok(Transformed::no(node));
+        }
         let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
         let is_filter = matches!(node, LogicalPlan::Filter(_));
         node.map_expressions(|expr| {
-            if !expr.exists(|part| Ok(subquery_of(part).is_some()))? {
-                return Ok(Transformed::no(expr));
-            }
             let name = names.save(&expr);
             let role = if is_filter { Role::Conjunct } else { Role::Value };
             Ok(Transformed::yes(name.restore(mend_expr(expr, role, &schema)?)))
@@ -47,7 +48,7 @@ pub(super) fn mend(plan: LogicalPlan) -> Result<LogicalPlan> {
 enum Role {
     /// A filter needs it to be true.
     Conjunct,
-    /// In a filter, where NULL comes to the same as false.
+    /// Where NULL comes to the same as false.
     Alternative,
     Value,
 }
@@ -68,6 +69,8 @@ fn mend_expr(expr: Expr, role: Role, schema: &DFSchema) -> Result<Expr> {
         (Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }), Role::Conjunct | Role::Alternative) => {
             Role::Alternative
         }
+        // This also leaves alone a view's plan, which has been mended already.
+        (Expr::IsTrue(_), _) => Role::Alternative,
         _ => Role::Value,
     };
     let expr = expr.map_children(|part| mend_expr(part, inner_role, schema).map(Transformed::yes))?.data;

@@ -232,10 +232,10 @@ impl Merger<'_> {
     }
 
     fn common_table(&mut self, Cte { alias, query, .. }: &mut Cte, is_recursive: bool) -> ControlFlow<Error> {
-        let whole = query.clone();
-        match query.body.as_mut() {
+        let recursive = (is_recursive && query.with.is_none()).then(|| query.clone());
+        match (query.body.as_mut(), recursive) {
             // It has the columns of its first term, and its second may read it.
-            SetExpr::SetOperation { left, right, .. } if is_recursive && whole.with.is_none() => {
+            (SetExpr::SetOperation { left, right, .. }, Some(whole)) => {
                 left.visit(self)?;
                 self.declare(alias, Box::new(Query { body: left.clone(), order_by: None, ..*whole }));
                 right.visit(self)

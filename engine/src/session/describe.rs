@@ -90,10 +90,8 @@ impl Session {
 /// A query that uses parameters as an UPDATE or DELETE does.
 fn as_query(rows: RowTarget, assignments: Vec<(String, Expr)>) -> Result<Box<Query>> {
     let name: Vec<&str> = rows.table.database.iter().chain([&rows.table.name]).map(String::as_str).collect();
-    let compared = |(column, value): (String, Expr)| Expr::BinaryOp {
-        left: Box::new(Expr::Identifier(build::column_name(&column))),
-        op: BinaryOperator::Eq,
-        right: Box::new(value),
+    let compared = |(column, value): (String, Expr)| {
+        build::binary(Expr::Identifier(build::column_name(&column)), BinaryOperator::Eq, value)
     };
     let items = assignments.into_iter().map(compared).chain([build::number(1)]).collect();
     build::select(

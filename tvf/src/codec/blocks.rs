@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read};
 use super::Codec;
 
 /// Hadoop and lzop both write blocks of 256 KiB by default.
-const MAX_BLOCK: usize = 64 << 20;
+pub(crate) const MAX_BLOCK: usize = 64 << 20;
 const LZOP_MAGIC: [u8; 9] = *b"\x89LZO\0\r\n\x1a\n";
 
 fn invalid(cause: impl ToString) -> io::Error {

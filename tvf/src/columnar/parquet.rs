@@ -39,10 +39,6 @@ fn failure(error: ParquetError) -> Error {
     }
 }
 
-fn external(error: Error) -> ParquetError {
-    ParquetError::External(Box::new(error))
-}
-
 /// Fetches the column chunks of one row group.
 struct Fetcher {
     file: File,
@@ -74,7 +70,7 @@ impl AsyncFileReader for Fetcher {
         &mut self,
         ranges: Vec<Range<u64>>,
     ) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        self.chunks(ranges).map_err(external).boxed()
+        self.chunks(ranges).map_err(|error| ParquetError::External(Box::new(error))).boxed()
     }
 
     fn get_metadata<'a>(

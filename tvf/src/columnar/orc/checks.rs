@@ -9,10 +9,10 @@ use orc_rust::proto::{CompressionKind, Footer, PostScript, StripeFooter, stream,
 use quayside_types::{Result, bail};
 
 use super::{damaged, lengths};
-use crate::codec::{Codec, expand_block};
+use crate::codec::{Codec, MAX_BLOCK, expand_block};
 use crate::columnar::claims::{check_depth, check_expansion, check_values};
 
-const MAX_BLOCK_BYTES: u64 = 64 << 20;
+const MAX_BLOCK_BYTES: u64 = MAX_BLOCK as u64;
 const DEFAULT_BLOCK_BYTES: u64 = 256 << 10;
 
 /// Where a part starts in the file, and its length.
