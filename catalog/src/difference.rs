@@ -127,16 +127,13 @@ impl Store<'_> {
             }
             Record::ExpireLabels { before } => {
                 self.run("DELETE FROM labels WHERE committed_at < ?", [before])?;
-                self.run("DELETE FROM jobs WHERE finished_at < ?", [before])?;
                 history::expire(self.connection, *before)?;
             }
             Record::ForgetLabels { database, label } => {
-                let chosen = "database_id = ?1 AND (?2 IS NULL OR label = ?2)";
-                self.run(&format!("DELETE FROM labels WHERE {chosen}"), (database.0, label))?;
-                self.run(
-                    &format!("DELETE FROM jobs WHERE {chosen} AND finished_at IS NOT NULL"),
-                    (database.0, label),
-                )?;
+                let forget = "DELETE FROM labels WHERE database_id = ?1 AND (?2 IS NULL OR label = ?2)";
+                self.run(forget, (database.0, label))?;
+                let unlist = "UPDATE loads SET job_database = NULL WHERE job_database = ?1 AND (?2 IS NULL OR label = ?2)";
+                self.run(unlist, (database.0, label))?;
             }
             Record::Log(Logged { position, table, txn, batches }) => {
                 self.run("INSERT INTO group_log VALUES (?, ?, ?, ?)", (position, table.0, txn.0, batches))?;
@@ -149,17 +146,7 @@ impl Store<'_> {
             Record::ForgetFailedFiles(job) => {
                 self.run("DELETE FROM ledger WHERE job_id = ? AND body ->> 'state' = 'Failed'", [job])?
             }
-            Record::Job(job) => {
-                let row = (
-                    job.id,
-                    job.database.0,
-                    &job.label,
-                    job.statement.is_none(),
-                    job.finished_at,
-                    encode(job)?,
-                );
-                self.run("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)?;
-            }
+            Record::Job(job) => self.object("queued_jobs", job.id, Some(job))?,
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The history of loads. One that succeeds is stored by its own commit. Any other waits in memory for the
 //! next commit, so that a failure costs no sync.
+//!
+//! The history shows the latest loads only. Older ones that are jobs stay stored for SHOW LOAD, as long as labels do.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Clock;
 use crate::persist::{Record, decode, encode, rows, run};
-use crate::{Catalog, Counts, Edit};
+use crate::{Catalog, Edit, JobDetails};
 
 const MAX_UNSAVED: usize = 10_000;
 const PAGE: i64 = 500;
@@ -50,9 +52,36 @@ pub struct LoadRecord {
     pub replayed_by: Option<String>,
     /// Rowsets with this id or a higher one came after the rows that it rejected.
     pub first_later_rowset: Option<i64>,
+    /// Set if SHOW LOAD lists it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobDetails>,
     /// Where it is stored, once it is.
     #[serde(skip)]
     pub position: Option<i64>,
+}
+
+/// Every row of the input is in exactly one of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub loaded: u64,
+    /// Rejected as bad.
+    pub filtered: u64,
+    /// Left out by a condition.
+    pub unselected: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.loaded += other.loaded;
+        self.filtered += other.filtered;
+        self.unselected += other.unselected;
+    }
+}
+
+impl Counts {
+    pub fn total(self) -> u64 {
+        self.loaded + self.filtered + self.unselected
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,8 +122,10 @@ pub type EndedLoad = Arc<(LoadRecord, Vec<LoadedFile>)>;
 
 pub struct History {
     pub clock: Clock,
-    /// How many loads are stored.
+    /// How many loads the history shows.
     kept: i64,
+    /// The loads up to this position have been deleted, unless they are jobs.
+    trimmed: AtomicI64,
     last_id: AtomicI64,
     unsaved: Mutex<VecDeque<EndedLoad>>,
 }
@@ -105,6 +136,7 @@ impl History {
         let last_id = rows::<(i64,)>(connection, query, ())?.first().map_or(0, |row| row.0);
         Ok(Self {
             kept: kept.try_into().unwrap_or(i64::MAX),
+            trimmed: AtomicI64::new(-1),
             clock: clock.clone(),
             last_id: last_id.into(),
             unsaved: Mutex::default(),
@@ -150,9 +182,14 @@ impl History {
             load.error_log.is_some(),
             load.finished_at.unwrap_or_else(|| self.clock.now()),
             encode(load)?,
+            load.job.as_ref().map(|job| job.database.0),
+            load.job.as_ref().map(|job| job.statement.is_none()),
         );
-        run(connection, "INSERT INTO loads VALUES (NULL, ?, ?, ?, ?, ?)", row)?;
+        run(connection, "INSERT INTO loads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)?;
         let position = connection.last_insert_rowid();
+        if let Some(job) = load.job.as_ref().filter(|job| job.statement.is_some()) {
+            run(connection, "DELETE FROM queued_jobs WHERE id = ?", [job.id])?;
+        }
         for file in files {
             run(
                 connection,
@@ -168,20 +205,23 @@ impl History {
             )?;
         }
         if position > self.kept {
-            run(connection, "DELETE FROM loads WHERE position <= ?", [position - self.kept])?;
-            run(connection, "DELETE FROM load_files WHERE load_position <= ?", [position - self.kept])?;
+            let last = position - self.kept;
+            let first = (self.trimmed.swap(last, Ordering::Relaxed) + 1).min(last);
+            let trim = "DELETE FROM loads WHERE position BETWEEN ? AND ? AND job_database IS NULL";
+            run(connection, trim, [first, last])?;
+            run(connection, "DELETE FROM load_files WHERE load_position <= ?", [last])?;
         }
         Ok(())
     }
 }
 
+/// Loads are stored in about the order in which they end, so this stops at the first that is to stay.
 pub(crate) fn expire(connection: &Connection, before: i64) -> Result<()> {
-    run(
-        connection,
-        "DELETE FROM load_files WHERE load_position IN (SELECT position FROM loads WHERE finished_at < ?)",
-        [before],
-    )?;
-    run(connection, "DELETE FROM loads WHERE finished_at < ?", [before])
+    let first_kept =
+        "SELECT position FROM loads WHERE position >= 0 AND finished_at >= ? ORDER BY position LIMIT 1";
+    let end = rows::<(i64,)>(connection, first_kept, [before])?.first().map_or(i64::MAX, |row| row.0);
+    run(connection, "DELETE FROM load_files WHERE load_position < ?", [end])?;
+    run(connection, "DELETE FROM loads WHERE position < ? AND finished_at < ?", [end, before])
 }
 
 impl Edit {
@@ -198,10 +238,11 @@ impl Catalog {
     /// Some of the stored loads that come before a position, latest first. None are left once it gives none.
     pub fn stored_loads(&self, filter: &LoadFilter, before: i64) -> Result<Vec<LoadRecord>> {
         let query = "SELECT position, body FROM loads \
-            WHERE position < ?1 AND (?2 IS NULL OR id = ?2) AND (?3 IS NULL OR label = ?3) AND has_rejects >= ?4 \
+            WHERE position < ?1 AND position > max((SELECT max(position) FROM loads) - ?6, -1) \
+            AND (?2 IS NULL OR id = ?2) AND (?3 IS NULL OR label = ?3) AND has_rejects >= ?4 \
             ORDER BY position DESC LIMIT ?5";
-        let found: Vec<(i64, String)> =
-            rows(&self.reader.lock(), query, (before, filter.id, &filter.label, filter.has_rejects, PAGE))?;
+        let values = (before, filter.id, &filter.label, filter.has_rejects, PAGE, self.history.kept);
+        let found: Vec<(i64, String)> = rows(&self.reader.lock(), query, values)?;
         found
             .iter()
             .map(|(position, body)| Ok(LoadRecord { position: Some(*position), ..decode(body)? }))

@@ -19,18 +19,38 @@ use crate::persist::{failure, rows};
 const REMEMBERED: usize = 10_000;
 const MAX_RUNNING: usize = 10_000;
 
+/// What has become of a transaction. Labels alone tell `Running`, `Visible` and `Aborted`; the engine tells the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LabelState {
-    Running(TxnId),
-    Committed(TxnId),
+pub enum TxnStatus {
+    Unknown,
+    Running,
+    /// Durable, and awaiting its commit or abort.
+    Prepared,
+    /// Acknowledged by Group Commit, and soon visible.
+    Committed,
+    Visible,
     Aborted,
+}
+
+impl TxnStatus {
+    /// Doris's word for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "UNKNOWN",
+            Self::Running => "PREPARE",
+            Self::Prepared => "PRECOMMITTED",
+            Self::Committed => "COMMITTED",
+            Self::Visible => "VISIBLE",
+            Self::Aborted => "ABORTED",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct TxnInfo {
     pub id: TxnId,
     pub label: String,
-    pub state: LabelState,
+    pub status: TxnStatus,
     pub committed_at: Option<i64>,
 }
 
@@ -65,7 +85,7 @@ impl Labels {
         self.clock.ago(self.lifetime)
     }
 
-    fn holder(&self, inner: &Inner, (database, label): &Key) -> Result<Option<LabelState>> {
+    fn holder(&self, inner: &Inner, (database, label): &Key) -> Result<Option<(TxnId, TxnStatus)>> {
         let committed = (inner.reader)
             .prepare_cached(
                 "SELECT txn_id FROM labels WHERE database_id = ? AND label = ? AND committed_at >= ?",
@@ -76,8 +96,8 @@ impl Labels {
             .map_err(failure)?;
         // A load stays running until its rows can be seen, which is just after its label is stored.
         Ok(match (inner.running.get(&(*database, label.clone())), committed) {
-            (Some(txn), _) => Some(LabelState::Running(*txn)),
-            (None, committed) => committed.map(|txn| LabelState::Committed(TxnId(txn))),
+            (Some(txn), _) => Some((*txn, TxnStatus::Running)),
+            (None, committed) => committed.map(|txn| (TxnId(txn), TxnStatus::Visible)),
         })
     }
 
@@ -95,18 +115,18 @@ impl Labels {
         let mut found = BTreeMap::new();
         for (id, label, at) in stored {
             let id = TxnId(id);
-            found.insert(id, TxnInfo { id, label, state: LabelState::Committed(id), committed_at: Some(at) });
+            found.insert(id, TxnInfo { id, label, status: TxnStatus::Visible, committed_at: Some(at) });
         }
-        let running = inner.running.iter().map(|(key, id)| (key, *id, LabelState::Running(*id)));
-        let aborted = inner.aborted.iter().map(|(key, id)| (key, *id, LabelState::Aborted));
-        for ((owner, label), id, state) in running.chain(aborted) {
+        let running = inner.running.iter().map(|(key, id)| (key, *id, TxnStatus::Running));
+        let aborted = inner.aborted.iter().map(|(key, id)| (key, *id, TxnStatus::Aborted));
+        for ((owner, label), id, status) in running.chain(aborted) {
             let matches = match filter {
                 TxnFilter::Id(wanted) => id == *wanted,
                 TxnFilter::Label(wanted) => label == wanted,
                 TxnFilter::LabelPrefix(prefix) => label.starts_with(prefix),
             };
             if matches && *owner == database {
-                found.insert(id, TxnInfo { id, label: label.clone(), state, committed_at: None });
+                found.insert(id, TxnInfo { id, label: label.clone(), status, committed_at: None });
             }
         }
         Ok(found.into_values().collect())
@@ -118,9 +138,8 @@ impl Labels {
             let label = quayside_types::excerpt(label.as_bytes(), 140);
             bail!(Invalid, "Label format error: '{label}' must be 1 to 128 letters, digits, '-', '_' or ':'");
         }
-        let holder = self.holder(inner, key)?;
-        if let Some(LabelState::Running(txn) | LabelState::Committed(txn)) = holder {
-            let kind = ErrorKind::LabelInUse { txn, finished: holder == Some(LabelState::Committed(txn)) };
+        if let Some((txn, status)) = self.holder(inner, key)? {
+            let kind = ErrorKind::LabelInUse { txn, finished: status == TxnStatus::Visible };
             return Err(Error::new(
                 kind,
                 format!("Label [{label}] has already been used, relate to txn [{txn}]"),

@@ -33,9 +33,9 @@ pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
 pub use dependencies::Dependencies;
 pub use file_job::{FileJob, FileState, LedgerEntry, LedgerTotals};
 pub use grantee::{Grantee, Verifiers};
-pub use history::{EndedLoad, History, LoadFilter, LoadRecord, LoadState, LoadedFile};
-pub use job::{Counts, Job, JobFailure};
-pub use labels::{LabelState, Txn, TxnFilter, TxnInfo};
+pub use history::{Counts, EndedLoad, History, LoadFilter, LoadRecord, LoadState, LoadedFile};
+pub use job::{JobDetails, QueuedJob};
+pub use labels::{Txn, TxnFilter, TxnInfo, TxnStatus};
 pub use partition::{Bounds, Limit, Partition};
 pub use pending::{Logged, Prepared};
 use quayside_types::{DatabaseId, Result};
@@ -55,7 +55,7 @@ pub struct Catalog {
     store_id: String,
     labels: Arc<Labels>,
     history: Arc<History>,
-    /// For reading jobs, which unlike the state are not all kept in memory.
+    /// For reading the history, which unlike the state is not kept in memory.
     reader: parking_lot::Mutex<rusqlite::Connection>,
     writer: Writer,
 }

@@ -13,15 +13,15 @@ use serde::de::DeserializeOwned;
 
 use crate::checksums::{self, CommitCounter};
 use crate::{
-    Broker, Clock, Database, EndedLoad, FileJob, Grantee, Job, LedgerEntry, Logged, Partition, Prepared,
-    Receipt, Reclaim, Routine, Rowset, Segment, SegmentFile, State, Table, View, Worker,
+    Broker, Clock, Database, EndedLoad, FileJob, Grantee, LedgerEntry, Logged, Partition, Prepared,
+    QueuedJob, Receipt, Reclaim, Routine, Rowset, Segment, SegmentFile, State, Table, View, Worker,
 };
 
 /// The format of [`SCHEMA`].
 const FIRST_FORMAT: u32 = 4;
 const SCHEMA: &str = include_str!("../schema.sql");
 /// Each brings the format one version further.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/5.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/5.sql"), include_str!("../migrations/6.sql")];
 const FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
 
 /// A row that is stored with a change but is not part of the state.
@@ -39,7 +39,7 @@ pub(crate) enum Record {
         database: DatabaseId,
         label: Option<String>,
     },
-    Job(Box<Job>),
+    Job(Box<QueuedJob>),
     Log(Logged),
     Unlog(i64),
     Load(EndedLoad),

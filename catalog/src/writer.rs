@@ -15,7 +15,7 @@ use crate::checksums::CommitCounter;
 use crate::difference::{self, Difference};
 use crate::labels::Labels;
 use crate::persist::{self, Record};
-use crate::{History, Job, State, Txn};
+use crate::{History, State, Txn};
 
 const MAX_BATCH: usize = 256;
 
@@ -44,10 +44,6 @@ impl Edit {
     /// Frees one committed label, or all of a database's, and forgets their finished jobs.
     pub fn forget_labels(&mut self, database: DatabaseId, label: Option<String>) {
         self.records.push(Record::ForgetLabels { database, label });
-    }
-
-    pub fn store_job(&mut self, job: Job) {
-        self.records.push(Record::Job(Box::new(job)));
     }
 }
 

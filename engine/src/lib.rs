@@ -89,7 +89,7 @@ pub use methods::stream::{LoadReport, StreamLoad};
 pub use output::{Done, Heading, Outcome, Rows};
 pub use pipeline::dry_run::PreviewRow;
 pub use process::Process;
-pub use quayside_catalog::{Clock, Counts, SourceFile};
+pub use quayside_catalog::{Clock, Counts, SourceFile, TxnStatus};
 pub use quayside_sql::{Literal, Parameter, SqlMode, Unparsed};
 pub use quayside_storage::{SegmentSink, SegmentStore};
 pub use quayside_types::{ColumnType, Error, ErrorKind, KeyModel, Properties, Result, TxnId, Zone};
@@ -98,7 +98,7 @@ pub use schema::{ColumnInfo, TableInfo};
 pub use session::{Description, Session, TransactionState};
 pub use settings::{Secret, SettingInfo, Settings};
 pub use txn::receipt::LoadOnce;
-pub use txn::two_phase::{Decision, TxnName, TxnStatus};
+pub use txn::two_phase::{Decision, TxnName};
 pub use variables::{MYSQL_VERSION, POSTGRES_VERSION};
 
 pub use crate::core::Address;

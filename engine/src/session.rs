@@ -29,7 +29,6 @@ use crate::process::Process;
 use crate::rights::User;
 use crate::services::Services;
 use crate::settings::Settings;
-use crate::show::loads::chosen_jobs;
 use crate::variables::Variables;
 use crate::{access, backup, cluster, ddl, show};
 
@@ -255,8 +254,8 @@ impl Session {
                 broker::submit(&self.services.jobs, planner, *load).await.map(|()| done("LOAD"))?
             }
             Statement::CancelLoad { database, chosen } => {
-                let chosen = chosen_jobs(&self.services, planner, &database, chosen).await?;
-                broker::cancel(&self.services.jobs, &chosen).await.map(|()| done("CANCEL LOAD"))?
+                broker::cancel::cancel(&self.services.jobs, &planner, &database, &chosen).await?;
+                done("CANCEL LOAD")
             }
             Statement::CleanLabel { database, label } => {
                 broker::clean_labels(&planner, &database, label).await.map(|()| done("CLEAN LABEL"))?

@@ -166,7 +166,7 @@ pub(crate) async fn show(
         Show::RecycleBin => schema::recycle_bin(&planner),
         Show::Loads { database } => {
             refine.iter_mut().for_each(|query| loads::loosen(query));
-            loads::loads(services, &planner, &database)?.0
+            loads::loads(services, &planner, &database)?
         }
         Show::LoadWarnings { database, url, chosen } => {
             return loads::warnings(services, planner, &database, url, chosen).await;

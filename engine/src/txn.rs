@@ -11,7 +11,6 @@ pub(crate) mod commit;
 pub(crate) mod conflicts;
 pub(crate) mod group;
 pub(crate) mod history;
-pub(crate) mod job;
 pub(crate) mod load;
 pub(crate) mod mask;
 pub(crate) mod receipt;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::prelude::DataFrame;
 use futures::{Stream, StreamExt};
+use quayside_catalog::TxnStatus;
 use quayside_types::{Properties, Result};
 
 use super::Engine;
@@ -13,7 +14,7 @@ use crate::methods::stream::{LoadReport, StreamLoad};
 use crate::methods::{frame, http_stream, stream};
 use crate::output::Done;
 use crate::rights::User;
-use crate::txn::two_phase::{Decision, TxnName, TxnStatus};
+use crate::txn::two_phase::{Decision, TxnName};
 
 impl Engine {
     /// Loads `body` in one transaction. A body that ends with an error loads nothing.

@@ -1,21 +1,21 @@
 //! LOAD LABEL jobs: durable, queued by priority, and run in the background.
 //!
-//! A job is stored when it is submitted and again when it ends, in the same transaction as its rows if
-//! it succeeds. So one that is found unfinished at start has loaded nothing, and is simply run again.
+//! A job is stored when it is submitted, and moves to the history when it ends: in the same transaction as its
+//! rows if it succeeds. So one that is still queued at start has loaded nothing, and is simply run again.
 
 pub(crate) mod attempt;
+pub(crate) mod cancel;
 pub(crate) mod queue;
 pub(crate) mod stored;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
-use parking_lot::Mutex;
-use quayside_catalog::{Job, JobFailure, Txn};
+use quayside_catalog::{Edit, JobDetails, LoadRecord, QueuedJob, Txn};
 use quayside_sql::ast;
 use quayside_types::{Error, ErrorKind, Result, bail};
-use tokio_util::sync::CancellationToken;
 
 use self::attempt::{AnalyzedLoad, Progress};
 use self::queue::LiveJob;
@@ -24,11 +24,11 @@ use super::JobManager;
 use super::retry::{Cause, backoff};
 use crate::deadline::Deadline;
 use crate::output::Rows;
+use crate::pipeline::options::LoadOptions;
 use crate::plan::planner::Planner;
 use crate::rights::User;
 use crate::txn::generated_label;
-use crate::txn::history::{LoadTracker, short};
-use crate::txn::job::{failure_kind, new_job, store, store_failure, without_secrets};
+use crate::txn::history::{LoadTracker, failure_kind, job_details, short};
 use crate::txn::load::LoadTxn;
 
 pub(crate) const BROKER_LOAD: &str = "BROKER_LOAD";
@@ -42,21 +42,34 @@ pub(crate) async fn submit(manager: &Arc<JobManager>, planner: Planner, load: as
     let manager = Arc::clone(manager);
     let database = planner.catalog.database(planner.database(&load.label.database)?)?.id;
     let txn = manager.core.catalog.begin(database, &load.label.name)?;
-    let mut job = new_job(&planner, &txn, 0, 0.0);
+    let (user, compute_group) = (planner.variables.user.clone(), planner.variables.compute_group.clone());
     let checked = AnalyzedLoad::new(planner, &load)?;
-    (job.timeout_seconds, job.max_filter_ratio, job.time_zone) =
-        (checked.options.timeout_seconds, checked.options.max_filter_ratio, checked.options.zone.to_string());
-    (job.tables, job.comment, job.statement) =
-        (checked.tables().map(|table| table.id).collect(), checked.comment.clone(), Some(load.text));
-    let live = manager.queue.admit(
-        job.clone(),
-        checked.priority,
-        Some(manager.core.settings().desired_max_waiting_jobs),
-    )?;
+    manager.queue.check_room(manager.core.settings().desired_max_waiting_jobs)?;
+    let LoadOptions { timeout_seconds, max_filter_ratio, zone, .. } = checked.options;
+    let details = job_details(&manager.core, &txn, timeout_seconds, max_filter_ratio);
+    let queued = QueuedJob {
+        id: details.id,
+        database,
+        statement: load.text,
+        compute_group,
+        time_zone: zone.to_string(),
+        restarts: 0,
+        record: LoadRecord {
+            label: txn.label.clone(),
+            tables: checked.tables().map(|table| table.id).collect(),
+            user: user.name,
+            user_id: user.id,
+            started_at: manager.core.clock.now(),
+            job: Some(JobDetails { comment: checked.comment.clone(), started_at: None, ..details }),
+            ..LoadRecord::default()
+        },
+    };
+    let live = manager.queue.admit(queued.clone(), track(&manager, &queued), checked.priority);
+    live.tracker.join(&txn);
     // In a task of its own, so that a client that goes away cannot leave a stored job that nobody runs.
     let (stored, is_stored) = tokio::sync::oneshot::channel();
     manager.core.tasks.clone().spawn(async move {
-        match store(&manager.core, job).await {
+        match store(&manager, queued).await {
             Ok(()) => {
                 _ = stored.send(Ok(()));
                 run(manager, live, txn).await;
@@ -64,52 +77,80 @@ pub(crate) async fn submit(manager: &Arc<JobManager>, planner: Planner, load: as
             failed => {
                 manager.queue.remove(&live);
                 drop(txn);
-                _ = stored.send(failed);
+                _ = stored.send(live.tracker.note(failed));
             }
         }
     });
     is_stored.await.unwrap_or_else(|_| bail!(Internal, "the job's task has stopped"))
 }
 
+async fn store(manager: &JobManager, job: QueuedJob) -> Result<()> {
+    let store = move |edit: &mut Edit| {
+        edit.queue_job(job);
+        Ok(())
+    };
+    manager.core.catalog.change((), store).await
+}
+
+/// Starts the record of one run of a job.
+fn track(manager: &JobManager, job: &QueuedJob) -> Arc<LoadTracker> {
+    let (state, submitted) = (manager.core.catalog.state(), &job.record);
+    let user = User::stored(submitted.user_id, &submitted.user);
+    let tracker = manager.txns.track(BROKER_LOAD, &user, state.database_name(job.database));
+    submitted.tables.iter().filter_map(|id| state.tables.get(id)).for_each(|table| tracker.add_table(table));
+    let statement = Some(quayside_sql::redact(&job.statement).unwrap_or_default());
+    tracker.update(|record| {
+        (record.label, record.started_at) = (submitted.label.clone(), submitted.started_at);
+        record.job = submitted.job.clone().map(|details| JobDetails { statement, ..details });
+        record.comment = record.job.as_ref().map(|details| short(&details.comment)).unwrap_or_default();
+    });
+    tracker
+}
+
+/// It is stored at once, or the next start would run the job again.
+async fn fail(manager: &JobManager, tracker: &Arc<LoadTracker>, kind: &'static str, message: String) {
+    let failing = Arc::clone(tracker);
+    let store = move |edit: &mut Edit| {
+        failing.fail_in(edit, kind, &message);
+        Ok(())
+    };
+    if let Err(error) = manager.core.catalog.change((), store).await {
+        tracing::warn!("cannot record that load {} failed: {error}", tracker.record().label);
+    }
+}
+
 /// Takes up the jobs that the last run left unfinished, before any other load can claim their labels.
 pub(crate) async fn resume(manager: &Arc<JobManager>) -> Result<()> {
-    for mut job in manager.core.catalog.unfinished_jobs()? {
+    for mut job in manager.core.catalog.queued_jobs()? {
         job.restarts += 1;
         let claim = || {
             if job.restarts > MAX_RESTARTS {
                 bail!(Invalid, "the server stopped {} times while this job was unfinished", job.restarts);
             }
             let (planner, load) = restore(manager, &job)?;
-            Ok((
-                AnalyzedLoad::new(planner, &load)?.priority,
-                manager.core.catalog.begin(job.database, &job.label)?,
-            ))
+            let priority = AnalyzedLoad::new(planner, &load)?.priority;
+            Ok((priority, manager.core.catalog.begin(job.database, &job.record.label)?))
         };
         match claim() {
             Ok((priority, txn)) => {
-                job.txn = txn.id;
-                store(&manager.core, job.clone()).await?;
-                manager.core.tasks.spawn(run(
-                    Arc::clone(manager),
-                    manager.queue.admit(job, priority, None)?,
-                    txn,
-                ));
+                store(manager, job.clone()).await?;
+                let tracker = track(manager, &job);
+                tracker.join(&txn);
+                let live = manager.queue.admit(job, tracker, priority);
+                manager.core.tasks.spawn(run(Arc::clone(manager), live, txn));
             }
-            Err(error) => {
-                let failure = JobFailure { kind: "ETL_SUBMIT_FAIL".to_owned(), message: error.to_string() };
-                store_failure(&manager.core, job, failure, &manager.txns.counters(0.0)).await;
-            }
+            Err(error) => fail(manager, &track(manager, &job), "ETL_SUBMIT_FAIL", error.to_string()).await,
         }
     }
     Ok(())
 }
 
-fn restore(manager: &Arc<JobManager>, job: &Job) -> Result<(Planner, ast::Load)> {
+fn restore(manager: &Arc<JobManager>, job: &QueuedJob) -> Result<(Planner, ast::Load)> {
     let stored = StoredLoad {
-        statement: job.statement.as_deref().unwrap_or_default(),
+        statement: &job.statement,
         database: job.database,
-        tables: &job.tables,
-        user: User::stored(job.user_id, &job.user),
+        tables: &job.record.tables,
+        user: User::stored(job.record.user_id, &job.record.user),
         time_zone: &job.time_zone,
         compute_group: &job.compute_group,
     };
@@ -117,29 +158,13 @@ fn restore(manager: &Arc<JobManager>, job: &Job) -> Result<(Planner, ast::Load)>
 }
 
 async fn run(manager: Arc<JobManager>, live: Arc<LiveJob>, txn: Txn) {
-    let (job, txn) = (live.job.lock().clone(), Arc::new(txn));
-    let waited = Duration::from_micros((manager.core.clock.now() - job.created_at).max(0) as u64);
-    let deadline = Deadline::after(job.timeout_seconds, &manager.core.closing).shortened_by(waited);
+    let (submitted, txn) = (&live.queued.record, Arc::new(txn));
+    let waited = Duration::from_micros((manager.core.clock.now() - submitted.started_at).max(0) as u64);
+    let timeout = submitted.job.as_ref().map_or(0, |job| job.timeout_seconds);
+    let deadline = Deadline::after(timeout, &manager.core.closing).shortened_by(waited);
     let stop = deadline.cancel.clone();
-    let tracker = manager.txns.track(
-        BROKER_LOAD,
-        &User::stored(job.user_id, &job.user),
-        manager.core.catalog.state().database_name(job.database),
-    );
-    tracker.join(&txn);
-    tracker.update(|record| record.comment = short(&job.comment));
-    job.tables
-        .iter()
-        .filter_map(|table| manager.core.catalog.state().tables.get(table).cloned())
-        .for_each(|table| tracker.add_table(&table));
     // A task of its own, so that even a panic ends the job.
-    let mut work = tokio::spawn(work(
-        Arc::clone(&manager),
-        Arc::clone(&live),
-        Arc::clone(&txn),
-        Arc::clone(&tracker),
-        deadline,
-    ));
+    let mut work = tokio::spawn(work(Arc::clone(&manager), Arc::clone(&live), Arc::clone(&txn), deadline));
     let outcome = tokio::select! {
         outcome = &mut work => outcome,
         () = live.cancel.cancelled() => {
@@ -147,25 +172,20 @@ async fn run(manager: Arc<JobManager>, live: Arc<LiveJob>, txn: Txn) {
             work.await
         }
     };
-    let failure = |kind: &str, message: String| Some(JobFailure { kind: kind.to_owned(), message });
     let failure = match outcome {
         Ok(Ok(())) => None,
-        _ if live.cancel.is_cancelled() => failure("USER_CANCEL", "user cancel".to_owned()),
-        // It stays unfinished, and runs again at the next start.
-        _ if manager.core.closing.is_cancelled() => None,
-        Ok(Err((kind, error))) => failure(kind, error.to_string()),
-        Err(panic) => failure("UNKNOWN", panic.to_string()),
+        _ if live.cancel.is_cancelled() => Some(("USER_CANCEL", "user cancel".to_owned())),
+        _ if manager.core.closing.is_cancelled() => {
+            // Only this run has ended. The job stays queued, and runs again at the next start.
+            live.tracker.update(|record| record.job = None);
+            None
+        }
+        Ok(Err((kind, error))) => Some((kind, error.to_string())),
+        Err(panic) => Some(("UNKNOWN", panic.to_string())),
     };
-    if let Some(failure) = failure {
-        let counters = live
-            .attempt
-            .lock()
-            .as_ref()
-            .map_or_else(|| manager.txns.counters(0.0), |progress| Arc::clone(&progress.counters));
-        let job = live.job.lock().clone();
-        live.was_cancelled.store(true, std::sync::atomic::Ordering::SeqCst);
-        _ = tracker.note::<()>(Err(Error::new(ErrorKind::Cancelled, &failure.message)));
-        store_failure(&manager.core, job, failure, &counters).await;
+    if let Some((kind, message)) = failure {
+        live.was_cancelled.store(true, Ordering::SeqCst);
+        fail(&manager, &live.tracker, kind, message).await;
     }
     live.attempt.lock().take();
     drop(txn);
@@ -176,7 +196,6 @@ async fn work(
     manager: Arc<JobManager>,
     live: Arc<LiveJob>,
     txn: Arc<Txn>,
-    tracker: Arc<LoadTracker>,
     deadline: Deadline,
 ) -> Result<(), (&'static str, Error)> {
     let classified = |error: Error| (failure_kind(&error), error);
@@ -184,19 +203,20 @@ async fn work(
     let mut attempts = 0;
     loop {
         attempts += 1;
-        let job = live.job.lock().clone();
         let planned = deadline.limit(async {
-            let (planner, statement) = restore(&manager, &job)?;
+            let (planner, statement) = restore(&manager, &live.queued)?;
             let checked = AnalyzedLoad::new(planner, &statement)?;
             let files = checked.list().await?;
             let mut load = LoadTxn::in_txn(
                 &manager.txns,
                 Arc::clone(&txn),
-                Some(Arc::clone(&tracker)),
+                Some(Arc::clone(&live.tracker)),
                 &deadline.cancel,
             );
             load.deadline = deadline.clone();
-            load.job = Some(live.start(manager.core.clock.now()));
+            let now = manager.core.clock.now();
+            live.tracker
+                .update(|record| record.job.iter_mut().for_each(|job| _ = job.started_at.get_or_insert(now)));
             checked.plan(load, files).await
         });
         let (failed, may_have_committed) = match planned.await {
@@ -217,7 +237,7 @@ async fn work(
         {
             return Err(failed);
         }
-        tracing::warn!("load {} will be tried again: {}", job.label, failed.1);
+        tracing::warn!("load {} will be tried again: {}", txn.label, failed.1);
         let pause = manager.core.clock.sleep(backoff(attempts));
         deadline.limit(pause.map(Ok)).await.map_err(classified)?;
     }
@@ -246,49 +266,11 @@ pub(crate) async fn dry_run(
     checked.plan(load, files).await?.run().await
 }
 
-/// Returns once the jobs have stopped and their labels are free.
-pub(crate) async fn cancel(manager: &JobManager, chosen: &[Job]) -> Result<()> {
-    let jobs: Vec<Arc<LiveJob>> = chosen.iter().filter_map(|job| manager.queue.find(job.id)).collect();
-    if jobs.is_empty() {
-        bail!(Invalid, "There is no uncompleted job that matches");
-    }
-    jobs.iter().for_each(|job| job.cancel.cancel());
-    for job in &jobs {
-        job.ended.cancelled().await;
-    }
-    match jobs.iter().find(|job| !job.was_cancelled.load(std::sync::atomic::Ordering::SeqCst)) {
-        Some(job) => bail!(Conflict, "load {} committed before it could be cancelled", job.job.lock().label),
-        None => Ok(()),
-    }
-}
-
 pub(crate) async fn clean_labels(planner: &Planner, database: &str, label: Option<String>) -> Result<()> {
     let database = planner.catalog.database(database)?.id;
-    let forget = move |edit: &mut quayside_catalog::Edit| {
+    let forget = move |edit: &mut Edit| {
         edit.forget_labels(database, label);
         Ok(())
     };
     planner.core.catalog.change((), forget).await
-}
-
-impl LiveJob {
-    /// Notes that the job is loading, and gives it as its commit should store it.
-    fn start(&self, now: i64) -> Job {
-        let mut job = self.job.lock();
-        job.started_at.get_or_insert(now);
-        without_secrets(job.clone())
-    }
-
-    fn new(job: Job, priority: u8) -> Self {
-        let (cancel, ended) = (CancellationToken::new(), CancellationToken::new());
-        Self {
-            id: job.id,
-            job: Mutex::new(job),
-            priority,
-            attempt: Mutex::new(None),
-            cancel,
-            ended,
-            was_cancelled: false.into(),
-        }
-    }
 }

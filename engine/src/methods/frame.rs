@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::prelude::DataFrame;
-use quayside_catalog::{Job, State, Table};
+use quayside_catalog::{State, Table};
 use quayside_dialect::Planned;
 use quayside_sql::ast::PartitionChoice;
 use quayside_types::{ColumnType, Result, bail};
@@ -81,9 +81,8 @@ pub(crate) fn insert_plan(
 
 fn begin_write(insertion: &Insertion, table: &Arc<Table>, effect: Effect) -> Result<(LoadTxn, Arc<Target>)> {
     let target = Target::new(&insertion.planner, table, &PartitionChoice::All, effect, true, false)?;
-    let mut load = insertion.load.new_attempt();
-    load.job = Some(Job { tables: vec![table.id], ..insertion.job() });
-    Ok((load, target))
+    insertion.load.list_as_job();
+    Ok((insertion.load.new_attempt(), target))
 }
 
 /// The program's scans are of tables as they were when it planned them, which may be long before `catalog`.

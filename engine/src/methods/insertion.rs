@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
-use quayside_catalog::{Column, Counts, Job, JobFailure, Table};
+use quayside_catalog::{Column, Counts, Table};
 use quayside_dialect::{Planned, Role};
 use quayside_functions::{self as functions, Lift};
 use quayside_sql::ast::{Insert, PartitionChoice};
@@ -24,7 +24,6 @@ use crate::pipeline::target::{Effect, Target};
 use crate::plan::load::LoadInput;
 use crate::plan::planner::Planner;
 use crate::txn::history::LoadTracker;
-use crate::txn::job::{failure_kind, new_job, store_failure};
 use crate::txn::load::{Ending, LoadTxn};
 use crate::txn::{generated_label, info};
 
@@ -219,12 +218,6 @@ impl Insertion {
         Error::new(error.kind(), message)
     }
 
-    pub(super) fn job(&self) -> Job {
-        let LoadTxn { txn, deadline, counters, .. } = &self.load;
-        let job = new_job(&self.planner, txn, deadline.timeout_seconds(), counters.max_filter_ratio);
-        Job { started_at: Some(job.created_at), ..job }
-    }
-
     pub(super) async fn plan_insert(
         &mut self,
         load: LoadTxn,
@@ -257,62 +250,45 @@ impl Insertion {
     }
 
     /// Runs the statement again while other writes to its table wait, so that a busy table cannot starve it.
-    async fn run_alone(
-        &mut self,
-        table: TableId,
-        insert: Insert,
-        job: Option<Job>,
-    ) -> Result<(Done, LoadPlan)> {
+    async fn run_alone(&mut self, table: TableId, insert: Insert) -> Result<(Done, LoadPlan)> {
         let lock = lock_and_refresh(&mut self.planner, table).await?;
         let table = Arc::clone(self.planner.catalog.current(table)?);
         self.start_counting(self.load.counters.max_filter_ratio);
         let mut load = self.load.new_attempt();
-        load.job = job;
         *load.lock.get_mut() = Some(lock);
         let plan = self.plan_insert(load, &table, insert).await?;
         Ok((self.run(&plan, "INSERT").await?, plan))
     }
 
     /// Runs the statement, and once more if it is on its own and what it read has changed.
-    async fn run_with_retry(
-        &mut self,
-        table: &Arc<Table>,
-        insert: Insert,
-        job: Option<Job>,
-    ) -> Result<(Done, LoadPlan)> {
+    async fn run_with_retry(&mut self, table: &Arc<Table>, insert: Insert) -> Result<(Done, LoadPlan)> {
         // Only a query can meet a conflict, and a long list of VALUES is costly to copy.
         let may_retry = self.planner.transaction.is_none() && as_values(&insert.source).is_none();
         let second_try = may_retry.then(|| insert.clone());
-        let mut load = self.load.new_attempt();
-        load.job.clone_from(&job);
-        let plan = self.plan_insert(load, table, insert).await?;
+        let plan = self.plan_insert(self.load.new_attempt(), table, insert).await?;
         match (self.run(&plan, "INSERT").await, second_try) {
             (Err(error), Some(insert))
                 if error.kind() == ErrorKind::Conflict && plan.load.reads.get().is_some() =>
             {
                 drop(plan);
-                self.run_alone(table.id, insert, job).await
+                self.run_alone(table.id, insert).await
             }
             (outcome, _) => Ok((outcome?, plan)),
         }
     }
 
     pub(super) async fn insert(&mut self, table: &Arc<Table>, insert: Insert) -> Result<(Done, LoadPlan)> {
-        let job = Job { tables: vec![table.id], ..self.job() };
         let has_own_label = self.planner.transaction.is_none() || insert.label.is_some();
-        let mut outcome = self.run_with_retry(table, insert, has_own_label.then(|| job.clone())).await;
+        if has_own_label {
+            self.load.list_as_job();
+        }
+        let mut outcome = self.run_with_retry(table, insert).await;
         if let Some(tracker) = &self.load.tracker {
+            tracker.add_table(table);
             outcome = tracker.note(outcome);
         }
-        match (&outcome, &self.planner.transaction) {
-            (Ok(_), Some(open)) if has_own_label => {
-                open.pending.lock().labels.push(Arc::clone(&self.load.txn))
-            }
-            (Err(error), _) if has_own_label => {
-                let failure = JobFailure { kind: failure_kind(error).to_owned(), message: error.to_string() };
-                store_failure(&self.planner.core, job, failure, &self.load.counters).await;
-            }
-            _ => {}
+        if let Some(open) = self.planner.transaction.as_ref().filter(|_| has_own_label && outcome.is_ok()) {
+            open.pending.lock().labels.push(Arc::clone(&self.load.txn));
         }
         outcome
     }

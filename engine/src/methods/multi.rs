@@ -7,21 +7,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
-use quayside_catalog::{Job, Txn};
+use quayside_catalog::{JobDetails, Txn};
 use quayside_types::{DatabaseId, Properties, Result, bail, error};
 
 use super::stream;
 use super::stream::{LoadReport, StreamLoad, track_request};
 use crate::deadline::Deadline;
 use crate::pipeline::options::{LoadOptions, names};
-use crate::plan::planner::Planner;
 use crate::rights::{Rights, User};
 use crate::txn::TxnManager;
 use crate::txn::commit::Commit;
-use crate::txn::history::short;
-use crate::txn::job::new_job;
+use crate::txn::history::{job_details, short};
 use crate::txn::load::{Ending, LoadTxn};
-use crate::variables::Variables;
 
 const DEFAULT_TIMEOUT: u64 = 3600;
 const MAX_UPLOADS: usize = 10_000;
@@ -36,7 +33,10 @@ struct Open {
     deadline: Deadline,
     /// What each upload gets unless it says otherwise.
     defaults: Properties,
-    job: Job,
+    label: String,
+    user: i64,
+    /// For the records of its uploads, once they commit.
+    job: JobDetails,
     /// `None` once it has ended.
     parts: Mutex<Option<Parts>>,
 }
@@ -83,18 +83,14 @@ impl MultiLoads {
         let checked =
             LoadOptions::take(&mut options.clone(), &settings, settings.time_zone, DEFAULT_TIMEOUT)?;
         let txn = Arc::new(txns.core.catalog.begin(txns.core.catalog.state().database(database)?.id, label)?);
-        let planner = Planner::new(txns, Variables::new(user, checked.zone));
-        let job = new_job(&planner, &txn, checked.timeout_seconds, checked.max_filter_ratio);
+        let job = job_details(&txns.core, &txn, checked.timeout_seconds, checked.max_filter_ratio);
         let comment = options.take("comment").unwrap_or_default();
         let open = Arc::new(Open {
             deadline: Deadline::after(checked.timeout_seconds, &txns.core.closing),
             defaults: options,
-            job: Job {
-                statement: Some("-- Multi Load".to_owned()),
-                started_at: Some(job.created_at),
-                comment,
-                ..job
-            },
+            label: label.to_owned(),
+            user: user.id,
+            job: JobDetails { statement: Some("-- Multi Load".to_owned()), files: 1, comment, ..job },
             parts: Mutex::new(Some(Parts { txn, uploads: Vec::new() })),
         });
         self.open.lock().insert((open.job.database, label.to_owned()), Arc::clone(&open));
@@ -102,12 +98,12 @@ impl MultiLoads {
     }
 
     pub(crate) fn find(self: &Arc<Self>, database: &str, label: &str, user: &User) -> Result<MultiLoad> {
-        let open = self.visible(database, user)?.into_iter().find(|open| open.job.label == label);
+        let open = self.visible(database, user)?.into_iter().find(|open| open.label == label);
         Ok(MultiLoad { all: Arc::clone(self), open: open.ok_or_else(|| unknown(label))? })
     }
 
     pub(crate) fn labels(&self, database: &str, user: &User) -> Result<Vec<String>> {
-        Ok(self.visible(database, user)?.iter().map(|open| open.job.label.clone()).collect())
+        Ok(self.visible(database, user)?.iter().map(|open| open.label.clone()).collect())
     }
 
     /// A job is its user's alone, and the administrators'.
@@ -117,7 +113,7 @@ impl MultiLoads {
         rights.require_loading_in(database)?;
         let database = state.database(database)?.id;
         let is_theirs = |open: &&Arc<Open>| {
-            open.job.database == database && (open.job.user_id == user.id || rights.is_administrator())
+            open.job.database == database && (open.user == user.id || rights.is_administrator())
         };
         Ok(self.open.lock().values().filter(is_theirs).cloned().collect())
     }
@@ -141,7 +137,7 @@ fn unknown(label: &str) -> quayside_types::Error {
 
 impl MultiLoad {
     fn with_parts<T>(&self, work: impl FnOnce(&mut Parts) -> Result<T>) -> Result<T> {
-        work(self.open.parts.lock().as_mut().ok_or_else(|| unknown(&self.open.job.label))?)
+        work(self.open.parts.lock().as_mut().ok_or_else(|| unknown(&self.open.label))?)
     }
 
     /// An upload that fails keeps the job from committing, until it is sent again or [unloaded](Self::unload).
@@ -206,11 +202,11 @@ impl MultiLoad {
 
     /// Ends the job if `check` passes.
     fn end(&self, check: impl FnOnce(&Parts) -> Result<()>) -> Result<Parts> {
-        let Job { database, label, .. } = &self.open.job;
+        let (database, label) = (self.open.job.database, &self.open.label);
         let (mut all, mut parts) = (self.all.open.lock(), self.open.parts.lock());
         parts.as_ref().map_or(Ok(()), check)?;
         let parts = parts.take().ok_or_else(|| unknown(label))?;
-        all.remove(&(*database, label.clone()));
+        all.remove(&(database, label.clone()));
         Ok(parts)
     }
 
@@ -232,17 +228,11 @@ impl MultiLoad {
             Some(_) => Ok(()),
         };
         let Parts { txn, uploads } = self.end(|parts| parts.uploads.iter().try_for_each(check))?;
-        let (mut commit, mut job) =
-            (Commit { labels: vec![txn], ..Commit::default() }, self.open.job.clone());
-        for Upload { pending, report, .. } in uploads {
-            commit.extend(std::mem::take(&mut pending.lock()));
-            let LoadReport { counts, error_log, .. } = report.unwrap_or_default();
-            job.counts.loaded += counts.loaded;
-            job.counts.filtered += counts.filtered;
-            job.counts.unselected += counts.unselected;
-            (job.files, job.error_log) = (job.files + 1, job.error_log.or(error_log));
+        let mut commit = Commit { labels: vec![txn], ..Commit::default() };
+        uploads.iter().for_each(|upload| commit.extend(std::mem::take(&mut upload.pending.lock())));
+        for tracker in &commit.trackers {
+            tracker.update(|record| record.job = Some(self.open.job.clone()));
         }
-        commit.jobs.push(job);
         self.open.deadline.limit(commit.lock(&self.all.txns)).await?.publish(&self.all.txns).await
     }
 }

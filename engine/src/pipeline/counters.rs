@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use quayside_catalog::{Counts, Job, LoadRecord, LoadedFile};
+use quayside_catalog::{Counts, LoadRecord, LoadedFile};
 use quayside_tvf::{FieldUsage, File};
 use quayside_types::{BackendId, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -187,6 +187,13 @@ impl LoadCounters {
         (record.files, record.error_log) =
             (inner.files.len() as u64, inner.log.as_ref().map(|log| log.name.clone()));
         record.unused_fields = inner.unused_fields.names();
+        if let Some(job) = &mut record.job {
+            job.files += inner.scans.iter().map(|(files, _)| files).sum::<u64>();
+            for (backend, bytes) in inner.scans.iter().flat_map(|(_, shares)| shares) {
+                *job.backends.entry(*backend).or_default() += bytes;
+                job.tasks += 1;
+            }
+        }
     }
 
     pub(crate) fn files(&self) -> Vec<LoadedFile> {
@@ -200,19 +207,6 @@ impl LoadCounters {
         };
         let logs = Arc::clone(logs);
         blocking(move || logs.sync(&name)).await
-    }
-
-    /// The job with everything that has been counted so far.
-    pub(crate) fn fill_in(&self, mut job: Job) -> Job {
-        let inner = self.inner.lock();
-        (job.counts, job.error_log) = (inner.counts, inner.log.as_ref().map(|log| log.name.clone()));
-        (job.files, job.tasks, job.backends) =
-            (inner.scans.iter().map(|(files, _)| files).sum(), 0, std::collections::BTreeMap::new());
-        for (backend, bytes) in inner.scans.iter().flat_map(|(_, shares)| shares) {
-            *job.backends.entry(*backend).or_default() += bytes;
-            job.tasks += 1;
-        }
-        job
     }
 
     pub(crate) fn counts(&self) -> Counts {

@@ -1,10 +1,12 @@
 //! SHOW LOAD and its relatives.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, visit_expressions_mut};
-use quayside_catalog::{Counts, Job};
+use quayside_catalog::{Counts, JobDetails, LoadRecord};
 use quayside_sql::ast::TableName;
 use quayside_sql::build;
 use quayside_types::{Result, bail, error};
@@ -12,7 +14,7 @@ use serde_json::json;
 
 use super::{Listing, time};
 use crate::backend::blocking;
-use crate::jobs::broker::queue::LiveJob;
+use crate::jobs::broker::attempt::Progress;
 use crate::methods::insert::LastInsert;
 use crate::output::{Outcome, Rows};
 use crate::plan::planner::Planner;
@@ -44,107 +46,127 @@ pub(super) fn loosen(query: &mut Query) {
     });
 }
 
-fn add_job(listing: &mut Listing, planner: &Planner, stored: &Job, live: Option<&LiveJob>) {
-    let mut job = live.map_or_else(|| stored.clone(), |live| live.job.lock().clone());
-    let (mut bytes_read, mut unfinished) = (0, std::collections::BTreeSet::new());
-    if let Some(progress) = live.and_then(|live| live.attempt.lock().clone()) {
-        job = progress.counters.fill_in(job);
-        for share in progress.scans.iter().flat_map(|scan| &scan.shares) {
-            let is_finished = share.finished.load(Relaxed);
-            bytes_read +=
-                if is_finished { share.bytes() } else { share.bytes_read.load(Relaxed).min(share.bytes()) };
-            unfinished.extend((!is_finished).then_some(share.runner()));
+/// A load that SHOW LOAD lists.
+struct Job {
+    load: LoadRecord,
+    details: JobDetails,
+    /// Set while it reads.
+    progress: Option<Progress>,
+}
+
+/// The jobs that the user may see, by id.
+fn jobs(services: &Services, planner: &Planner, database: &Option<String>) -> Result<BTreeMap<i64, Job>> {
+    let database = planner.catalog.database(planner.database(database)?)?;
+    // First, since a job is in the history before it leaves the queue.
+    let live = services.jobs.queue.all();
+    // It shows as ended only once it has left, by when its rows are visible or its label is free.
+    let mut ended = planner.core.catalog.ended_jobs(database.id)?;
+    ended.retain(|load| load.job.as_ref().is_some_and(|job| !live.contains_key(&job.id)));
+    let running = live.values().map(|job| (job.record(), job.attempt.lock().clone()));
+    let mut jobs = BTreeMap::<i64, Job>::new();
+    for (mut load, progress) in running.chain(ended.into_iter().map(|load| (load, None))) {
+        let Some(details) = load.job.clone().filter(|job| job.database == database.id) else { continue };
+        if !planner.rights().sees_loading(&database.name, &load.tables, load.user_id) {
+            continue;
+        }
+        match jobs.entry(details.id) {
+            Entry::Vacant(entry) => _ = entry.insert(Job { load, details, progress }),
+            // The uploads of a Multi Load are one job.
+            Entry::Occupied(entry) => {
+                let job = entry.into_mut();
+                job.details.files += details.files;
+                job.load.counts += load.counts;
+                job.load.error_log = job.load.error_log.take().or(load.error_log.take());
+            }
         }
     }
-    let file_bytes: u64 = job.backends.values().sum();
-    let (state, progress) = match (&job.failure, job.finished_at, job.started_at) {
-        (Some(_), ..) => ("CANCELLED", "ETL:N/A; LOAD:N/A".to_owned()),
-        (None, Some(_), _) => ("FINISHED", "ETL:100%; LOAD:100%".to_owned()),
-        (None, None, Some(_)) => {
-            ("LOADING", format!("ETL:100%; LOAD:{}%", (bytes_read * 100 / file_bytes.max(1)).min(99)))
-        }
-        (None, None, None) => ("PENDING", "ETL:0%; LOAD:0%".to_owned()),
+    Ok(jobs)
+}
+
+fn add_job(listing: &mut Listing, planner: &Planner, Job { load, details: job, progress }: &Job) {
+    let (mut bytes_read, mut unfinished) = (0, std::collections::BTreeSet::new());
+    for share in progress.iter().flat_map(|progress| &progress.scans).flat_map(|scan| &scan.shares) {
+        let is_finished = share.finished.load(Relaxed);
+        bytes_read +=
+            if is_finished { share.bytes() } else { share.bytes_read.load(Relaxed).min(share.bytes()) };
+        unfinished.extend((!is_finished).then_some(share.runner()));
+    }
+    let (state, file_bytes) = (load.job_state(), job.backends.values().sum::<u64>());
+    let progress = match state {
+        "CANCELLED" => "ETL:N/A; LOAD:N/A".to_owned(),
+        "FINISHED" => "ETL:100%; LOAD:100%".to_owned(),
+        "LOADING" => format!("ETL:100%; LOAD:{}%", (bytes_read * 100 / file_bytes.max(1)).min(99)),
+        _ => "ETL:0%; LOAD:0%".to_owned(),
     };
-    let Counts { loaded, filtered, unselected } = job.counts;
-    let counts = (state == "FINISHED" || job.counts.total() > 0)
+    let Counts { loaded, filtered, unselected } = load.counts;
+    let counts = (state == "FINISHED" || load.counts.total() > 0)
         .then(|| format!("unselected.rows={unselected}; dpp.abnorm.ALL={filtered}; dpp.norm.ALL={loaded}"));
     let task = format!(
         "cluster:N/A; timeout(s):{}; max_filter_ratio:{:?}",
         job.timeout_seconds, job.max_filter_ratio
     );
-    let failure =
-        job.failure.as_ref().map(|failure| format!("type:{}; msg:{}", failure.kind, failure.message));
-    let [created, started, finished] = [Some(job.created_at), job.started_at, job.finished_at]
+    let failure = job.failure_kind.as_ref().zip(load.error.as_ref());
+    let created_at = job.started_at.map_or(load.started_at, |started_at| started_at.min(load.started_at));
+    let [created, started, finished] = [Some(created_at), job.started_at, load.finished_at]
         .map(|at| at.map(|at| time(at, planner.env.zone)));
+    let txn = load.txn.map_or(job.id, |txn| txn.0);
     let details = json!({
-        "Unfinished backends": {job.txn.to_string(): unfinished},
-        "ScannedRows": job.counts.total(),
+        "Unfinished backends": {txn.to_string(): unfinished},
+        "ScannedRows": load.counts.total(),
         "TaskNumber": job.tasks,
-        "All backends": {job.txn.to_string(): job.backends.keys().collect::<Vec<_>>()},
+        "All backends": {txn.to_string(): job.backends.keys().collect::<Vec<_>>()},
         "FileNumber": job.files,
         "FileSize": file_bytes,
         "BackendBytes": job.backends,
     });
     listing.add(&[
         &job.id,
-        &job.label,
+        &load.label,
         &state,
         &progress,
         &if job.statement.is_some() { "BROKER" } else { "INSERT" },
         &counts,
         &task,
-        &failure,
+        &failure.map(|(kind, message)| format!("type:{kind}; msg:{message}")),
         &created,
         &started,
         &started,
         &started,
         &finished,
-        &job.error_log.map(|name| planner.core.error_log_url(&name)),
+        &load.error_log.as_ref().map(|name| planner.core.error_log_url(name)),
         &details.to_string(),
-        &job.txn.0,
+        &txn,
         &"{}",
-        &job.user,
+        &load.user,
         &job.comment,
     ]);
 }
 
-pub(super) fn loads(
-    services: &Services,
-    planner: &Planner,
-    database: &Option<String>,
-) -> Result<(Listing, Vec<Job>)> {
-    let database = planner.catalog.database(planner.database(database)?)?.id;
-    // A job shows as ended only once it has left the queue, by when its rows are visible or its label is free.
-    let stored = planner.core.catalog.jobs(database)?;
-    let live = services.jobs.queue.all();
-    let has_just_ended = stored.iter().any(|job| job.finished_at.is_none() && !live.contains_key(&job.id));
-    let mut jobs = if has_just_ended { planner.core.catalog.jobs(database)? } else { stored };
-
-    jobs.retain(|job| {
-        planner.rights().sees_loading(planner.catalog.database_name(job.database), &job.tables, job.user_id)
-    });
+fn listing_of(planner: &Planner, jobs: &BTreeMap<i64, Job>) -> Listing {
     let mut listing = Listing::new(
         "JobId#, Label, State, Progress, Type, EtlInfo, TaskInfo, ErrorMsg, CreateTime, EtlStartTime, EtlFinishTime, LoadStartTime, LoadFinishTime, \
          URL, JobDetails, TransactionId#, ErrorTablets, User, Comment",
     );
-    jobs.iter().for_each(|job| add_job(&mut listing, planner, job, live.get(&job.id).map(AsRef::as_ref)));
-    Ok((listing, jobs))
+    jobs.values().for_each(|job| add_job(&mut listing, planner, job));
+    listing
+}
+
+pub(super) fn loads(services: &Services, planner: &Planner, database: &Option<String>) -> Result<Listing> {
+    Ok(listing_of(planner, &jobs(services, planner, database)?))
 }
 
 /// The jobs that a WHERE clause picks from SHOW LOAD.
-pub(crate) async fn chosen_jobs(
+async fn chosen_jobs(
     services: &Services,
     planner: Planner,
     database: &Option<String>,
     mut chosen: Box<Query>,
 ) -> Result<Vec<Job>> {
-    let (listing, mut jobs) = loads(services, &planner, database)?;
+    let mut jobs = jobs(services, &planner, database)?;
     loosen(&mut chosen);
-    let rows = Outcome::Rows(listing.refined(planner, Some(chosen)).await?).text().await?;
-    let ids: std::collections::HashSet<i64> =
-        rows.iter().filter_map(|row| row[0].as_ref()?.parse().ok()).collect();
-    jobs.retain(|job| ids.contains(&job.id));
-    Ok(jobs)
+    let rows = listing_of(&planner, &jobs).refined(planner, Some(chosen)).await?;
+    let rows = Outcome::Rows(rows).text().await?;
+    Ok(rows.iter().filter_map(|row| jobs.remove(&row[0].as_ref()?.parse().ok()?)).collect())
 }
 
 /// A URL is only a way to name one of our own logs. It is never fetched.
@@ -169,9 +191,9 @@ pub(super) async fn warnings(
     }
     if let Some(chosen) = chosen {
         let jobs = chosen_jobs(services, planner, database, chosen).await?;
-        sources.extend(
-            jobs.into_iter().filter_map(|job| Some((job.id, Some(job.label), logs.lines(&job.error_log?)?))),
-        );
+        sources.extend(jobs.into_iter().filter_map(|Job { load, details, .. }| {
+            Some((details.id, Some(load.label), logs.lines(&load.error_log?)?))
+        }));
     }
     blocking(move || {
         let mut listing = Listing::new("JobId#, Label, ErrorMsgDetail");
@@ -187,10 +209,10 @@ pub(super) async fn warnings(
 
 pub(super) fn create_load(services: &Services, planner: &Planner, label: &TableName) -> Result<Listing> {
     let mut listing = Listing::new("JobId#, CreateStmt");
-    for job in loads(services, planner, &label.database)?.1.iter().filter(|job| job.label == label.name) {
-        job.statement
-            .iter()
-            .try_for_each(|text| quayside_sql::redact(text).map(|text| listing.add(&[&job.id, &text])))?;
+    for (id, job) in jobs(services, planner, &label.database)? {
+        if let Some(statement) = job.details.statement.filter(|_| job.load.label == label.name) {
+            listing.add(&[&id, &statement]);
+        }
     }
     if listing.rows.is_empty() {
         bail!(Invalid, "there is no LOAD LABEL job with the label {}", label.name);

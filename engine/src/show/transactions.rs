@@ -112,7 +112,7 @@ pub(super) fn transactions(
         narrowing(select.selection.as_mut()?)
     });
     let mut listing = Listing::new("TransactionId#, Label, TransactionStatus, CommitTime");
-    for (txn, status) in two_phase::statuses(
+    for txn in two_phase::statuses(
         &planner.txns,
         database,
         &filter.unwrap_or(TxnFilter::LabelPrefix(String::new())),
@@ -120,7 +120,7 @@ pub(super) fn transactions(
         listing.add(&[
             &txn.id.0,
             &txn.label,
-            &status.name(),
+            &txn.status.name(),
             &txn.committed_at.map(|at| time(at, planner.env.zone)),
         ]);
     }

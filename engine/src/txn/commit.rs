@@ -1,7 +1,7 @@
 //! Publishes loads.
 //!
 //! A load's rows and its label must become durable together, or a client that sends it again would lose or double
-//! them. So the segments are synced first, and one catalog transaction then records the rowsets, labels and jobs.
+//! them. So the segments are synced first, and one catalog transaction then records the rowsets, labels and history.
 //!
 //! | A load labelled `monday` has | After a crash | Sending it again |
 //! | --- | --- | --- |
@@ -15,7 +15,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use quayside_catalog::{Edit, Job, State, Txn};
+use quayside_catalog::{Edit, State, Txn};
 use quayside_types::{Result, TableId};
 
 use super::conflicts::{Reads, Validation};
@@ -64,7 +64,6 @@ pub(crate) struct Commit {
     /// In the order in which they apply.
     pub(crate) changes: Vec<Change>,
     pub(crate) labels: Vec<Arc<Txn>>,
-    pub(crate) jobs: Vec<Job>,
     pub(crate) trackers: Vec<Arc<LoadTracker>>,
     /// Only for the commit of one Stream Load.
     pub(crate) receipt: Option<PendingReceipt>,
@@ -83,7 +82,6 @@ impl Commit {
         self.reads.extend(later.reads);
         self.changes.extend(later.changes);
         self.labels.extend(later.labels);
-        self.jobs.extend(later.jobs);
         self.trackers.extend(later.trackers);
     }
 
@@ -163,9 +161,6 @@ impl Commit {
         }
         self.labels.iter().for_each(|txn| edit.commit_label(txn));
         self.trackers.iter().for_each(|tracker| tracker.finish_in(edit));
-        for job in &self.jobs {
-            edit.store_job(Job { finished_at: Some(edit.state.clock.now()), ..job.clone() });
-        }
         Ok(())
     }
 }

@@ -179,6 +179,8 @@ async fn join(load: &LoadTxn, target: &Target, mode: GroupMode, routed: &[Record
     }
     let (txn, tracker, def) = (Arc::clone(&load.txn), load.tracker.clone(), Arc::clone(&current.def));
     drop(current);
+    // SHOW LOAD leaves these out, since they come by the thousand.
+    tracker.iter().for_each(|tracker| tracker.update(|record| record.job = None));
     let (reply, published) = oneshot::channel();
     // In a task of its own, so that a client that goes away cannot leave a logged entry out of the queue.
     let enqueue = load.txns.core.tasks.spawn(async move {

@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use quayside_catalog::{Edit, EndedLoad, History, LoadFilter, LoadRecord, LoadState, LoadedFile, Table, Txn};
-use quayside_types::{Result, bail, excerpt};
+use quayside_catalog::{
+    Edit, EndedLoad, History, JobDetails, LoadFilter, LoadRecord, LoadState, LoadedFile, Table, Txn,
+};
+use quayside_types::{Error, ErrorKind, Result, bail, excerpt};
 
 use super::TxnManager;
 use crate::core::Core;
@@ -42,6 +44,31 @@ pub(crate) struct LoadTracker {
 /// Whatever a client sent, in a size fit to keep.
 pub(crate) fn short(text: &str) -> String {
     excerpt(text.as_bytes(), 2000)
+}
+
+/// The details of a job that has begun under `txn`, and need not wait for a turn.
+pub(crate) fn job_details(core: &Core, txn: &Txn, timeout_seconds: u64, max_filter_ratio: f64) -> JobDetails {
+    JobDetails {
+        id: txn.id.0,
+        database: txn.database,
+        statement: None,
+        comment: String::new(),
+        timeout_seconds,
+        max_filter_ratio,
+        started_at: Some(core.clock.now()),
+        failure_kind: None,
+        files: 0,
+        backends: BTreeMap::new(),
+        tasks: 0,
+    }
+}
+
+pub(crate) fn failure_kind(error: &Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::DataQuality => "ETL_QUALITY_UNSATISFIED",
+        ErrorKind::Timeout => "TIMEOUT",
+        _ => "LOAD_RUN_FAIL",
+    }
 }
 
 impl TxnManager {
@@ -204,23 +231,35 @@ impl LoadTracker {
     /// Records a failure, or the end of a dry run. Success is for the commit to record.
     pub(crate) fn note<T>(&self, outcome: Result<T>) -> Result<T> {
         match &outcome {
-            Err(error) => self.end_uncommitted(Some(short(&error.to_string()))),
+            Err(error) => self.end_uncommitted(Some((failure_kind(error), &error.to_string()))),
             Ok(_) if self.is_dry() => self.end_uncommitted(None),
             Ok(_) => {}
         }
         outcome
     }
 
-    fn end_uncommitted(&self, error: Option<String>) {
+    /// Has a change store the load's failure, which then outlasts a crash.
+    pub(crate) fn fail_in(self: &Arc<Self>, edit: &mut Edit, kind: &str, message: &str) {
+        self.end_with(edit, LoadState::Failed);
+        edit.store_load(self.uncommitted(Some((kind, message))));
+    }
+
+    fn end_uncommitted(&self, failure: Option<(&str, &str)>) {
         if !self.has_ended.load(Ordering::SeqCst) {
-            let state = if self.is_dry() { LoadState::DryRun } else { LoadState::Failed };
-            self.history.note(ended(
-                LoadRecord { state, error, ..self.record() },
-                self.files(),
-                self.history.clock.now(),
-            ));
+            self.history.note(self.uncommitted(failure));
             self.has_ended.store(true, Ordering::SeqCst);
         }
+    }
+
+    /// `failure` is Doris's name for the cause, and the message.
+    fn uncommitted(&self, failure: Option<(&str, &str)>) -> EndedLoad {
+        let mut record = self.record();
+        record.state = if self.is_dry() { LoadState::DryRun } else { LoadState::Failed };
+        record.error = failure.map(|(_, message)| short(message));
+        if let Some(job) = &mut record.job {
+            job.failure_kind = failure.map(|(kind, _)| kind.to_owned());
+        }
+        ended(record, self.files(), self.history.clock.now())
     }
 }
 
@@ -234,7 +273,7 @@ pub(crate) fn ended(mut record: LoadRecord, files: Vec<LoadedFile>, now: i64) ->
 
 impl Drop for LoadTracker {
     fn drop(&mut self) {
-        self.end_uncommitted(Some("the load was rolled back, or stopped before its commit".to_owned()));
+        self.end_uncommitted(Some(("TXN_UNKNOWN", "the load was rolled back, or stopped before its commit")));
         self.peers.0.lock().remove(&self.record.get_mut().id);
     }
 }

@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use quayside_catalog::{Edit, Job, State, Txn};
+use quayside_catalog::{Edit, State, Txn};
 use quayside_types::{DatabaseId, Result, TableId};
 use tokio_util::sync::CancellationToken;
 
 use super::commit::{Change, Commit};
 use super::conflicts::Reads;
-use super::history::{LoadTracker, short};
+use super::history::{LoadTracker, job_details, short};
 use super::receipt::PendingReceipt;
 use super::written::Written;
 use super::{TxnManager, generated_label, group, two_phase};
@@ -52,8 +52,6 @@ pub(crate) struct LoadTxn {
     pub(crate) deadline: Deadline,
     /// In the order in which their rows count as written.
     pub(crate) writes: Vec<Arc<TableWrite>>,
-    /// Stored by the commit, with the final counts.
-    pub(crate) job: Option<Job>,
     pub(crate) hook: Option<CommitHook>,
     /// Set if the rows are those of a file that the table should remember.
     pub(crate) receipt: Option<PendingReceipt>,
@@ -104,7 +102,6 @@ impl LoadTxn {
             counters: txns.counters(0.0),
             deadline: Deadline::never(cancel),
             writes: Vec::new(),
-            job: None,
             hook: None,
             receipt: None,
             lock: Mutex::new(None),
@@ -150,6 +147,19 @@ impl LoadTxn {
         write
     }
 
+    /// Has SHOW LOAD list it.
+    pub(crate) fn list_as_job(&self) {
+        let job = job_details(
+            &self.txns.core,
+            &self.txn,
+            self.deadline.timeout_seconds(),
+            self.counters.max_filter_ratio,
+        );
+        if let Some(tracker) = &self.tracker {
+            tracker.update(|record| record.job = Some(job));
+        }
+    }
+
     pub(crate) fn dry_run(&self) -> Option<&Arc<DryRun>> {
         self.tracker.as_ref()?.dry_run()
     }
@@ -184,7 +194,6 @@ impl LoadTxn {
         let mut commit = Commit {
             reads: Vec::from_iter(self.reads.get().cloned()),
             changes: self.writes.iter().map(|write| Change::Write(self.take_written(write))).collect(),
-            jobs: self.job.iter().map(|job| self.counters.fill_in(job.clone())).collect(),
             trackers: Vec::from_iter(self.tracker.clone()),
             receipt: self.receipt.clone(),
             ..Commit::default()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quayside_catalog::{Edit, Extent, LabelState, LoadRecord, LoadState, Prepared, Txn, TxnFilter, TxnInfo};
+use quayside_catalog::{Edit, Extent, LoadRecord, LoadState, Prepared, Txn, TxnFilter, TxnInfo, TxnStatus};
 use quayside_functions::Lift;
 use quayside_storage::{Run, Slot};
 use quayside_types::{DatabaseId, Privileges, Result, Scope, TableId, TxnId, bail, error};
@@ -39,32 +39,6 @@ impl std::fmt::Display for TxnName {
         match self {
             Self::Id(id) => write!(f, "transaction [{id}]"),
             Self::Label(label) => write!(f, "label [{label}]"),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TxnStatus {
-    Unknown,
-    Running,
-    /// Durable, and awaiting its commit or abort.
-    Prepared,
-    /// Acknowledged by Group Commit, and soon visible.
-    Committed,
-    Visible,
-    Aborted,
-}
-
-impl TxnStatus {
-    /// Doris's word for it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unknown => "UNKNOWN",
-            Self::Running => "PREPARE",
-            Self::Prepared => "PRECOMMITTED",
-            Self::Committed => "COMMITTED",
-            Self::Visible => "VISIBLE",
-            Self::Aborted => "ABORTED",
         }
     }
 }
@@ -209,26 +183,22 @@ pub(crate) async fn abort_expired(txns: &Arc<TxnManager>) -> Result<()> {
 }
 
 /// The matching transactions, oldest first.
-pub(crate) fn statuses(
-    txns: &TxnManager,
-    database: DatabaseId,
-    filter: &TxnFilter,
-) -> Result<Vec<(TxnInfo, TxnStatus)>> {
-    let found = txns.core.catalog.transactions(database, filter)?;
+pub(crate) fn statuses(txns: &TxnManager, database: DatabaseId, filter: &TxnFilter) -> Result<Vec<TxnInfo>> {
+    let mut found = txns.core.catalog.transactions(database, filter)?;
     let unpublished: std::collections::HashSet<TxnId> = txns.groups.unpublished().into_iter().collect();
     let prepared = txns.two_phase.prepared.lock();
-    let status = |txn: &TxnInfo| match txn.state {
-        LabelState::Running(id) if prepared.contains_key(&id) => TxnStatus::Prepared,
-        LabelState::Committed(id) if unpublished.contains(&id) => TxnStatus::Committed,
-        LabelState::Running(_) => TxnStatus::Running,
-        LabelState::Committed(_) => TxnStatus::Visible,
-        LabelState::Aborted => TxnStatus::Aborted,
-    };
-    Ok(found.into_iter().map(|txn| (status(&txn), txn)).map(|(status, txn)| (txn, status)).collect())
+    for txn in &mut found {
+        txn.status = match txn.status {
+            TxnStatus::Running if prepared.contains_key(&txn.id) => TxnStatus::Prepared,
+            TxnStatus::Visible if unpublished.contains(&txn.id) => TxnStatus::Committed,
+            status => status,
+        };
+    }
+    Ok(found)
 }
 
 impl TxnManager {
-    fn find_txn(&self, database: &str, name: &TxnName, user: &User) -> Result<Option<(TxnInfo, TxnStatus)>> {
+    fn find_txn(&self, database: &str, name: &TxnName, user: &User) -> Result<Option<TxnInfo>> {
         Rights::of(&self.core.catalog.state(), user.id).require_loading_in(database)?;
         let filter = match name {
             TxnName::Id(id) => TxnFilter::Id(*id),
@@ -238,7 +208,7 @@ impl TxnManager {
     }
 
     pub(crate) fn txn_status(&self, database: &str, name: &TxnName, user: &User) -> Result<TxnStatus> {
-        Ok(self.find_txn(database, name, user)?.map_or(TxnStatus::Unknown, |(_, status)| status))
+        Ok(self.find_txn(database, name, user)?.map_or(TxnStatus::Unknown, |txn| txn.status))
     }
 
     fn check_decider(&self, database: &str, id: TxnId, writing: Option<TableId>, user: &User) -> Result<()> {
@@ -266,7 +236,7 @@ impl TxnManager {
     ) -> Result<()> {
         let mut has_cancelled = false;
         loop {
-            let Some((TxnInfo { id, .. }, status)) = self.find_txn(database, name, user)? else {
+            let Some(TxnInfo { id, status, .. }) = self.find_txn(database, name, user)? else {
                 bail!(Invalid, "{name} not found")
             };
             let writing = self.two_phase.writing.lock().get(&id).cloned();

@@ -257,8 +257,24 @@ fn labels_of_format_4_become_receipts() {
     server.sql("TRUNCATE TABLE emptied; INSERT OVERWRITE TABLE refilled VALUES (3, 3), (4, 4), (5, 5)");
     let server = server.crash_and(|data| {
         let catalog = rusqlite::Connection::open(data.join("catalog.db")).unwrap();
-        let downgrade =
-            "DROP TABLE receipts; DELETE FROM seals WHERE name = 'receipts'; PRAGMA user_version = 4";
+        // The checksum of a row, as the catalog computes it.
+        let crc = |call: &rusqlite::functions::Context| {
+            let mut crc = flate2::Crc::new();
+            for index in 0..call.len() {
+                match call.get_raw(index).as_i64() {
+                    Ok(number) => crc.update(&number.to_le_bytes()),
+                    Err(_) => crc.update(call.get_raw(index).as_bytes().unwrap()),
+                }
+                crc.update(&[0]);
+            }
+            Ok(crc.sum())
+        };
+        catalog.create_scalar_function("crc", -1, Default::default(), crc).unwrap();
+        let downgrade = "DROP TABLE receipts; DROP TABLE queued_jobs; DROP INDEX loads_by_job;
+            ALTER TABLE loads DROP job_database; ALTER TABLE loads DROP is_insert;
+            CREATE TABLE jobs (id, database_id, label, is_insert, finished_at, body);
+            REPLACE INTO seals SELECT 'loads', sum(crc(position, id, label, has_rejects, finished_at, body)) FROM loads;
+            INSERT INTO seals VALUES ('jobs', 0); PRAGMA user_version = 4";
         catalog.execute_batch(downgrade).unwrap();
     });
     let outcomes = [(0, "1 skipped"), (0, "1 loaded"), (1, "an earlier Quayside")];

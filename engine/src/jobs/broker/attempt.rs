@@ -12,7 +12,6 @@ use quayside_types::{Result, bail};
 use crate::execution::load::LoadPlan;
 use crate::operator;
 use crate::operator::Plan;
-use crate::pipeline::counters::LoadCounters;
 use crate::pipeline::mapper::Mapper;
 use crate::pipeline::mapping::plan_mapping;
 use crate::pipeline::options::{Clauses, LoadOptions, RowOptions};
@@ -190,7 +189,6 @@ fn scanners(bytes: u64, settings: &Settings, most: u64) -> Result<usize> {
 /// What SHOW LOAD reads while the job runs.
 #[derive(Clone)]
 pub(crate) struct Progress {
-    pub(crate) counters: Arc<LoadCounters>,
     pub(crate) scans: Vec<Arc<FileScan>>,
 }
 
@@ -202,6 +200,6 @@ impl Progress {
                 None => plan.children().into_iter().flat_map(scans_in).collect(),
             }
         }
-        Self { counters: Arc::clone(&plan.load.counters), scans: scans_in(&plan.physical) }
+        Self { scans: scans_in(&plan.physical) }
     }
 }
