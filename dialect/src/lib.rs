@@ -31,7 +31,7 @@ use quayside_functions::Env;
 use quayside_types::Result;
 pub use query::{Heading, Planned, Rewritten, renamed};
 pub use rewrite::{Relation, takes_properties};
-pub use workarounds::{PassExec, with_workarounds, workaround_names};
+pub use workarounds::{PassExec, window_calls, with_workarounds, workaround_names};
 
 /// What a statement's meaning depends on, apart from its tables.
 pub struct Dialect<'a> {

@@ -21,13 +21,13 @@ use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, WindowExpr};
 
 use super::{PassExec, Plan};
 
@@ -60,15 +60,20 @@ fn hide(node: Plan, is_sorted_later: bool) -> Result<Plan> {
     Ok(if is_sorted_later && is_misleading() { PassExec::forget(node) } else { node })
 }
 
+/// The calls of either of DataFusion's window operators, and none for any other.
+pub fn window_calls(node: &Plan) -> &[Arc<dyn WindowExpr>] {
+    (node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr))
+        .or_else(|| node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr))
+        .unwrap_or_default()
+}
+
 fn is_window(node: &Plan) -> bool {
-    node.is::<BoundedWindowAggExec>() || node.is::<WindowAggExec>()
+    !window_calls(node).is_empty()
 }
 
 /// Whether it is a window with an aggregate that DataFusion takes to only rise, or only fall, as its frame moves.
 fn has_running_aggregate(node: &Plan) -> bool {
-    let calls = (node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr))
-        .or_else(|| node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
-    calls.into_iter().flatten().any(|call| {
+    window_calls(node).iter().any(|call| {
         let growing = call.as_any().downcast_ref::<PlainAggregateWindowExpr>();
         let growing = growing.filter(|_| !call.get_window_frame().end_bound.is_unbounded());
         (growing.map(PlainAggregateWindowExpr::get_aggregate_expr))

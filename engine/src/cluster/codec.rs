@@ -12,7 +12,6 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use datafusion_distributed::{BroadcastExec, DistributedCodec};
 use datafusion_proto::bytes::{
@@ -164,11 +163,8 @@ impl PhysicalExtensionCodec for OperatorCodec {
 /// Whether the step has a window function that ignores NULLs, or that the optimizer has reversed. The library's
 /// encoding drops both facts, and only the function's debug text tells them.
 fn has_marked_window(step: &Plan) -> bool {
-    let bounded = step.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
-    let windows = bounded.or_else(|| step.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
-    let mut functions = windows
-        .into_iter()
-        .flatten()
+    let mut functions = quayside_dialect::window_calls(step)
+        .iter()
         .filter_map(|window| window.as_any().downcast_ref::<StandardWindowExpr>());
     functions.any(|function| {
         !format!("{:?}", function.get_standard_func_expr())
