@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::datasource::MemTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -53,11 +52,10 @@ impl LoadPlan {
         state: &SessionState,
     ) -> Result<Self> {
         let load = Arc::new(load);
-        let partitions = vec![vec![values.clone()]];
-        let rows = MemorySourceConfig::try_new_exec(&partitions, values.schema(), None).lift()?;
-        let physical = load_operators(&load, [(rows as Plan, Some(&mapper))]);
-        let input =
-            LoadInput::scan("values", MemTable::try_new(values.schema(), partitions).lift()?, Some(mapper))?;
+        let schema = values.schema();
+        let rows: Plan = MemorySourceConfig::try_new_exec(&[vec![values]], schema, None).lift()?;
+        let physical = load_operators(&load, [(Arc::clone(&rows), Some(&mapper))]);
+        let input = LoadInput::scan("values", rows, Some(mapper))?;
         Ok(Self {
             logical: Some(LoadNode::plan(&load, vec![input])?),
             load,

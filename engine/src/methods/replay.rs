@@ -90,7 +90,8 @@ pub(crate) async fn run(
         let (reader, mapper, timeout_seconds) = plan(&mut planner, &replay_options, &corrections)?;
         load.set_timeout(timeout_seconds);
         load.add_write(&mapper.target);
-        inputs.push(LoadInput::scan("rejected rows", scan(&load, pieces, reader, mapper), None)?);
+        let rows = crate::operator::plan(scan(&load, pieces, reader, mapper), Vec::new());
+        inputs.push(LoadInput::scan("rejected rows", rows, None)?);
     }
     if let Some(reads) = since.reads(&planner.catalog, &load.writes).filter(|_| !replaces_newer_rows) {
         load.reads = reads.into();

@@ -20,6 +20,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::datasource::provider_as_source;
@@ -27,7 +28,8 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+    Expr, Extension, LogicalPlan, LogicalPlanBuilder, TableType, UserDefinedLogicalNode,
+    UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use quayside_functions::Lift;
@@ -47,14 +49,36 @@ pub(crate) struct LoadInput {
 }
 
 impl LoadInput {
-    pub(crate) fn scan(
-        name: &str,
-        table: impl TableProvider + 'static,
-        mapper: Option<Mapper>,
-    ) -> Result<Self> {
-        let scan =
-            LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(Arc::new(table)), None);
+    /// Rows that an operator gives.
+    pub(crate) fn scan(name: &str, rows: Plan, mapper: Option<Mapper>) -> Result<Self> {
+        let table = provider_as_source(Arc::new(OperatorTable(rows)));
+        let scan = LogicalPlanBuilder::scan(TableReference::bare(name), table, None);
         Ok(Self { rows: scan.and_then(LogicalPlanBuilder::build).lift()?, mapper })
+    }
+}
+
+#[derive(Debug)]
+struct OperatorTable(Plan);
+
+#[async_trait]
+impl TableProvider for OperatorTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    /// A load takes every column.
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> DataFusionResult<Plan> {
+        Ok(Arc::clone(&self.0))
     }
 }
 

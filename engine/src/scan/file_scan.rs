@@ -4,12 +4,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::TableProvider;
-use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Expr, TableType};
 use futures::{StreamExt, stream};
 use quayside_tvf::{Access, File, PackedShares, Piece, Reader, Split};
 use quayside_types::{BackendId, Result, bail};
@@ -17,11 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::prune::Pruning;
 use crate::backend::{Backend, Backends, Placement};
-use crate::operator;
 use crate::operator::{BatchStream, Operator, Plan};
 use crate::pipeline::counters::{LoadCounters, ScanProgress};
 use crate::pipeline::decode::map_in_order;
-use crate::pipeline::mapper::Mapper;
 use crate::pipeline::sink::{PackedSink, RowSink};
 use crate::pipeline::table_write::TableWrite;
 use crate::wire::expression::PackedExpr;
@@ -217,51 +211,5 @@ impl Operator for FileScan {
             std::task::Poll::Ready(None)
         });
         Ok(batches.chain(end).boxed())
-    }
-}
-
-/// The files of a LOAD LABEL, as the rows that its mapper makes of them. The optimizer cannot see into the mapper.
-pub(crate) struct MappedFiles {
-    pub(crate) files: Vec<File>,
-    /// How many shares the files are split into.
-    pub(crate) scanners: usize,
-    pub(crate) reader: Arc<Reader>,
-    pub(crate) mapper: Arc<Mapper>,
-    pub(crate) counters: Arc<LoadCounters>,
-}
-
-impl std::fmt::Debug for MappedFiles {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} files", self.files.len())
-    }
-}
-
-#[async_trait]
-impl TableProvider for MappedFiles {
-    fn schema(&self) -> SchemaRef {
-        self.mapper.schema()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    /// A load takes every column.
-    async fn scan(
-        &self,
-        _: &dyn datafusion::catalog::Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> DataFusionResult<Plan> {
-        let scan = FileScan::new(
-            &self.mapper.target.backends,
-            &self.files,
-            quayside_tvf::split(&self.files, &self.reader.options, self.scanners),
-            Arc::clone(&self.reader),
-            Arc::clone(&self.mapper) as _,
-            Some(Arc::clone(&self.counters)),
-        );
-        Ok(operator::plan(scan, Vec::new()))
     }
 }

@@ -2,19 +2,14 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::TableProvider;
-use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Expr, TableType};
 use futures::Stream;
 use parking_lot::Mutex;
 use quayside_tvf::Piece;
 use quayside_types::{Result, error};
 
 use crate::backend::Placement;
-use crate::operator;
 use crate::operator::{BatchStream, Operator, Plan};
 use crate::pipeline::counters::LoadCounters;
 use crate::pipeline::decode::map_in_order;
@@ -22,16 +17,15 @@ use crate::pipeline::mapper::Mapper;
 use crate::pipeline::sink::RowSink;
 
 /// Gives routed rows. Like a scan of files for LOAD LABEL, it has the mapper inside.
-#[derive(Clone)]
 pub(crate) struct StreamScanExec {
     mapper: Arc<Mapper>,
-    batches: Arc<Mutex<Option<BatchStream>>>,
+    batches: Mutex<Option<BatchStream>>,
 }
 
 impl StreamScanExec {
     /// `batches` are what `mapper` has made of the input.
     pub(crate) fn new(mapper: Arc<Mapper>, batches: BatchStream) -> Self {
-        Self { mapper, batches: Arc::new(Mutex::new(Some(batches))) }
+        Self { mapper, batches: Mutex::new(Some(batches)) }
     }
 
     pub(crate) fn of_pieces(
@@ -71,33 +65,5 @@ impl Operator for StreamScanExec {
 
     fn execute(self: Arc<Self>, _: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {
         self.batches.lock().take().ok_or_else(|| error!(Internal, "a stream can be read only once"))
-    }
-}
-
-impl std::fmt::Debug for StreamScanExec {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(Self::NAME)
-    }
-}
-
-#[async_trait]
-impl TableProvider for StreamScanExec {
-    fn schema(&self) -> SchemaRef {
-        self.mapper.schema()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    /// A load takes every column.
-    async fn scan(
-        &self,
-        _: &dyn datafusion::catalog::Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> DataFusionResult<Plan> {
-        Ok(operator::plan(self.clone(), Vec::new()))
     }
 }

@@ -18,7 +18,7 @@ use crate::pipeline::options::{Clauses, LoadOptions, RowOptions};
 use crate::pipeline::target::Target;
 use crate::plan::load::LoadInput;
 use crate::plan::planner::Planner;
-use crate::scan::file_scan::{FileScan, MappedFiles};
+use crate::scan::file_scan::FileScan;
 use crate::settings::Settings;
 use crate::txn::load::LoadTxn;
 
@@ -109,14 +109,16 @@ impl AnalyzedLoad {
         for (Description { target, reader, mapper, .. }, files) in self.descriptions.iter().zip(lists) {
             load.add_write(target);
             let most = self.parallelism.saturating_mul(target.backends.width() as u64);
-            let source = MappedFiles {
-                scanners: scanners(files.iter().map(File::size).sum(), &settings, most)?,
-                files,
-                reader: Arc::clone(reader),
-                mapper: Arc::clone(mapper),
-                counters: Arc::clone(&load.counters),
-            };
-            inputs.push(LoadInput::scan("files", source, None)?);
+            let scanners = scanners(files.iter().map(File::size).sum(), &settings, most)?;
+            let scan = FileScan::new(
+                &target.backends,
+                &files,
+                quayside_tvf::split(&files, &reader.options, scanners),
+                Arc::clone(reader),
+                Arc::clone(mapper) as _,
+                Some(Arc::clone(&load.counters)),
+            );
+            inputs.push(LoadInput::scan("files", operator::plan(scan, Vec::new()), None)?);
         }
         LoadPlan::new(load, inputs, &self.state).await
     }
