@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 pub use process::BackendProcess;
 use quayside_catalog::{Clock, Edit, State, Worker};
 use quayside_sql::ast::BackendChange;
+use quayside_storage::BucketLocation;
 use quayside_types::{BackendId, Result, bail, error};
 
 use self::attempts::Attempts;
@@ -36,7 +37,6 @@ use self::channel::Dialer;
 use crate::backend::Backends;
 use crate::context::Context;
 use crate::core::Core;
-use crate::segments::bucket::BucketLocation;
 use crate::settings::DEFAULT_GROUP;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -90,7 +90,7 @@ impl Cluster {
         if !settings.allows_backend_processes() {
             return Ok(());
         }
-        let bucket_location = BucketLocation::of(settings).ok_or_else(|| {
+        let bucket_location = crate::segments::bucket_location(settings).ok_or_else(|| {
             error!(Invalid, "cluster_secret needs storage_uri, so that backends can reach the segments")
         })?;
         let cluster = Self {

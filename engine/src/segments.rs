@@ -3,17 +3,12 @@
 //! A directory that keeps them elsewhere says so in a marker, whose token is also the name of an object
 //! there. A backup has no marker, so a restored copy can never delete what the original still needs.
 
-pub(crate) mod bucket;
-pub(crate) mod cache;
-
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use bucket::{BucketLocation, BucketStore};
-pub(crate) use cache::ReadCache;
-use quayside_storage::{LocalStore, SegmentStore};
+use quayside_storage::{BucketLocation, BucketStore, LocalStore, ReadCache, SegmentStore};
 use quayside_types::{Result, bail};
 
 use crate::directory;
@@ -28,9 +23,21 @@ pub(crate) fn is_remote(directory: &Path) -> bool {
     directory.join(MARKER).exists()
 }
 
+pub(crate) fn bucket_location(settings: &Settings) -> Option<BucketLocation> {
+    let properties = [
+        ("s3.endpoint", &settings.storage_endpoint),
+        ("s3.region", &settings.storage_region),
+        ("s3.access_key", &settings.storage_access_key.0),
+        ("s3.secret_key", &settings.storage_secret_key.0),
+        ("s3.credentials_provider_type", &settings.storage_credentials_provider_type),
+    ];
+    let (uri, properties) = (settings.storage_uri.clone(), properties.into_iter().collect());
+    (!uri.is_empty()).then_some(BucketLocation { uri, properties })
+}
+
 /// Nothing is contacted yet.
 pub(crate) fn open(directory: &Path, settings: &Settings) -> Result<Arc<dyn SegmentStore>> {
-    match BucketLocation::of(settings) {
+    match bucket_location(settings) {
         Some(bucket_location) => {
             let cache = ReadCache::new(directory, settings.storage_cache_bytes)?;
             Ok(Arc::new(

@@ -36,7 +36,7 @@ use roaring::RoaringBitmap;
 pub use route::{Destination, MAX_BUCKETS, Router, Slot};
 pub use scan::{ReadMode, TabletScan};
 pub use segment::{SegmentWriter, position_columns};
-pub use store::{LocalStore, SegmentSink, SegmentStore};
+pub use store::{BucketLocation, BucketStore, LocalStore, ReadCache, SegmentSink, SegmentStore};
 
 use crate::cache::Cache;
 

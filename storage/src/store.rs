@@ -1,5 +1,8 @@
 //! The one interface through which segment files are written, read and deleted.
 
+mod bucket;
+mod cache;
+
 use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -8,6 +11,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use quayside_types::{Error, Result};
+
+pub use self::bucket::{BucketLocation, BucketStore};
+pub use self::cache::ReadCache;
 
 pub trait SegmentStore: Debug + Send + Sync {
     fn create(&self, name: &str) -> Result<Box<dyn SegmentSink>>;

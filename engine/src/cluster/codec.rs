@@ -23,7 +23,7 @@ use futures::StreamExt;
 use prost::Message;
 use quayside_dialect::PassExec;
 use quayside_functions::Lift;
-use quayside_storage::Storage;
+use quayside_storage::{BucketLocation, Storage};
 use quayside_tvf::{Access, Blob};
 use quayside_types::{Result, bail, error};
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,6 @@ use crate::plan::operators::ConvertExec;
 use crate::scan::file_scan::{FileScan, PackedFileScan};
 use crate::scan::tablet_scan::{PackedTabletScan, TabletScanExec};
 use crate::scan::view_barrier::{ViewAccess, ViewExec};
-use crate::segments::bucket::BucketLocation;
 use crate::wire::expression::Converter;
 use crate::wire::{Codec, from_json, to_json};
 

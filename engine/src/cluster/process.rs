@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use parking_lot::Mutex;
-use quayside_storage::Storage;
+use quayside_storage::{BucketStore, ReadCache, Storage};
 use quayside_tvf::Access;
 use quayside_types::{Error, Result, bail, error};
 use sha2::{Digest, Sha256};
@@ -22,8 +22,6 @@ use super::relay::LoadPart;
 use crate::backend::Backends;
 use crate::core::memory::MemoryBudget;
 use crate::core::share_memory;
-use crate::segments::bucket::BucketStore;
-use crate::segments::cache::ReadCache;
 use crate::settings::Settings;
 
 /// For how many coordinators, or starts of one, a backend keeps its storage client and footers.

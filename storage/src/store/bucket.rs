@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
-use quayside_storage::{SegmentSink, SegmentStore};
 use quayside_tvf::{ObjectFolder, Upload};
 use quayside_types::{Properties, Result, error};
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::cache::ReadCache;
-use crate::settings::{Settings, cores};
+use super::{SegmentSink, SegmentStore};
 
 /// A larger segment is sent in parts of this size.
 const PART_BYTES: usize = 16 << 20;
@@ -22,7 +21,7 @@ const PART_BYTES: usize = 16 << 20;
 /// Requests run here, so that any thread can wait for one, even the only thread of another runtime.
 static NETWORK: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread()
-        .worker_threads(cores().min(8))
+        .worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(8))
         .enable_all()
         .thread_name("quayside-storage")
         .build()
@@ -40,26 +39,12 @@ fn wait_for<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 's
 
 /// The folder, and the keys to it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct BucketLocation {
-    uri: String,
-    properties: Properties,
+pub struct BucketLocation {
+    pub uri: String,
+    pub properties: Properties,
 }
 
-impl BucketLocation {
-    pub(crate) fn of(settings: &Settings) -> Option<Self> {
-        let properties = [
-            ("s3.endpoint", &settings.storage_endpoint),
-            ("s3.region", &settings.storage_region),
-            ("s3.access_key", &settings.storage_access_key.0),
-            ("s3.secret_key", &settings.storage_secret_key.0),
-            ("s3.credentials_provider_type", &settings.storage_credentials_provider_type),
-        ];
-        (!settings.storage_uri.is_empty())
-            .then(|| Self { uri: settings.storage_uri.clone(), properties: properties.into_iter().collect() })
-    }
-}
-
-pub(crate) struct BucketStore {
+pub struct BucketStore {
     folder: Arc<ObjectFolder>,
     cache: Arc<ReadCache>,
     /// `None` on a backend, which cannot know what the coordinator has committed.
@@ -67,14 +52,14 @@ pub(crate) struct BucketStore {
 }
 
 impl BucketStore {
-    pub(crate) fn for_coordinator(bucket_location: &BucketLocation, cache: Arc<ReadCache>) -> Result<Self> {
+    pub fn for_coordinator(bucket_location: &BucketLocation, cache: Arc<ReadCache>) -> Result<Self> {
         // Its own settings ask for the identity, so no user borrows it.
         let mut store = Self::for_backend(bucket_location, cache, true)?;
         store.deletions = Some((TaskTracker::new(), Arc::new(Semaphore::new(16))));
         Ok(store)
     }
 
-    pub(crate) fn for_backend(
+    pub fn for_backend(
         bucket_location: &BucketLocation,
         cache: Arc<ReadCache>,
         has_cloud_identity: bool,

@@ -19,7 +19,7 @@ const MIN_ENTRY_BYTES: u64 = 16 << 10;
 
 type Key = (String, Range<u64>);
 
-pub(crate) struct ReadCache {
+pub struct ReadCache {
     capacity: u64,
     ring: Mutex<Ring>,
 }
@@ -34,7 +34,7 @@ struct Ring {
 }
 
 impl ReadCache {
-    pub(crate) fn new(folder: &Path, capacity: u64) -> Result<Arc<Self>> {
+    pub fn new(folder: &Path, capacity: u64) -> Result<Arc<Self>> {
         let ring = Ring {
             file: tempfile::tempfile_in(folder)?,
             end: 0,
