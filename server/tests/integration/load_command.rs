@@ -258,7 +258,7 @@ fn labels_of_format_4_become_receipts() {
     let server = server.crash_and(|data| {
         let catalog = rusqlite::Connection::open(data.join("catalog.db")).unwrap();
         // The checksum of a row, as the catalog computes it.
-        let crc = |call: &rusqlite::functions::Context| {
+        let crc = |call: &mut rusqlite::functions::Context| {
             let mut crc = flate2::Crc::new();
             for index in 0..call.len() {
                 match call.get_raw(index).as_i64() {
