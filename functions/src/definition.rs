@@ -137,11 +137,10 @@ impl Builder {
         body: impl for<'a> Fn(Row<'a>) -> Option<Value<'a>> + Send + Sync + 'static,
     ) -> Definition {
         let sees_null = matches!(self.behavior, Behavior::HandlesNull | Behavior::SeesNull);
-        self.by_array(
-            move |arguments| {
-                if sees_null { arguments.map_all_rows(&body) } else { arguments.map_rows(&body) }
-            },
-        )
+        self.by_array(move |arguments| {
+            let skips_nulls = !sees_null && arguments.have_nulls();
+            arguments.map_all_rows(|row| if skips_nulls && row.has_null() { None } else { body(row) })
+        })
     }
 
     /// Runs DataFusion's function of this name on the converted arguments.
@@ -209,6 +208,10 @@ impl Arguments {
         body: impl Fn(Row<'a>) -> Option<Value<'a>>,
     ) -> Result<ArrayRef> {
         build((0..self.rows).map(|index| body(Row { arguments: self, index })), &self.returns)
+    }
+
+    fn have_nulls(&self) -> bool {
+        self.arrays.iter().any(|array| array.null_count() > 0) || self.types.contains(&ColumnType::Null)
     }
 
     pub(crate) fn position(&self, argument: usize, row: usize) -> usize {
@@ -344,6 +347,12 @@ pub(crate) fn attempt(outcome: Result<Option<Value>>) -> Option<Value> {
     outcome.unwrap_or_else(|error| Some(Value::Error(error)))
 }
 
+/// It is not generic, so that its loop for each type is compiled once and not for every function.
+#[inline(never)]
+fn exact_array(values: Vec<Option<i128>>, of: &ColumnType) -> ArrayRef {
+    from_exact_values(values.into_iter(), of).array
+}
+
 fn build<'a>(values: impl ExactSizeIterator<Item = Option<Value<'a>>>, of: &ColumnType) -> Result<ArrayRef> {
     let mut failure = None;
     let values = values.map(|value| match value {
@@ -378,7 +387,7 @@ fn build<'a>(values: impl ExactSizeIterator<Item = Option<Value<'a>>>, of: &Colu
             }));
             Arc::new(lists.finish())
         }
-        exact if exact.digits().is_some() => from_exact_values(values.map(as_int), exact).array,
+        exact if exact.digits().is_some() => exact_array(values.map(as_int).collect(), exact),
         _ => {
             let mut texts = StringBuilder::new();
             for value in values {
