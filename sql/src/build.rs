@@ -92,6 +92,14 @@ pub fn select(items: Vec<Expr>, from: Vec<TableWithJoins>, condition: Option<Exp
     Ok(query)
 }
 
+/// Calls `edit` on each expression, innermost first. Every generic visitor compiles a walk of the whole grammar.
+pub fn edit_expressions(query: &mut Query, edit: &mut dyn FnMut(&mut Expr)) {
+    _ = sqlparser::ast::visit_expressions_mut(query, |expr| {
+        edit(expr);
+        std::ops::ControlFlow::<()>::Continue(())
+    });
+}
+
 /// The text of a string, number or boolean literal.
 pub fn literal_text(expr: &Expr) -> Option<String> {
     match expr {

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query};
 use quayside_catalog::{Counts, JobDetails, LoadRecord};
 use quayside_sql::ast::TableName;
 use quayside_sql::build;
@@ -25,24 +24,21 @@ const MAX_WARNINGS: usize = 10_000;
 
 /// Gives a WHERE clause Doris's meaning: states ignore case, and LIKE without a wildcard means "contains".
 pub(super) fn loosen(query: &mut Query) {
-    _ = visit_expressions_mut(query, |expr| {
-        match expr {
-            Expr::Identifier(name) if name.value.eq_ignore_ascii_case("load_job_id") => {
-                *name = build::column_name("JobId")
-            }
-            Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
-                if left.to_string().trim_matches('`').eq_ignore_ascii_case("state") =>
-            {
-                **right = build::call("upper", [right.as_ref().clone()]);
-            }
-            Expr::Like { pattern, .. } => {
-                if let Some(text) = build::literal_text(pattern).filter(|text| !text.contains('%')) {
-                    **pattern = build::text(format!("%{text}%"));
-                }
-            }
-            _ => {}
+    build::edit_expressions(query, &mut |expr| match expr {
+        Expr::Identifier(name) if name.value.eq_ignore_ascii_case("load_job_id") => {
+            *name = build::column_name("JobId")
         }
-        ControlFlow::<()>::Continue(())
+        Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
+            if left.to_string().trim_matches('`').eq_ignore_ascii_case("state") =>
+        {
+            **right = build::call("upper", [right.as_ref().clone()]);
+        }
+        Expr::Like { pattern, .. } => {
+            if let Some(text) = build::literal_text(pattern).filter(|text| !text.contains('%')) {
+                **pattern = build::text(format!("%{text}%"));
+            }
+        }
+        _ => {}
     });
 }
 

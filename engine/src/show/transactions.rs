@@ -1,8 +1,6 @@
 //! SHOW STREAM LOAD and SHOW TRANSACTION.
 
-use std::ops::ControlFlow;
-
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr};
 use quayside_catalog::{LoadFilter, LoadRecord, LoadState, TxnFilter};
 use quayside_sql::build;
 use quayside_types::{Result, TxnId, format};
@@ -69,14 +67,13 @@ fn is_column(expr: &Expr, name: &str) -> bool {
 
 /// Makes `STATUS = "x"` test this column, in any case.
 pub(super) fn match_status(query: &mut Query, column: &str) {
-    _ = visit_expressions_mut(query, |expr| {
+    build::edit_expressions(query, &mut |expr| {
         if let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = expr
             && is_column(left, "status")
         {
             **left = build::call("upper", [Expr::Identifier(build::column_name(column))]);
             **right = build::call("upper", [right.as_ref().clone()]);
         }
-        ControlFlow::<()>::Continue(())
     });
 }
 
