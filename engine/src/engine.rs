@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::prelude::{DataFrame, SessionContext};
+use futures::future::BoxFuture;
 use quayside_catalog::Clock;
 use quayside_functions::{self as functions, Env};
 use quayside_storage::SegmentStore;
@@ -56,22 +57,24 @@ impl Engine {
         Self::start(directory.as_ref(), settings, None, clock).await
     }
 
-    async fn start(
+    fn start(
         directory: &Path,
         settings: Settings,
         store: Option<Arc<dyn SegmentStore>>,
         clock: Clock,
-    ) -> Result<Self> {
-        let owned = directory.to_owned();
-        let open = move || {
-            let mut core = Core::open(&owned, settings, store, clock)?;
-            Cluster::install(&mut core).map(|()| core)
-        };
-        let about = |error: Error| {
-            error.about(format_args!("cannot open the data directory {}", directory.display()))
-        };
-        let core = blocking(open).await.map_err(about)?;
-        Ok(Self { services: Services::start(core).await? })
+    ) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            let owned = directory.to_owned();
+            let open = move || {
+                let mut core = Core::open(&owned, settings, store, clock)?;
+                Cluster::install(&mut core).map(|()| core)
+            };
+            let about = |error: Error| {
+                error.about(format_args!("cannot open the data directory {}", directory.display()))
+            };
+            let core = blocking(open).await.map_err(about)?;
+            Ok(Self { services: Services::start(core).await? })
+        })
     }
 
     /// Stops background work and waits for it. Unfinished jobs run again at the next open. The directory

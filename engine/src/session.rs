@@ -11,6 +11,7 @@ use bytes::Bytes;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{LimitClause, Query};
 pub use describe::Description;
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt};
 use quayside_sql::ast::{Ddl, Statement};
 use quayside_sql::{SqlMode, Unparsed, build};
@@ -158,20 +159,22 @@ impl Session {
         self.track(statement, Some(body.boxed())).await
     }
 
-    async fn track(&mut self, statement: Unparsed, body: Option<ByteStream>) -> Result<Outcome> {
-        let running = self.process.begin(&self.services.core.closing, statement.summary());
-        let mut planner = self.planner();
-        planner.cancel = running.cancel.clone();
-        self.services.core.metrics.statements.add(1);
-        // Boxed, since every caller's stack would hold several copies of a future this large.
-        match Box::pin(self.run(planner, statement, body)).await {
-            Ok(Outcome::Rows(Rows { headings, batches })) => {
-                // It is running until its rows have been read.
-                let batches = batches.inspect(move |_| _ = &running).boxed();
-                Ok(Outcome::Rows(Rows { headings, batches }))
+    /// The future's type is erased, or each crate that awaits it would compile the whole engine's state machines again.
+    fn track(&mut self, statement: Unparsed, body: Option<ByteStream>) -> BoxFuture<'_, Result<Outcome>> {
+        Box::pin(async move {
+            let running = self.process.begin(&self.services.core.closing, statement.summary());
+            let mut planner = self.planner();
+            planner.cancel = running.cancel.clone();
+            self.services.core.metrics.statements.add(1);
+            match self.run(planner, statement, body).await {
+                Ok(Outcome::Rows(Rows { headings, batches })) => {
+                    // It is running until its rows have been read.
+                    let batches = batches.inspect(move |_| _ = &running).boxed();
+                    Ok(Outcome::Rows(Rows { headings, batches }))
+                }
+                other => other.inspect_err(|_| self.services.core.metrics.failed_statements.add(1)),
             }
-            other => other.inspect_err(|_| self.services.core.metrics.failed_statements.add(1)),
-        }
+        })
     }
 
     async fn run(

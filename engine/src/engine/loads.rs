@@ -23,7 +23,7 @@ impl Engine {
         request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        Box::pin(stream::stream_load(&self.services.txns, request, body.boxed())).await
+        stream::stream_load(&self.services.txns, request, body.boxed()).await
     }
 
     /// Runs the INSERT in the option `sql`, which names the database and table, over `body`.
@@ -32,13 +32,8 @@ impl Engine {
         request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        Box::pin(http_stream::http_stream(
-            &self.services.txns,
-            Arc::clone(&self.services) as _,
-            request,
-            body.boxed(),
-        ))
-        .await
+        http_stream::http_stream(&self.services.txns, Arc::clone(&self.services) as _, request, body.boxed())
+            .await
     }
 
     /// Appends the rows of `frame` in one transaction, under a label. Its columns go to the table's of the same name,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::future::BoxFuture;
 use quayside_sql::SqlMode;
 use quayside_sql::ast::Statement;
 use quayside_tvf::ByteStream;
@@ -25,17 +26,19 @@ const FORMAT_HEADERS: &str = "format column_separator line_delimiter enclose esc
     empty_field_as_null unknown_fields";
 
 /// Runs the INSERT in the option `sql`, which names the database and table, over `body`.
-pub(crate) async fn http_stream(
+pub(crate) fn http_stream(
     txns: &Arc<TxnManager>,
     system_tables: Arc<dyn SystemTables>,
     mut request: StreamLoad,
     body: ByteStream,
-) -> LoadReport {
-    let mut report = LoadReport::default();
-    let tracker = track_request(txns, STREAM_LOAD, &request);
-    let outcome = load(txns, system_tables, &mut request, &tracker, body, &mut report).await;
-    end_request(txns, &tracker, outcome, &mut report);
-    report
+) -> BoxFuture<'_, LoadReport> {
+    Box::pin(async move {
+        let mut report = LoadReport::default();
+        let tracker = track_request(txns, STREAM_LOAD, &request);
+        let outcome = load(txns, system_tables, &mut request, &tracker, body, &mut report).await;
+        end_request(txns, &tracker, outcome, &mut report);
+        report
+    })
 }
 
 async fn load(

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use quayside_catalog::{Counts, Table};
@@ -143,19 +144,21 @@ pub(super) fn end_request(
     }
 }
 
-pub(crate) async fn stream_load(
+pub(crate) fn stream_load(
     txns: &Arc<TxnManager>,
     mut request: StreamLoad,
     body: ByteStream,
-) -> LoadReport {
-    let mut report = LoadReport::default();
-    let tracker = track_request(txns, STREAM_LOAD, &request);
-    let outcome = match begin(txns, &mut request, &tracker, &mut report) {
-        Ok(load) => load_table(load, &request, body, &mut report).await,
-        Err(error) => Err(error),
-    };
-    end_request(txns, &tracker, outcome, &mut report);
-    report
+) -> BoxFuture<'_, LoadReport> {
+    Box::pin(async move {
+        let mut report = LoadReport::default();
+        let tracker = track_request(txns, STREAM_LOAD, &request);
+        let outcome = match begin(txns, &mut request, &tracker, &mut report) {
+            Ok(load) => load_table(load, &request, body, &mut report).await,
+            Err(error) => Err(error),
+        };
+        end_request(txns, &tracker, outcome, &mut report);
+        report
+    })
 }
 
 /// Claims the request's label, and takes the headers that say how its transaction ends.
@@ -229,68 +232,70 @@ fn too_large(limit: u64, bytes: u64) -> Error {
 }
 
 /// Loads `body` as the request's headers say, and finishes `load`.
-pub(super) async fn load_table(
+pub(super) fn load_table<'a>(
     mut load: LoadTxn,
-    request: &StreamLoad,
+    request: &'a StreamLoad,
     body: ByteStream,
-    report: &mut LoadReport,
-) -> Result<()> {
-    let txns = Arc::clone(&load.txns);
-    let _ticket = txns.core.admit_load()?;
-    let planning = Instant::now();
-    let table = find_table(&txns, &request.user, &request.database, &request.table)?;
-    let mut headers = request.options.clone();
-    // Connectors name one layer of compression in both headers.
-    if let (None, Some(encoding)) = (headers.get("compress_type"), headers.get("content-encoding")) {
-        headers.insert("compress_type", encoding.to_owned());
-    }
-    let limit = txns.core.settings().streaming_load_max_mb.saturating_mul(1 << 20);
-    let length = headers.take_number("content-length")?;
-    if let Some(bytes) = length.filter(|&bytes: &u64| bytes > limit) {
-        return Err(too_large(limit, bytes));
-    }
-    let (options, planner) = take_options(&load, request, &mut headers)?;
-    let rows = RowOptions::take_headers(&mut headers, Default::default())?;
-    let target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
-    load.set_max_filter_ratio(options.max_filter_ratio);
-    load.set_timeout(options.timeout_seconds);
-    load.counters.expect_bytes(length);
-    load.add_write(&target);
-    let mut shorter = receipt::request(&planner.catalog, &target, &mut load, &mut headers)?;
-    let (reader, mapper) =
-        plan_mapping(&planner, &target, &rows, &options, ReadOptions::take(&mut headers)?)?;
-    let task_context = planner.state.task_ctx();
-    // The planner holds a snapshot of the catalog, which would keep old segments on disk.
-    drop((planner, table));
-    let _abortable = two_phase::allow_abort(&load, target.table.id);
-    report.plan_time = planning.elapsed();
-
-    let started = Instant::now();
-    let received = Arc::new(AtomicU64::new(0));
-    let count = {
-        let received = Arc::clone(&received);
-        let counters = Arc::clone(&load.counters);
-        move |bytes: Result<Bytes>| {
-            received.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
-            match counters.add_bytes(bytes.as_ref().map_or(0, Bytes::len) as u64) {
-                total if total > limit => Err(too_large(limit, total)),
-                _ => bytes.and_then(|bytes| shorter.check(&bytes).map(|()| bytes)),
-            }
+    report: &'a mut LoadReport,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let txns = Arc::clone(&load.txns);
+        let _ticket = txns.core.admit_load()?;
+        let planning = Instant::now();
+        let table = find_table(&txns, &request.user, &request.database, &request.table)?;
+        let mut headers = request.options.clone();
+        // Connectors name one layer of compression in both headers.
+        if let (None, Some(encoding)) = (headers.get("compress_type"), headers.get("content-encoding")) {
+            headers.insert("compress_type", encoding.to_owned());
         }
-    };
-    let placement = Placement::LeastBusy(target.backends.clone());
-    let pieces = pieces_of(txns, reader, body.map(count).boxed());
-    let rows = StreamScanExec::of_pieces(pieces, mapper, placement.clone(), &load.counters);
-    let plan = LoadPlan::of_stream(load, rows, placement, task_context);
-    let outcome = plan.run().await;
+        let limit = txns.core.settings().streaming_load_max_mb.saturating_mul(1 << 20);
+        let length = headers.take_number("content-length")?;
+        if let Some(bytes) = length.filter(|&bytes: &u64| bytes > limit) {
+            return Err(too_large(limit, bytes));
+        }
+        let (options, planner) = take_options(&load, request, &mut headers)?;
+        let rows = RowOptions::take_headers(&mut headers, Default::default())?;
+        let target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
+        load.set_max_filter_ratio(options.max_filter_ratio);
+        load.set_timeout(options.timeout_seconds);
+        load.counters.expect_bytes(length);
+        load.add_write(&target);
+        let mut shorter = receipt::request(&planner.catalog, &target, &mut load, &mut headers)?;
+        let (reader, mapper) =
+            plan_mapping(&planner, &target, &rows, &options, ReadOptions::take(&mut headers)?)?;
+        let task_context = planner.state.task_ctx();
+        // The planner holds a snapshot of the catalog, which would keep old segments on disk.
+        drop((planner, table));
+        let _abortable = two_phase::allow_abort(&load, target.table.id);
+        report.plan_time = planning.elapsed();
 
-    let written_at = plan.load.written_at.get().copied().unwrap_or_else(Instant::now);
-    report.receive_time = Duration::from_micros(received.load(Ordering::Relaxed));
-    report.write_time = written_at - started;
-    report.commit_time = written_at.elapsed();
-    report.bytes = plan.load.counters.add_bytes(0);
-    report.fill_in(&plan.load);
-    outcome
+        let started = Instant::now();
+        let received = Arc::new(AtomicU64::new(0));
+        let count = {
+            let received = Arc::clone(&received);
+            let counters = Arc::clone(&load.counters);
+            move |bytes: Result<Bytes>| {
+                received.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
+                match counters.add_bytes(bytes.as_ref().map_or(0, Bytes::len) as u64) {
+                    total if total > limit => Err(too_large(limit, total)),
+                    _ => bytes.and_then(|bytes| shorter.check(&bytes).map(|()| bytes)),
+                }
+            }
+        };
+        let placement = Placement::LeastBusy(target.backends.clone());
+        let pieces = pieces_of(txns, reader, body.map(count).boxed());
+        let rows = StreamScanExec::of_pieces(pieces, mapper, placement.clone(), &load.counters);
+        let plan = LoadPlan::of_stream(load, rows, placement, task_context);
+        let outcome = plan.run().await;
+
+        let written_at = plan.load.written_at.get().copied().unwrap_or_else(Instant::now);
+        report.receive_time = Duration::from_micros(received.load(Ordering::Relaxed));
+        report.write_time = written_at - started;
+        report.commit_time = written_at.elapsed();
+        report.bytes = plan.load.counters.add_bytes(0);
+        report.fill_in(&plan.load);
+        outcome
+    })
 }
 
 /// A format that has its index at its end goes to a file first.

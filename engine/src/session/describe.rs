@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{self, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query};
+use futures::future::BoxFuture;
 use quayside_functions::Lift;
 use quayside_sql::ast::{RowTarget, Statement};
 use quayside_sql::{Parameter, Unparsed, build};
@@ -30,37 +31,41 @@ pub struct Description {
 
 impl Session {
     /// `declared` holds the parameter types that the client has fixed. The rest are inferred, or else text.
-    pub async fn describe(
-        &self,
-        statement: &Unparsed,
-        declared: &[Option<ColumnType>],
-    ) -> Result<Description> {
-        let count = statement.parameter_count().max(declared.len());
-        let declared = |index: usize| declared.get(index).cloned().flatten();
-        let mut inferred = HashMap::new();
-        if (0..count).any(|index| declared(index).is_none()) {
-            // Whatever is wrong with the statement comes up again below, where its parameters have types.
-            inferred = self.infer_parameters(statement).await.unwrap_or_default();
-        }
-        let parameters: Vec<ColumnType> = (0..count)
-            .map(|index| {
-                declared(index).or(inferred.remove(&format!("${}", index + 1))).unwrap_or(ColumnType::String)
-            })
-            .collect();
-        let nulls: Vec<Parameter> =
-            parameters.iter().map(|of| Parameter { text: None, column_type: of.clone() }).collect();
-        let (planner, bound) = (self.planner(), statement.bind(&nulls)?.parse()?);
-        self.check_runnable(&planner, &bound)?;
-        let headings = match bound {
-            Statement::Query(query) => planner.query(query).await?.headings,
-            Statement::Explain { .. } => explain::headings(),
-            Statement::DryRun(_) => dry_run_headings(),
-            Statement::Show { what, .. } => {
-                show::show(&self.services, planner, what, None, None, None).await?.headings
+    pub fn describe<'a>(
+        &'a self,
+        statement: &'a Unparsed,
+        declared: &'a [Option<ColumnType>],
+    ) -> BoxFuture<'a, Result<Description>> {
+        Box::pin(async move {
+            let count = statement.parameter_count().max(declared.len());
+            let declared = |index: usize| declared.get(index).cloned().flatten();
+            let mut inferred = HashMap::new();
+            if (0..count).any(|index| declared(index).is_none()) {
+                // Whatever is wrong with the statement comes up again below, where its parameters have types.
+                inferred = self.infer_parameters(statement).await.unwrap_or_default();
             }
-            _ => Vec::new(),
-        };
-        Ok(Description { parameters, headings })
+            let parameters: Vec<ColumnType> = (0..count)
+                .map(|index| {
+                    declared(index)
+                        .or(inferred.remove(&format!("${}", index + 1)))
+                        .unwrap_or(ColumnType::String)
+                })
+                .collect();
+            let nulls: Vec<Parameter> =
+                parameters.iter().map(|of| Parameter { text: None, column_type: of.clone() }).collect();
+            let (planner, bound) = (self.planner(), statement.bind(&nulls)?.parse()?);
+            self.check_runnable(&planner, &bound)?;
+            let headings = match bound {
+                Statement::Query(query) => planner.query(query).await?.headings,
+                Statement::Explain { .. } => explain::headings(),
+                Statement::DryRun(_) => dry_run_headings(),
+                Statement::Show { what, .. } => {
+                    show::show(&self.services, planner, what, None, None, None).await?.headings
+                }
+                _ => Vec::new(),
+            };
+            Ok(Description { parameters, headings })
+        })
     }
 
     async fn infer_parameters(&self, statement: &Unparsed) -> Result<HashMap<String, ColumnType>> {

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use quayside_sql::ast::{Alteration, Assignment, Ddl, Statement};
 use quayside_types::{Result, bail, error};
 
@@ -141,8 +142,8 @@ impl Session {
     }
 
     /// Commits the implicit transaction, if there is one.
-    pub async fn end_batch(&mut self) -> Result<()> {
-        if self.in_batch() { self.commit().await.map(drop) } else { Ok(()) }
+    pub fn end_batch(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { if self.in_batch() { self.commit().await.map(drop) } else { Ok(()) } })
     }
 
     pub fn in_batch(&self) -> bool {
