@@ -176,8 +176,8 @@ async fn run(manager: Arc<JobManager>, live: Arc<LiveJob>, txn: Txn) {
         Ok(Ok(())) => None,
         _ if live.cancel.is_cancelled() => Some(("USER_CANCEL", "user cancel".to_owned())),
         _ if manager.core.closing.is_cancelled() => {
-            // Only this run has ended. The job stays queued, and runs again at the next start.
-            live.tracker.update(|record| record.job = None);
+            // The job stays queued, and runs again at the next start.
+            live.tracker.discard();
             None
         }
         Ok(Err((kind, error))) => Some((kind, error.to_string())),

@@ -20,6 +20,7 @@ use crate::txn::commit::Commit;
 use crate::txn::history::{job_details, short};
 use crate::txn::load::{Ending, LoadTxn};
 
+const MULTI_LOAD: &str = "MULTI_LOAD";
 const DEFAULT_TIMEOUT: u64 = 3600;
 const MAX_UPLOADS: usize = 10_000;
 
@@ -34,7 +35,7 @@ struct Open {
     /// What each upload gets unless it says otherwise.
     defaults: Properties,
     label: String,
-    user: i64,
+    user: User,
     /// For the records of its uploads, once they commit.
     job: JobDetails,
     /// `None` once it has ended.
@@ -89,7 +90,7 @@ impl MultiLoads {
             deadline: Deadline::after(checked.timeout_seconds, &txns.core.closing),
             defaults: options,
             label: label.to_owned(),
-            user: user.id,
+            user: user.clone(),
             job: JobDetails { statement: Some("-- Multi Load".to_owned()), files: 1, comment, ..job },
             parts: Mutex::new(Some(Parts { txn, uploads: Vec::new() })),
         });
@@ -113,7 +114,7 @@ impl MultiLoads {
         rights.require_loading_in(database)?;
         let database = state.database(database)?.id;
         let is_theirs = |open: &&Arc<Open>| {
-            open.job.database == database && (open.user == user.id || rights.is_administrator())
+            open.job.database == database && (open.user.id == user.id || rights.is_administrator())
         };
         Ok(self.open.lock().values().filter(is_theirs).cloned().collect())
     }
@@ -168,7 +169,7 @@ impl MultiLoad {
             }
         }
         stream::drop_blanks(&mut request.options);
-        let tracker = track_request(&self.all.txns, "MULTI_LOAD", &request);
+        let tracker = track_request(&self.all.txns, MULTI_LOAD, &request);
         tracker.update(|record| record.comment = short(name));
         let mut report = LoadReport { label: txn.label.clone(), txn: Some(txn.id), ..LoadReport::default() };
         let mut load =
@@ -230,8 +231,18 @@ impl MultiLoad {
         let Parts { txn, uploads } = self.end(|parts| parts.uploads.iter().try_for_each(check))?;
         let mut commit = Commit { labels: vec![txn], ..Commit::default() };
         uploads.iter().for_each(|upload| commit.extend(std::mem::take(&mut upload.pending.lock())));
+        let (txns, mut job) = (&self.all.txns, self.open.job.clone());
+        if uploads.is_empty() {
+            let tracker = txns.track(
+                MULTI_LOAD,
+                &self.open.user,
+                txns.core.catalog.state().database_name(job.database),
+            );
+            tracker.join(&commit.labels[0]);
+            (commit.trackers, job.files) = (vec![tracker], 0);
+        }
         for tracker in &commit.trackers {
-            tracker.update(|record| record.job = Some(self.open.job.clone()));
+            tracker.update(|record| record.job = Some(job.clone()));
         }
         self.open.deadline.limit(commit.lock(&self.all.txns)).await?.publish(&self.all.txns).await
     }

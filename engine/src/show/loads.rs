@@ -46,6 +46,8 @@ pub(super) fn loosen(query: &mut Query) {
 struct Job {
     load: LoadRecord,
     details: JobDetails,
+    /// Of rejected rows. A Multi Load may have one for each upload.
+    error_logs: Vec<String>,
     /// Set while it reads.
     progress: Option<Progress>,
 }
@@ -62,24 +64,24 @@ fn jobs(services: &Services, planner: &Planner, database: &Option<String>) -> Re
     let mut jobs = BTreeMap::<i64, Job>::new();
     for (mut load, progress) in running.chain(ended.into_iter().map(|load| (load, None))) {
         let Some(details) = load.job.clone().filter(|job| job.database == database.id) else { continue };
-        if !planner.rights().sees_loading(&database.name, &load.tables, load.user_id) {
-            continue;
-        }
+        let error_logs = Vec::from_iter(load.error_log.take());
         match jobs.entry(details.id) {
-            Entry::Vacant(entry) => _ = entry.insert(Job { load, details, progress }),
+            Entry::Vacant(entry) => _ = entry.insert(Job { load, details, error_logs, progress }),
             // The uploads of a Multi Load are one job.
             Entry::Occupied(entry) => {
                 let job = entry.into_mut();
                 job.details.files += details.files;
                 job.load.counts += load.counts;
-                job.load.error_log = job.load.error_log.take().or(load.error_log.take());
+                job.load.tables.extend(load.tables);
+                job.error_logs.extend(error_logs);
             }
         }
     }
+    jobs.retain(|_, job| planner.rights().sees_loading(&database.name, &job.load.tables, job.load.user_id));
     Ok(jobs)
 }
 
-fn add_job(listing: &mut Listing, planner: &Planner, Job { load, details: job, progress }: &Job) {
+fn add_job(listing: &mut Listing, planner: &Planner, Job { load, details: job, error_logs, progress }: &Job) {
     let (mut bytes_read, mut unfinished) = (0, std::collections::BTreeSet::new());
     for share in progress.iter().flat_map(|progress| &progress.scans).flat_map(|scan| &scan.shares) {
         let is_finished = share.finished.load(Relaxed);
@@ -129,7 +131,7 @@ fn add_job(listing: &mut Listing, planner: &Planner, Job { load, details: job, p
         &started,
         &started,
         &finished,
-        &load.error_log.as_ref().map(|name| planner.core.error_log_url(name)),
+        &error_logs.first().map(|name| planner.core.error_log_url(name)),
         &details.to_string(),
         &txn,
         &"{}",
@@ -186,10 +188,10 @@ pub(super) async fn warnings(
         ));
     }
     if let Some(chosen) = chosen {
-        let jobs = chosen_jobs(services, planner, database, chosen).await?;
-        sources.extend(jobs.into_iter().filter_map(|Job { load, details, .. }| {
-            Some((details.id, Some(load.label), logs.lines(&load.error_log?)?))
-        }));
+        for Job { load, details, error_logs, .. } in chosen_jobs(services, planner, database, chosen).await? {
+            let kept = error_logs.iter().filter_map(|name| logs.lines(name));
+            sources.extend(kept.map(|lines| (details.id, Some(load.label.clone()), lines)));
+        }
     }
     blocking(move || {
         let mut listing = Listing::new("JobId#, Label, ErrorMsgDetail");
@@ -207,7 +209,8 @@ pub(super) fn create_load(services: &Services, planner: &Planner, label: &TableN
     let mut listing = Listing::new("JobId#, CreateStmt");
     for (id, job) in jobs(services, planner, &label.database)? {
         if let Some(statement) = job.details.statement.filter(|_| job.load.label == label.name) {
-            listing.add(&[&id, &statement]);
+            // Again, since an earlier release hid less.
+            listing.add(&[&id, &quayside_sql::redact(&statement)?]);
         }
     }
     if listing.rows.is_empty() {

@@ -238,6 +238,11 @@ impl LoadTracker {
         outcome
     }
 
+    /// Leaves the load out of the history, unless it has ended.
+    pub(crate) fn discard(&self) {
+        self.has_ended.store(true, Ordering::SeqCst);
+    }
+
     /// Has a change store the load's failure, which then outlasts a crash.
     pub(crate) fn fail_in(self: &Arc<Self>, edit: &mut Edit, kind: &str, message: &str) {
         self.end_with(edit, LoadState::Failed);

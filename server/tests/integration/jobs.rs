@@ -29,6 +29,38 @@ fn cancel_leaves_no_rows_no_files_and_a_free_label() {
 }
 
 #[test]
+fn cancel_chooses_by_label_and_state() {
+    let (server, store) = start(10, &[("QUAYSIDE_ASYNC_LOADING_LOAD_TASK_POOL_SIZE", "1")]);
+    stall(&server, &store, "day_1");
+    for label in ["day_2", "s3"] {
+        server.sql(&format!("LOAD LABEL d.{label} {}", store.load_of(label)));
+    }
+    assert_has(server.sql("SHOW CREATE LOAD FOR `s3`"), "/b/s3");
+    assert_has(server.error("CANCEL LOAD WHERE JobId > 0"), "CANCEL LOAD takes LABEL");
+    server.sql("CANCEL LOAD WHERE LABEL LIKE 'day' AND STATE = 'pending'");
+    let states = || {
+        ["day_1", "day_2", "s3"]
+            .map(|label| server.field(&format!("SHOW LOAD WHERE LABEL = '{label}'"), "State"))
+    };
+    assert_eq!(states(), ["LOADING", "CANCELLED", "PENDING"]);
+}
+
+#[test]
+fn a_job_outlasts_the_history_and_a_stop_does_not_fail_it() {
+    let (server, store) = start(10, &[("QUAYSIDE_MAX_LOAD_HISTORY", "2")]);
+    stall(&server, &store, "job");
+    server.terminate();
+    let server = server.restart_after_exit();
+    store.resume();
+    assert_has(server.ended_job("job"), "|FINISHED|");
+    let history = "SELECT state FROM information_schema.loads WHERE label = 'job'";
+    assert_eq!(server.sql(history), "FINISHED");
+    (0..3).for_each(|_| _ = server.load("t", &[], csv(0..1)));
+    assert_eq!(server.sql(history), "");
+    assert_has(server.job("job"), "dpp.norm.ALL=10");
+}
+
+#[test]
 fn a_job_times_out() {
     let (server, store) = start(10, &[]);
     store.state().stalled = true;

@@ -48,6 +48,23 @@ fn uploads_commit_together_in_their_order() {
 }
 
 #[test]
+fn show_load_has_one_whole_job_or_none() {
+    let server = start();
+    for (table, query) in [("t", "a&max_filter_ratio=0.5"), ("u", "b&max_filter_ratio=0.5")] {
+        assert_eq!(upload(&server, table, query, "1\tgood\nbad\tx")["status"], "Success");
+    }
+    for what in ["commit?label=m", "start?label=empty", "commit?label=empty"] {
+        assert_eq!(call(&server, what)["status"], "OK");
+    }
+    assert_has(server.job("m"), "dpp.abnorm.ALL=2; dpp.norm.ALL=2");
+    assert_eq!(server.sql("SHOW LOAD WARNINGS WHERE LABEL = 'm'").lines().count(), 2);
+    assert_has(server.job("empty"), "|FINISHED|");
+    server.sql("CREATE USER al IDENTIFIED BY 'pw'; GRANT LOAD_PRIV ON d.u TO al");
+    let al = server.connect("user=al password=pw dbname=d").unwrap();
+    assert_eq!(server.try_sql_on(&al, "SHOW LOAD").unwrap(), "");
+}
+
+#[test]
 fn a_failed_or_unfinished_upload_holds_the_commit_back() {
     let server = start();
     assert_eq!(upload(&server, "t", "a", "bad\tx")["status"], "Fail");
