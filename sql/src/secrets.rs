@@ -35,7 +35,9 @@ impl Words<'_> {
 
     fn brackets(&self, at: usize) -> Brackets {
         let (name, lead) = (self.before(at, 1), self.before(at, 2));
-        let is_known_list = is_word(name, LIST_OPENERS) && !is_word(lead, &["TABLE", "INTO"])
+        let is_own_name = is_word(lead, &["TABLE", "INTO", "LABEL"])
+            || *lead == Token::Period && is_word(self.before(at, 4), &["LABEL"]);
+        let is_known_list = is_word(name, LIST_OPENERS) && !is_own_name
             || is_word(lead, &["BROKER", "FUNCTION"])
                 && is_word(self.before(at, 3), &["WITH", "DESC", "DESCRIBE"]);
         let is_misspelt_list = is_word(lead, &["FROM", "JOIN", "WITH"])
