@@ -57,19 +57,62 @@ fn typing(operation: Operation, types: &[ColumnType]) -> Result<Typing> {
     Ok((operands, ColumnType::Decimal((whole + scale).min(38), scale)))
 }
 
-/// Applies `compute` to each pair of values. It gives `None` for overflow, and `Some(None)` for NULL.
-fn pairwise<T: Copy, R: Default>(
-    arguments: &Arguments,
-    [left, right]: [&[T]; 2],
-    compute: impl Fn(T, T) -> Option<Option<R>>,
-) -> Result<(Vec<R>, Option<NullBuffer>)> {
+fn nulls_of_either(arguments: &Arguments) -> Option<NullBuffer> {
     let nulls = |at: usize| match arguments.arrays[at].nulls() {
         Some(nulls) if nulls.len() != arguments.rows => {
             (nulls.null_count() > 0).then(|| NullBuffer::new_null(arguments.rows))
         }
         nulls => nulls.cloned(),
     };
-    let mut nulls = NullBuffer::union(nulls(0).as_ref(), nulls(1).as_ref());
+    NullBuffer::union(nulls(0).as_ref(), nulls(1).as_ref())
+}
+
+/// A sum, difference or product, if the largest operands show that no result can leave `range`. `shifts` are the
+/// factors that bring the operands to one scale.
+fn without_branches(
+    operation: Operation,
+    rows: usize,
+    operands: [&[i128]; 2],
+    shifts: &[i64],
+    range: &std::ops::RangeInclusive<i128>,
+) -> Option<Vec<i128>> {
+    let [left, right] = [0, 1].map(|side| {
+        let bound =
+            operands[side].iter().fold(0, |all, value| all | (value ^ (value >> 127))).checked_add(1)?;
+        i64::try_from(bound).ok()?.checked_mul(shifts[side]).map(i128::from)
+    });
+    let largest = if operation == Operation::Multiply { left? * right? } else { left? + right? };
+    if !range.contains(&largest) || !range.contains(&-largest) {
+        return None;
+    }
+    fn each(rows: usize, operands: [&[i128]; 2], compute: impl Fn(i64, i64) -> i128) -> Vec<i128> {
+        match operands {
+            [&[left], right] if right.len() == rows => {
+                right.iter().map(|&right| compute(left as i64, right as i64)).collect()
+            }
+            [left, &[right]] => left.iter().map(|&left| compute(left as i64, right as i64)).collect(),
+            [left, right] => {
+                left.iter().zip(right).map(|(&left, &right)| compute(left as i64, right as i64)).collect()
+            }
+        }
+    }
+    let (left, right) = (shifts[0], shifts[1]);
+    let values = match operation {
+        Operation::Add => each(rows, operands, |a, b| i128::from(a * left) + i128::from(b * right)),
+        Operation::Subtract => each(rows, operands, |a, b| i128::from(a * left) - i128::from(b * right)),
+        Operation::Multiply => each(rows, operands, |a, b| i128::from(a) * i128::from(b)),
+        _ => return None,
+    };
+    (values.len() == rows).then_some(values)
+}
+
+/// Applies `compute` to each pair of values. It gives `None` for overflow, and `Some(None)` for NULL.
+fn pairwise<T: Copy, R: Default>(
+    arguments: &Arguments,
+    [left, right]: [&[T]; 2],
+    compute: impl Fn(T, T) -> Option<Option<R>>,
+) -> Result<(Vec<R>, Option<NullBuffer>)> {
+    let mut nulls = nulls_of_either(arguments);
     let steps = [left, right].map(|values| usize::from(values.len() != 1));
     let (mut overflowed, mut undefined) = (false, Vec::new());
     let values = (0..arguments.rows).map(|row| match compute(left[row * steps[0]], right[row * steps[1]]) {
@@ -177,18 +220,26 @@ fn exact(operation: Operation, arguments: &Arguments) -> Result<ArrayRef> {
         .filter(|shifts| shifts[2] == 1);
     let range = arguments.returns.exact_range().unwrap_or(0..=0);
     let operands = [exact_values(&arguments.arrays[0])?, exact_values(&arguments.arrays[1])?];
-    let (values, nulls) = pairwise(arguments, [operands[0].values(), operands[1].values()], |a, b| {
-        let value = match (&small_shifts, i64::try_from(a), i64::try_from(b)) {
-            (Some(_), Ok(a), Ok(b)) if operation == Operation::Multiply => {
-                Some(i128::from(a) * i128::from(b))
-            }
-            (Some(shifts), Ok(a), Ok(b)) => {
-                let (a, b) = (i128::from(a) * i128::from(shifts[0]), i128::from(b) * i128::from(shifts[1]));
-                exactly!(operation, a, b, 0)?
-            }
-            _ => wide(a, b)?,
-        };
-        value.is_none_or(|value| range.contains(&value)).then_some(value)
+    let values = [&operands[0].values()[..], &operands[1].values()[..]];
+    let quick = small_shifts
+        .as_ref()
+        .and_then(|shifts| without_branches(operation, arguments.rows, values, shifts, &range));
+    let quick = quick.map(|values| Ok((values, nulls_of_either(arguments))));
+    let (values, nulls) = quick.unwrap_or_else(|| {
+        pairwise(arguments, values, |a, b| {
+            let value = match (&small_shifts, i64::try_from(a), i64::try_from(b)) {
+                (Some(_), Ok(a), Ok(b)) if operation == Operation::Multiply => {
+                    Some(i128::from(a) * i128::from(b))
+                }
+                (Some(shifts), Ok(a), Ok(b)) => {
+                    let (a, b) =
+                        (i128::from(a) * i128::from(shifts[0]), i128::from(b) * i128::from(shifts[1]));
+                    exactly!(operation, a, b, 0)?
+                }
+                _ => wide(a, b)?,
+            };
+            value.is_none_or(|value| range.contains(&value)).then_some(value)
+        })
     })?;
     let values = Decimal128Array::new(values.into(), nulls);
     Ok(match arguments.returns {
