@@ -43,7 +43,33 @@ fn keeps_type(
 }
 
 fn part(name: &'static str, extract: fn(NaiveDateTime) -> i64) -> Definition {
-    define(name, &[TIME], ColumnType::Int).by_row(move |row| int(extract(calendar::civil(row.time(0)))))
+    let period = match name {
+        "minute" => 60 * SECOND,
+        "hour" => 3600 * SECOND,
+        _ => DAY,
+    };
+    define(name, &[TIME], ColumnType::Int)
+        .by_period(move |_| Some(period), move |row| int(extract(calendar::civil(row.time(0)))))
+}
+
+fn daily(_: Row) -> Option<i64> {
+    Some(DAY)
+}
+
+/// How long `date_trunc` keeps giving one result, at the least.
+fn period_of_truncation(row: Row) -> Option<i64> {
+    match TimeUnit::from_keyword(row.text(usize::from(row.arguments.types[0] != TEXT)))? {
+        TimeUnit::Microsecond | TimeUnit::Millisecond | TimeUnit::Second => None,
+        TimeUnit::Minute => Some(60 * SECOND),
+        TimeUnit::Hour => Some(3600 * SECOND),
+        _ => Some(DAY),
+    }
+}
+
+/// A day, if `date_format` has only codes that print a part of the date.
+fn period_of_format(row: Row) -> Option<i64> {
+    let is_of_date = |rest: &str| rest.starts_with(|code| "YymcMbdeDjWaw".contains(code));
+    row.text(1).split('%').skip(1).all(is_of_date).then_some(DAY)
 }
 
 /// The type that a time written as a literal has: a DATE, or a DATETIME with the digits that it shows.
@@ -313,7 +339,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 "2024-03-09",
             ),
         define("date_format", &[TIME, TEXT], TEXT)
-            .by_row(|row| text(date_format::print(row.time(0), row.text(1))?))
+            .by_period(period_of_format, |row| text(date_format::print(row.time(0), row.text(1))?))
             .doc("Prints a time by MySQL's `%` codes", "date_format('2024-03-09', '%d/%m/%y')", "09/03/24"),
         define("date", &[ColumnType::Date], ColumnType::Date)
             .behavior(Behavior::Cast)
@@ -408,27 +434,25 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "extract(MONTH FROM '2024-03-09')",
             "3",
         ),
-        define("monthname", &[TIME], TEXT).by_row(|row| text(date_format::print(row.time(0), "%M")?)).doc(
-            "The month in English",
-            "monthname('2024-03-09')",
-            "March",
-        ),
-        define("dayname", &[TIME], TEXT).by_row(|row| text(date_format::print(row.time(0), "%W")?)).doc(
-            "The day of the week in English",
-            "dayname('2024-03-09')",
-            "Saturday",
-        ),
+        define("monthname", &[TIME], TEXT)
+            .by_period(daily, |row| text(date_format::print(row.time(0), "%M")?))
+            .doc("The month in English", "monthname('2024-03-09')", "March"),
+        define("dayname", &[TIME], TEXT)
+            .by_period(daily, |row| text(date_format::print(row.time(0), "%W")?))
+            .doc("The day of the week in English", "dayname('2024-03-09')", "Saturday"),
         define_varying("week", 1, 2, &[TIME, INT], ColumnType::Int)
-            .by_row(|row| int(date_format::week(calendar::civil(row.time(0)).date(), row.int_or(1, 0))?.1))
+            .by_period(daily, |row| {
+                int(date_format::week(calendar::civil(row.time(0)).date(), row.int_or(1, 0))?.1)
+            })
             .doc("The week in one of MySQL's modes, by default 0", "week('2024-03-09')", "9"),
         define("last_day", &[TIME], ColumnType::Date)
-            .by_row(|row| {
+            .by_period(daily, |row| {
                 let at = calendar::civil(row.time(0));
                 int(row.time(0) + (i64::from(at.num_days_in_month()) - i64::from(at.day())) * DAY)
             })
             .doc("The last date of the month", "last_day('2024-02-09')", "2024-02-29"),
         define_typed("date_trunc", truncation)
-            .by_row(|row| {
+            .by_period(period_of_truncation, |row| {
                 let (time, name) = if row.arguments.types[0] == TEXT { (1, 0) } else { (0, 1) };
                 row.with_compiled(name, unit, |unit| int(calendar::truncate(row.time(time), *unit)?))
             })

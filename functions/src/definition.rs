@@ -11,7 +11,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, Date32Array, Float64Array, LargeBinaryArray, ListBuilder,
     StringBuilder, TimestampMicrosecondArray, UInt32Array,
 };
-use datafusion::arrow::compute::take;
+use datafusion::arrow::compute::{max, min, take};
 use datafusion::arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, Field, Float64Type, Int64Type, TimestampMicrosecondType,
 };
@@ -143,6 +143,24 @@ impl Builder {
         })
     }
 
+    /// Like [`Self::by_row`], for a function of a time that is constant over each `period` of so many microseconds.
+    /// Where the other arguments are constants, it is worked out once for each period that the times span.
+    pub(crate) fn by_period(
+        self,
+        period: impl Fn(Row) -> Option<i64> + Send + Sync + 'static,
+        body: impl for<'a> Fn(Row<'a>) -> Option<Value<'a>> + Send + Sync + 'static,
+    ) -> Definition {
+        self.by_array(move |arguments| {
+            let first = Row { arguments, index: 0 };
+            let periods =
+                (arguments.rows > 1 && !first.has_null()).then(|| arguments.periods(period(first)?));
+            match periods.flatten() {
+                Some((starts, numbers)) => Ok(take(&starts.map_rows(&body)?, &numbers, None)?),
+                None => arguments.map_rows(&body),
+            }
+        })
+    }
+
     /// Runs DataFusion's function of this name on the converted arguments.
     pub(crate) fn by_datafusion(self, name: &'static str) -> Definition {
         let config_options = Arc::new(ConfigOptions::default());
@@ -208,6 +226,32 @@ impl Arguments {
         body: impl Fn(Row<'a>) -> Option<Value<'a>>,
     ) -> Result<ArrayRef> {
         build((0..self.rows).map(|index| body(Row { arguments: self, index })), &self.returns)
+    }
+
+    /// The arguments with a row for the start of each period that their times span, and each row's period among
+    /// those. `None` if that would save little, or if more than the time varies.
+    fn periods(&self, length: i64) -> Option<(Self, UInt32Array)> {
+        let mut varying = (0..self.arrays.len()).filter(|&argument| self.arrays[argument].len() > 1);
+        let (Some(argument), None) = (varying.next(), varying.next()) else { return None };
+        let times = self.arrays[argument].as_primitive_opt::<TimestampMicrosecondType>()?;
+        let (first, last) = (min(times)?.div_euclid(length), max(times)?.div_euclid(length));
+        let count = usize::try_from(last - first + 1).ok().filter(|count| *count <= self.rows / 2)?;
+        let number =
+            |length: i64| move |time: i64| (time.wrapping_sub(first * length) as u64 / length as u64) as u32;
+        // Dividing by a constant is several times as fast.
+        let numbers = if length == calendar::DAY {
+            times.unary(number(calendar::DAY))
+        } else {
+            times.unary(number(length))
+        };
+        let mut arrays = self.arrays.clone();
+        arrays[argument] =
+            Arc::new(TimestampMicrosecondArray::from_iter_values((first..=last).map(|at| at * length)));
+        let (types, returns, variant) = (self.types.clone(), self.returns.clone(), self.variant.clone());
+        Some((
+            Self { arrays, types, returns, variant, rows: count, env: self.env, memo: None.into() },
+            numbers,
+        ))
     }
 
     fn have_nulls(&self) -> bool {
