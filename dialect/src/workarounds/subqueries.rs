@@ -36,6 +36,10 @@ use crate::plans::{
 const MAX_COPIED_STEPS: usize = 5000;
 
 pub(super) fn rewrite(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    // DataFusion does not see that such a query is recursive, and plans it as a plain UNION.
+    if spool::reads_last_round(&plan)? {
+        return refuse("be the only part of a recursive query that reads its last round: write a join");
+    }
     let rewritten = Rewriter::default().plan(plan)?;
     if rewritten.transformed {
         TypeCoercion::new().analyze(rewritten.data, options)

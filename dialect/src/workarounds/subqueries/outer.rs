@@ -55,6 +55,8 @@ impl Test {
     fn of(expr: &Expr) -> Option<Self> {
         let (subquery, comparison, negated) = match expr {
             Expr::Not(inner) => return Self::of(inner).map(|test| Self { negated: !test.negated, ..test }),
+            // A test is true or false already.
+            Expr::ScalarFunction(call) if call.name() == "__truth" => return Self::of(call.args.first()?),
             Expr::Exists(Exists { subquery, negated }) => (subquery, None, *negated),
             Expr::InSubquery(InSubquery { expr, subquery, negated }) => {
                 (subquery, Some((expr, Operator::Eq)), *negated)

@@ -81,18 +81,25 @@ pub(super) fn steps(plan: &LogicalPlan) -> Result<usize> {
     Ok(count)
 }
 
-/// A plan with the same columns. It and its copies read what the first of them to run has gathered.
-pub(super) fn spool(plan: LogicalPlan, rewriter: &Rewriter) -> Result<LogicalPlan> {
+/// Whether it reads the last round of a recursive query that is outside it.
+pub(super) fn reads_last_round(plan: &LogicalPlan) -> Result<bool> {
     let find_round = |node: &LogicalPlan| match node {
         LogicalPlan::RecursiveQuery(_) => Ok(TreeNodeRecursion::Jump),
         LogicalPlan::TableScan(scan)
             if source_as_provider(&scan.source).is_ok_and(|table| table.is::<CteWorkTable>()) =>
         {
-            refuse("be tied to the rows of a recursive query's last round by anything but equalities")
+            Ok(TreeNodeRecursion::Stop)
         }
         _ => Ok(TreeNodeRecursion::Continue),
     };
-    plan.apply_with_subqueries(find_round)?;
+    Ok(plan.apply_with_subqueries(find_round)? == TreeNodeRecursion::Stop)
+}
+
+/// A plan with the same columns. It and its copies read what the first of them to run has gathered.
+pub(super) fn spool(plan: LogicalPlan, rewriter: &Rewriter) -> Result<LogicalPlan> {
+    if reads_last_round(&plan)? {
+        return refuse("be tied to the rows of a recursive query's last round by anything but equalities");
+    }
     let former = columns(plan.schema());
     let plan =
         project(plan, former.iter().map(|column| column.clone().alias(rewriter.name("value"))).collect())?;
