@@ -3,33 +3,67 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, OrderingRequirements, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, WindowExpr};
 
 use super::{PassExec, Plan};
 
-/// Physical columns have no table's name, and a filter that is pushed down finds its columns by name.
-/// So nothing is pushed in a plan where two columns side by side have the same one.
+/// Physical columns have no table's name, and a filter that is pushed down finds its columns by name. So none may
+/// reach a step where two columns side by side have the same one, or where a semi join could take a column of one side
+/// for a key of the other. The query's own filters then stay where they are, and those of joins and sorts stop there.
+///
+/// The filter that a total makes of its `min` and `max` so far drops rows that its other aggregates need.
 pub(super) fn guard_filters(
     rule: &dyn PhysicalOptimizerRule,
     plan: Plan,
     options: &ConfigOptions,
 ) -> Result<Plan> {
-    let repeats_a_name = |node: &Plan| {
+    let is_misleading = |node: &Plan| {
         let (schema, mut names) = (node.schema(), HashSet::new());
-        Ok(!schema.fields().iter().all(|field| names.insert(field.name())))
+        node.downcast_ref().is_some_and(has_namesake_of_key)
+            || !schema.fields().iter().all(|field| names.insert(field.name()))
     };
-    if plan.exists(repeats_a_name)? { Ok(plan) } else { rule.optimize(plan, options) }
+    let mut options = options.clone();
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    if !plan.exists(|node| Ok(is_misleading(node)))? {
+        return rule.optimize(plan, &options);
+    }
+    if !rule.name().ends_with("(Post)") {
+        return Ok(plan);
+    }
+    // No filter passes this operator, which no plan has until a later rule adds it.
+    let fence = |node: Plan| {
+        Ok(if is_misleading(&node) { Transformed::yes(PassExec::once(node)) } else { Transformed::no(node) })
+    };
+    let unfence = |node: Plan| match node.downcast_ref::<PassExec>() {
+        Some(fence) if fence.is_once() => Ok(Transformed::yes(Arc::clone(node.children()[0]))),
+        _ => Ok(Transformed::no(node)),
+    };
+    Ok(rule.optimize(plan.transform_up(fence)?.data, &options)?.transform_up(unfence)?.data)
+}
+
+/// Whether a semi join's other side has a column with the name of a key, which is not what that key equals.
+fn has_namesake_of_key(join: &HashJoinExec) -> bool {
+    join.on().iter().any(|(left, right)| {
+        let (key, counterpart, other) = match join.join_type() {
+            JoinType::LeftSemi => (left, right, join.right()),
+            JoinType::RightSemi => (right, left, join.left()),
+            _ => return false,
+        };
+        let [key, counterpart] = [key, counterpart].map(|side| side.downcast_ref().map(Column::name));
+        key != counterpart && key.is_some_and(|name| other.schema().column_with_name(name).is_some())
+    })
 }
 
 /// DataFusion answers a total from statistics. If the total has a FILTER, it looks further down for one that has
