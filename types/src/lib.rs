@@ -20,6 +20,7 @@ mod privilege;
 pub mod properties;
 mod stats;
 pub mod variant;
+mod vector;
 mod zone;
 
 pub use column_type::{ColumnType, MAX_PRECISION, MAX_VARCHAR};
@@ -31,4 +32,5 @@ pub use pause::pause_point;
 pub use privilege::{Privileges, Scope};
 pub use properties::{Properties, parse_flag};
 pub use stats::ColumnStats;
+pub use vector::vectorised;
 pub use zone::Zone;

@@ -1,6 +1,7 @@
 //! Parquet's two packings of integers: DELTA_BINARY_PACKED, and the hybrid of runs and packed bits.
 
 use arrow::buffer::BooleanBuffer;
+use quayside_types::vectorised;
 
 const BLOCK: usize = 256;
 const MINIBLOCKS: usize = 4;
@@ -44,21 +45,6 @@ fn pack_by<T: Copy + Into<u64>, const N: usize>(values: &[T], width: u32, out: &
         (at, word, filled) = (at + filled as usize / 8, word >> (filled & !7), filled & 7);
     }
     out.truncate(start + length);
-}
-
-/// Runs `work`, which must be inlined, compiled for AVX2 if the processor has that.
-#[inline(always)]
-fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
-        #[target_feature(enable = "avx2,bmi2")]
-        fn run<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: both features were just detected.
-        return unsafe { run(work) };
-    }
-    work()
 }
 
 /// The least and the greatest, or [`i64::MAX`] and [`i64::MIN`] of none.
