@@ -121,6 +121,11 @@ impl TableDef {
         self.model != KeyModel::Duplicate && self.columns.iter().any(Column::is_replaced)
     }
 
+    /// Whether a row that deletes its key needs its value of this column.
+    pub fn tombstones_keep(&self, column: &Column) -> bool {
+        column.key || column.hidden || Some(column.id) == self.sequence
+    }
+
     pub fn key_count(&self) -> usize {
         self.columns.iter().take_while(|column| column.key).count()
     }

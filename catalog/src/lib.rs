@@ -41,7 +41,7 @@ pub use pending::{Logged, Prepared};
 use quayside_types::{DatabaseId, Result};
 pub use receipt::{Holding, Receipt, SourceFile};
 pub use routine::{Position, Routine, RoutineProgress, RoutineState, RoutineStatus};
-pub use rowset::{Extent, Location, Reclaim, Rowset, Segment, SegmentFile};
+pub use rowset::{Extent, Location, Reclaim, Rowset, Segment, SegmentFile, sorted_runs};
 pub use snapshot::Snapshot;
 pub use state::{Broker, Database, State, Table, View, Worker};
 pub use writer::Edit;

@@ -178,7 +178,7 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim, clock: &Clock) ->
         segment.count_stored_rowsets(1);
         Arc::clone(segment)
     };
-    let query = "SELECT id, partition_id, bucket, version, run, segment, extent, deleted FROM rowsets ORDER BY version, run";
+    let query = "SELECT id, partition_id, bucket, version, run, segment, extent, deleted FROM rowsets";
     for (id, partition, bucket, version, run, file, extent, deleted) in
         rows::<(i64, i64, u32, i64, i64, String, String, Option<Vec<u8>>)>(connection, query, ())?
     {
@@ -199,7 +199,10 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim, clock: &Clock) ->
         }));
     }
     let mut tables = objects(connection, "tables", |table: &Table| table.id)?;
-    for (table, partition) in partitions.into_values() {
+    for (table, mut partition) in partitions.into_values() {
+        for rowsets in &mut partition.tablets {
+            rowsets.sort_by_key(|rowset| (rowset.version, rowset.run, rowset.extent.piece));
+        }
         let table = tables.get_mut(&table).ok_or_else(|| orphan("partition"))?;
         Arc::make_mut(table).partitions.push(Arc::new(partition));
     }

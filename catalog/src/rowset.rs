@@ -24,22 +24,37 @@ pub struct Rowset {
 }
 
 /// Where in its segment a rowset lies.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Extent {
     pub row_groups: Range<usize>,
+    /// Where it starts in its first row group. Small rowsets share one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub first_row: u32,
+    /// A large merge is cut into rowsets of one version and run, which are numbered in the order of their keys.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub piece: u32,
     pub rows: u64,
     pub bytes: u64,
     /// Rows with the delete sign.
     pub tombstones: u64,
 }
 
-/// A rowset's segment and first row group. Unlike its id, a DELETE leaves it unchanged, and it is known
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// A rowset's segment, first row group and first row. Unlike its id, a DELETE leaves it unchanged, and it is known
 /// before the rowset commits.
-pub type Location = (String, usize);
+pub type Location = (String, usize, u32);
+
+/// A tablet's rowsets, with the pieces of one merge taken together. Each run is sorted by key.
+pub fn sorted_runs(rowsets: &[Arc<Rowset>]) -> impl Iterator<Item = &[Arc<Rowset>]> + Clone {
+    rowsets.chunk_by(|a, b| b.extent.piece > 0 && (a.version, a.run) == (b.version, b.run))
+}
 
 impl Rowset {
     pub fn location(&self) -> Location {
-        (self.segment.file.name.clone(), self.extent.row_groups.start)
+        (self.segment.file.name.clone(), self.extent.row_groups.start, self.extent.first_row)
     }
 
     pub fn deleted_rows(&self) -> u64 {

@@ -236,8 +236,19 @@ impl Table {
         Ok(self.partitions.iter().filter(chosen).cloned().collect())
     }
 
+    fn position_of(&self, id: PartitionId) -> Option<usize> {
+        // They are in the order of their ids unless some have been replaced.
+        (self.partitions.binary_search_by_key(&id, |partition| partition.id).ok())
+            .or_else(|| self.partitions.iter().position(|partition| partition.id == id))
+    }
+
+    pub fn live_partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        Some(&self.partitions[self.position_of(id)?]).filter(|partition| partition.dropped_at.is_none())
+    }
+
     pub fn partition_mut(&mut self, id: PartitionId) -> Result<&mut Partition> {
-        (self.partitions.iter_mut().find(|partition| partition.id == id && partition.dropped_at.is_none()))
+        (self.position_of(id).map(|position| &mut self.partitions[position]))
+            .filter(|partition| partition.dropped_at.is_none())
             .map(Arc::make_mut)
             .ok_or_else(|| {
                 error!(Conflict, "the table or partition was truncated or dropped while the statement ran")

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use quayside_catalog::{Catalog, Clock};
-use quayside_storage::Storage;
+use quayside_storage::{BlockCache, Storage};
 use quayside_types::{Result, bail};
 
 use crate::directory::CATALOG_FILE;
@@ -31,10 +31,8 @@ pub fn check(directory: &Path, settings: &Settings) -> Result<CheckReport> {
     }
     let _lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
     let local = Settings::default();
-    let storage = Storage::new(segments::open(
-        directory,
-        if segments::is_remote(directory) { settings } else { &local },
-    )?);
+    let store = segments::open(directory, if segments::is_remote(directory) { settings } else { &local })?;
+    let storage = Storage::new(store, &BlockCache::new(0));
     let catalog = Catalog::open(
         &directory.join(CATALOG_FILE),
         Duration::MAX,
@@ -62,10 +60,7 @@ pub fn check(directory: &Path, settings: &Settings) -> Result<CheckReport> {
             let name = &rowset.segment.file.name;
             let fault = match verdicts.remove(name) {
                 Some(Err(error)) => error.to_string(),
-                _ if storage
-                    .row_counts(rowset)
-                    .is_ok_and(|counts| counts.iter().sum::<u64>() != rowset.extent.rows) =>
-                {
+                _ if storage.stored_rows(rowset).is_ok_and(|rows| rows != rowset.extent.rows) => {
                     format!("segment {name} does not have the rows that the catalog counts")
                 }
                 _ => continue,

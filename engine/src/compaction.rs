@@ -1,184 +1,249 @@
-//! Merges the rowsets of a tablet: in the background, on request, and before a commit if the tablet is far behind.
+//! Merges the rowsets of tablets: in the background, on request, and before a commit if a tablet is far behind.
+//!
+//! The work is cut into *batches*, which run side by side. A batch is one large merge, or many small ones that share
+//! a segment and a commit. It holds its turn only while it merges, so one that then waits for its table's lock holds
+//! up no other table.
 
-use std::collections::HashSet;
-use std::hash::Hash;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use quayside_catalog::{Rowset, Table};
-use quayside_storage::compaction::{MAX_ROWSETS, pick};
-use quayside_types::{ErrorKind, PartitionId, Result, RowsetId, TableId, bail};
+use futures::{StreamExt, stream};
+use quayside_catalog::{Edit, Partition, Rowset, Table};
+use quayside_storage::compaction::{MergeInput, Merged, SparseSegments, pick, pick_latest, pick_run};
+use quayside_types::{ErrorKind, Result, RowsetId, TableId, bail, error};
+use tokio_util::sync::CancellationToken;
 
 use crate::backend::blocking;
 use crate::core::Core;
+use crate::core::merges::{Tablet, Turns};
 
 /// With the rowsets of this many loads unmerged in a tablet, further loads compact before they commit.
 const MAX_BACKLOG: usize = 200;
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Tablet {
-    table: TableId,
-    partition: PartitionId,
-    bucket: usize,
-}
+/// A batch takes further tablets until it reads this much, or replaces this many rowsets in its commit.
+const BATCH_BYTES: u64 = 8 << 20;
+const BATCH_ROWSETS: usize = 4000;
+/// A few rounds let a tablet catch up with many small loads. More would merge each new load at once.
+const BACKGROUND_ROUNDS: usize = 8;
 
-fn tablets(table: &Table) -> impl Iterator<Item = (Tablet, &[Arc<Rowset>])> {
-    table.live_partitions().flat_map(|partition| {
-        (0..).zip(&partition.tablets).map(|(bucket, rowsets)| {
-            (Tablet { table: table.id, partition: partition.id, bucket }, rowsets.as_slice())
-        })
-    })
-}
+/// Which of a tablet's rowsets to merge.
+type Choose<'a> = &'a (dyn Fn(Tablet, &[Arc<Rowset>]) -> Option<Range<usize>> + Sync);
 
-fn compacts_itself(core: &Core, table: &Table) -> bool {
+pub(crate) fn compacts_itself(core: &Core, table: &Table) -> bool {
     !core.settings().disable_auto_compaction && table.def.property("disable_auto_compaction") != Some("true")
 }
 
 /// Slows loads that come faster than compaction, by having them take a turn at it.
 pub(crate) async fn clear_backlog(core: &Arc<Core>, table: TableId) {
-    let choose = |table: &Table, rowsets: &[Arc<Rowset>]| {
-        let is_behind = rowsets.len() >= MAX_BACKLOG
-            && rowsets.chunk_by(|a, b| a.version == b.version).count() >= MAX_BACKLOG;
-        is_behind.then(|| pick(table.def.model, rowsets)).flatten()
+    let is_behind = |rowsets: &[Arc<Rowset>]| {
+        rowsets.len() >= MAX_BACKLOG && rowsets.chunk_by(|a, b| a.version == b.version).count() >= MAX_BACKLOG
     };
-    let behind: Vec<Tablet> = match core.catalog.state().current(table) {
-        Ok(table) if compacts_itself(core, table) => tablets(table)
-            .filter(|(_, rowsets)| choose(table, rowsets).is_some())
-            .map(|(tablet, _)| tablet)
-            .collect(),
+    let model = match core.catalog.state().current(table) {
+        Ok(table) if compacts_itself(core, table) => table.def.model,
         _ => return,
     };
-    for tablet in behind {
-        // The load is sound whatever happens here, and background compaction reports the same failure.
-        while matches!(compact(core, tablet, choose).await, Ok(true)) {}
-    }
+    let choose = |_, rowsets: &[Arc<Rowset>]| is_behind(rowsets).then(|| pick(model, rowsets)).flatten();
+    let compaction =
+        Compaction { core, table, choose: &choose, turns: &core.merges.awaited, stop: &core.closing };
+    // The load is sound whatever happens here, and background compaction reports the same failure.
+    while matches!(compaction.round().await, Ok(true)) {}
 }
 
-/// Returns whether it merged anything, and so whether more may be due. Tablets that fail are left alone
-/// until the next housekeeping.
-pub(crate) async fn compact_what_is_due(core: &Weak<Core>, failing: &mut HashSet<Tablet>) -> bool {
-    let due: Vec<Tablet> = {
-        let Some(core) = core.upgrade() else { return false };
-        let state = core.catalog.state();
-        let tables = state.live_tables().filter(|table| compacts_itself(&core, table));
-        let due = tables
-            .flat_map(|table| tablets(table).filter(|(_, rowsets)| pick(table.def.model, rowsets).is_some()));
-        due.map(|(tablet, _)| tablet).filter(|tablet| !failing.contains(tablet)).collect()
-    };
-    for &tablet in &due {
-        let Some(core) = core.upgrade().filter(|core| !core.closing.is_cancelled()) else {
-            return false;
+/// Returns whether nothing is due any more.
+pub(crate) async fn compact_what_is_due(core: &Arc<Core>, table: TableId, stop: &CancellationToken) -> bool {
+    for _ in 0..BACKGROUND_ROUNDS {
+        let Ok((model, sparse)) = core
+            .catalog
+            .state()
+            .current(table)
+            .map(|table| (table.def.model, SparseSegments::worth_rewriting(table)))
+        else {
+            return true;
         };
-        // A few rounds let a tablet catch up with many small loads, without starving the others.
-        for _ in 0..8 {
-            match compact(&core, tablet, |table, rowsets| pick(table.def.model, rowsets)).await {
-                Ok(true) => continue,
-                Err(error) if error.kind() != ErrorKind::Conflict => {
-                    tracing::warn!(
-                        "cannot compact bucket {} of partition {}: {error}",
-                        tablet.bucket,
-                        tablet.partition
-                    );
-                    failing.insert(tablet);
-                }
-                _ => {}
-            }
-            break;
+        let choose = |tablet, rowsets: &[Arc<Rowset>]| {
+            let due = pick(model, rowsets).or_else(|| pick_run(rowsets, |rowset| sparse.hold(rowset)));
+            due.filter(|_| !core.merges.failing.lock().contains(&tablet))
+        };
+        match (Compaction { core, table, choose: &choose, turns: &core.merges.background, stop })
+            .round()
+            .await
+        {
+            Ok(true) => {}
+            Ok(false) => return true,
+            Err(_) => return false,
         }
     }
-    !due.is_empty()
+    false
 }
 
-/// Merges each tablet's present rowsets into one.
+/// Merges each tablet's present rowsets into one run, and frees the space of rows that are gone.
 pub(crate) async fn compact_now(core: &Arc<Core>, table: &Table, partitions: &[String]) -> Result<()> {
-    for partition in table.choose_partitions(partitions)? {
-        for bucket in 0..partition.tablets.len() {
-            let tablet = Tablet { table: table.id, partition: partition.id, bucket };
-            let mut is_first = true;
-            loop {
-                // Later loads are left out, or a busy table would keep this going for ever.
-                let choose = |_: &Table, rowsets: &[Arc<Rowset>]| {
-                    let count =
-                        rowsets.iter().take_while(|rowset| rowset.version <= partition.version).count();
-                    let has_dead_rows = rowsets
-                        .first()
-                        .is_some_and(|rowset| rowset.deleted.is_some() || rowset.extent.tombstones > 0);
-                    (count > 1 || count == 1 && is_first && has_dead_rows)
-                        .then(|| count.saturating_sub(MAX_ROWSETS)..count)
-                };
-                if !compact(core, tablet, choose).await? {
-                    break;
-                }
-                is_first = false;
-            }
-        }
-    }
-    Ok(())
+    let chosen = table.choose_partitions(partitions)?;
+    let versions: std::collections::HashMap<_, _> =
+        chosen.iter().map(|found| (found.id, found.version)).collect();
+    let (id, turns, stop) = (table.id, &core.merges.awaited, &core.closing);
+    // Later loads are left out, or a busy table would keep this going for ever.
+    let present = |tablet: Tablet, rowsets: &[Arc<Rowset>]| {
+        let version = versions.get(&tablet.partition).copied().unwrap_or(i64::MIN);
+        rowsets.iter().take_while(|rowset| rowset.version <= version).count()
+    };
+    let has_dead_rows = |rowset: &Rowset| rowset.deleted.is_some() || rowset.extent.tombstones > 0;
+    let first = |tablet, rowsets: &[Arc<Rowset>]| {
+        let rowsets = &rowsets[..present(tablet, rowsets)];
+        pick_latest(rowsets).or_else(|| pick_run(rowsets, has_dead_rows))
+    };
+    let compaction = Compaction { core, table: id, choose: &first, turns, stop };
+    compaction.check_allowed()?;
+    compaction.round().await?;
+    let rest = |tablet, rowsets: &[Arc<Rowset>]| pick_latest(&rowsets[..present(tablet, rowsets)]);
+    while (Compaction { core, table: id, choose: &rest, turns, stop }).round().await? {}
+    let sparse = SparseSegments::all(core.catalog.state().current(id)?);
+    let last = |tablet, rowsets: &[Arc<Rowset>]| {
+        pick_run(&rowsets[..present(tablet, rowsets)], |rowset| sparse.hold(rowset))
+    };
+    Compaction { core, table: id, choose: &last, turns, stop }.round().await.map(drop)
 }
 
-/// Returns whether `choose` found anything to merge.
-async fn compact(
-    core: &Arc<Core>,
-    tablet: Tablet,
-    choose: impl FnOnce(&Table, &[Arc<Rowset>]) -> Option<Range<usize>>,
-) -> Result<bool> {
-    let _only_compaction = core.compacting.lock().await;
-    let check_unpinned = || {
-        if core.has_pinned_rows(tablet.table) {
+struct Compaction<'a> {
+    core: &'a Arc<Core>,
+    table: TableId,
+    choose: Choose<'a>,
+    turns: &'a Turns,
+    stop: &'a CancellationToken,
+}
+
+impl Compaction<'_> {
+    /// Merges once in each tablet that has something chosen, and returns whether any had.
+    async fn round(&self) -> Result<bool> {
+        let batches = self.batches()?;
+        let mut outcome = Ok(!batches.is_empty());
+        let mut running =
+            stream::iter(batches).map(|tablets| self.run(tablets)).buffer_unordered(self.turns.count);
+        while let Some(ended) = running.next().await {
+            outcome = outcome.and_then(|has_merged| ended.map(|()| has_merged));
+        }
+        outcome
+    }
+
+    fn batches(&self) -> Result<Vec<Vec<Tablet>>> {
+        let (mut batches, mut bytes, mut count) = (Vec::<Vec<Tablet>>::new(), BATCH_BYTES, 0);
+        for partition in self.core.catalog.state().current(self.table)?.live_partitions() {
+            for (bucket, rowsets) in partition.tablets.iter().enumerate() {
+                let tablet = Tablet { partition: partition.id, bucket };
+                let Some(chosen) = (self.choose)(tablet, rowsets) else { continue };
+                let size: u64 = rowsets[chosen.clone()].iter().map(|rowset| rowset.extent.bytes).sum();
+                (bytes, count) = (bytes + size, count + chosen.len());
+                match batches.last_mut() {
+                    Some(batch) if bytes <= BATCH_BYTES && count <= BATCH_ROWSETS => batch.push(tablet),
+                    _ => {
+                        batches.push(vec![tablet]);
+                        (bytes, count) = (size, chosen.len());
+                    }
+                }
+            }
+        }
+        Ok(batches)
+    }
+
+    /// If a batch fails, its tablets are tried one by one, so that a damaged one does not hold back the rest.
+    async fn run(&self, tablets: Vec<Tablet>) -> Result<()> {
+        let outcome = self.merge(&tablets, false).await;
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Conflict) {
+            return outcome;
+        }
+        let mut failure = None;
+        for tablet in &tablets {
+            let alone = std::slice::from_ref(tablet);
+            let tried = if tablets.len() > 1 { self.merge(alone, false).await } else { outcome.clone() };
+            let tried = match tried {
+                // Part of a SUM can overflow where the whole, which every commit has checked, does not.
+                Err(error) if error.kind() == ErrorKind::Invalid => self.merge(alone, true).await,
+                tried => tried,
+            };
+            let Err(error) = tried else { continue };
+            if error.kind() != ErrorKind::Conflict && self.core.merges.failing.lock().insert(*tablet) {
+                tracing::warn!(
+                    "cannot compact bucket {} of partition {}: {error}",
+                    tablet.bucket,
+                    tablet.partition
+                );
+            }
+            failure.get_or_insert(error);
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn check_allowed(&self) -> Result<()> {
+        if self.core.has_pinned_rows(self.table) {
             bail!(Conflict, "an open transaction has deleted from the table: compact it after that ends");
         }
+        if self.stop.is_cancelled() {
+            bail!(Conflict, "compaction was stopped");
+        }
         Ok(())
-    };
-    check_unpinned()?;
-    let (def, rowsets, mut inputs) = {
-        let state = core.catalog.state();
-        let table = state.current(tablet.table)?;
-        let Some((_, rowsets)) = tablets(table).find(|(found, _)| *found == tablet) else { return Ok(false) };
-        let Some(inputs) = choose(table, rowsets) else { return Ok(false) };
-        (Arc::clone(&table.def), rowsets.to_vec(), inputs)
-    };
-    let (storage, closing) = (Arc::clone(&core.storage), core.closing.clone());
-    let (old, merged) = blocking(move || {
-        let merge = |inputs| storage.compact(&def, &rowsets, inputs, &|| closing.is_cancelled());
-        let merged = match merge(inputs.clone()) {
-            // Part of a SUM can overflow where the whole, which every commit has checked, does not.
-            Err(error) if error.kind() == ErrorKind::Invalid => {
-                inputs = 0..rowsets.len();
-                merge(inputs.clone())
-            }
-            merged => merged,
-        };
-        Ok((rowsets[inputs].to_vec(), merged?))
-    })
-    .await?;
-    // DELETE finds rows by their position, so they must not move while it runs.
-    let lock = core.lock_table(tablet.table, false).await;
-    check_unpinned()?;
-    let swap = move |edit: &mut quayside_catalog::Edit| {
-        edit.state.edit_table(tablet.table, |table, state| {
-            let rowsets = &mut table.partition_mut(tablet.partition)?.tablets[tablet.bucket];
-            let Some(start) = rowsets
-                .windows(old.len())
-                .position(|window| window.iter().zip(&old).all(|(now, then)| now.id == then.id))
-            else {
-                return Ok(());
-            };
-            let Rowset { version, run, .. } = *old[old.len() - 1];
-            let new = merged.clone().map(|(segment, extent)| Rowset {
-                id: RowsetId(state.new_ids(1)),
-                version,
-                run,
-                segment,
-                extent,
-                deleted: None,
-            });
-            rowsets.splice(start..start + old.len(), new.map(Arc::new));
-            Ok(())
-        })
-    };
-    if core.closing.is_cancelled() {
-        bail!(Conflict, "compaction was stopped");
     }
-    core.catalog.change(lock, swap).await?;
-    core.metrics.compactions.add(1);
-    Ok(true)
+
+    /// With `takes_all`, each tablet's rowsets are all merged, whichever are chosen.
+    async fn merge(&self, tablets: &[Tablet], takes_all: bool) -> Result<()> {
+        let _claim = self.core.merges.claim(tablets).await;
+        let turn = Arc::clone(&self.turns.free)
+            .acquire_owned()
+            .await
+            .map_err(|cause| error!(Internal, "{cause}"))?;
+        self.check_allowed()?;
+        let table = Arc::clone(self.core.catalog.state().current(self.table)?);
+        // They are chosen again, since another merge may have had the tablet meanwhile.
+        let input = |&tablet: &Tablet| {
+            let rowsets = &table.live_partition(tablet.partition)?.tablets[tablet.bucket];
+            let chosen = (self.choose)(tablet, rowsets)
+                .map(|chosen| if takes_all { 0..rowsets.len() } else { chosen })?;
+            Some((tablet, MergeInput { are_oldest: chosen.start == 0, rowsets: rowsets[chosen].to_vec() }))
+        };
+        let (tablets, inputs): (Vec<Tablet>, Vec<MergeInput>) = tablets.iter().filter_map(input).unzip();
+        if inputs.is_empty() {
+            return Ok(());
+        }
+        let (def, storage, stop) =
+            (Arc::clone(&table.def), Arc::clone(&self.core.storage), self.stop.clone());
+        drop(table);
+        let (merged, inputs) = blocking(move || {
+            let _turn = turn;
+            Ok((storage.compact(&def, &inputs, &|| stop.is_cancelled())?, inputs))
+        })
+        .await?;
+        // DELETE finds rows by their position, so they must not move while it runs.
+        let lock = self.core.lock_table(self.table, false).await;
+        self.check_allowed()?;
+        let (id, count) = (self.table, inputs.len() as u64);
+        let swap = move |edit: &mut Edit| {
+            edit.state.edit_table(id, |table, state| {
+                for ((tablet, input), merged) in tablets.iter().zip(&inputs).zip(merged) {
+                    if let Ok(partition) = table.partition_mut(tablet.partition) {
+                        replace(partition, tablet.bucket, &input.rowsets, merged, &mut || state.new_ids(1));
+                    }
+                }
+                Ok(())
+            })
+        };
+        self.core.catalog.change(lock, swap).await?;
+        self.core.metrics.compactions.add(count);
+        Ok(())
+    }
+}
+
+/// Does nothing if a statement has changed any of the `old` rowsets since they were read.
+fn replace(
+    partition: &mut Partition,
+    bucket: usize,
+    old: &[Arc<Rowset>],
+    merged: Merged,
+    new_id: &mut dyn FnMut() -> i64,
+) {
+    let rowsets = &mut partition.tablets[bucket];
+    let is_old = |window: &[Arc<Rowset>]| window.iter().zip(old).all(|(now, then)| now.id == then.id);
+    let Some(start) = rowsets.windows(old.len()).position(is_old) else { return };
+    let Rowset { version, run, .. } = *old[old.len() - 1];
+    let piece = |(segment, extent)| {
+        Arc::new(Rowset { id: RowsetId(new_id()), version, run, segment, extent, deleted: None })
+    };
+    rowsets.splice(start..start + old.len(), merged.into_iter().map(piece));
 }

@@ -47,6 +47,18 @@ impl Context {
             options.optimizer.enable_join_dynamic_filter_pushdown = false;
             options.optimizer.enable_topk_dynamic_filter_pushdown = false;
             options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        } else {
+            // One core builds a join's table sooner than a few can shuffle both of its sides.
+            let bytes = &mut options.optimizer.hash_join_single_partition_threshold;
+            *bytes = (*bytes)
+                .max(core.settings().mem_limit as usize / 128 / options.execution.target_partitions.max(1));
+            let rows = &mut options.optimizer.hash_join_single_partition_threshold_rows;
+            *rows = (*rows).max(2_000_000 / options.execution.target_partitions.max(1));
+            if core.settings().mem_limit >= 1 << 30 {
+                // An array with a slot for each integer beats a hash table even when most slots are empty.
+                let density = &mut options.execution.perfect_hash_join_min_key_density;
+                *density = density.min(0.02);
+            }
         }
         Self {
             core: Arc::clone(core),

@@ -1,7 +1,9 @@
 //! An open data directory: its catalog, segments, settings, memory, clock and locks. It knows nothing of loads or sessions.
 
 pub(crate) mod memory;
+pub(crate) mod merges;
 pub(crate) mod metrics;
+mod query_pool;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,20 +12,21 @@ use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use parking_lot::{Mutex, RwLock};
 use quayside_catalog::{Catalog, Clock};
 use quayside_functions::Lift;
-use quayside_storage::{SegmentStore, Storage};
+use quayside_storage::{BlockCache, SegmentStore, Storage};
 use quayside_types::{Error, Result, TableId, bail};
-use tokio::sync::{Notify, OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::memory::MemoryBudget;
+use self::merges::Merges;
 use self::metrics::Metrics;
+use self::query_pool::QueryPool;
 use crate::backend::Backends;
 use crate::settings::Settings;
 use crate::{directory, segments};
@@ -60,10 +63,7 @@ pub(crate) struct Core {
     /// Tables whose rows must stay where they are, for as long as each pin lives.
     pins: Mutex<Vec<Weak<TableId>>>,
     table_locks: Mutex<HashMap<TableId, Arc<tokio::sync::RwLock<()>>>>,
-    /// Held while compacting, so that two compactions never do the same work.
-    pub(crate) compacting: tokio::sync::Mutex<()>,
-    /// Told of each commit.
-    pub(crate) committed: Arc<Notify>,
+    pub(crate) merges: Merges,
     pub(crate) last_housekeeping: AtomicI64,
     pub(crate) closing: CancellationToken,
     /// The background tasks, which closing waits for.
@@ -92,7 +92,8 @@ impl Core {
         if is_in_bucket && store.is_some() {
             bail!(Invalid, "storage_uri cannot be used with a store of your own");
         }
-        let storage = Storage::new(store.map_or_else(|| segments::open(&directory, &settings), Ok)?);
+        let blocks = block_cache(&settings);
+        let storage = Storage::new(store.map_or_else(|| segments::open(&directory, &settings), Ok)?, &blocks);
         let catalog = Catalog::open(
             &directory.join(directory::CATALOG_FILE),
             Duration::from_secs(settings.label_keep_max_second),
@@ -116,7 +117,7 @@ impl Core {
             }
         }
 
-        let (memory, runtime) = share_memory(&settings, &scratch)?;
+        let (memory, runtime) = share_memory(&settings, &scratch, &blocks)?;
         let state = SessionStateBuilder::new().with_runtime_env(runtime).with_default_features().build();
         Ok(Self {
             directory,
@@ -125,14 +126,13 @@ impl Core {
             storage,
             backends: Backends::new(&settings),
             memory,
+            merges: Merges::new(&settings),
             metrics: Metrics::default(),
             settings: RwLock::new(Arc::new(settings)),
             state: quayside_dialect::with_workarounds(state),
             loading: Arc::default(),
             pins: Mutex::default(),
             table_locks: Mutex::default(),
-            compacting: tokio::sync::Mutex::default(),
-            committed: Arc::default(),
             last_housekeeping: AtomicI64::new(0),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -200,13 +200,18 @@ impl Drop for Core {
     }
 }
 
+pub(crate) fn block_cache(settings: &Settings) -> Arc<BlockCache> {
+    BlockCache::new(settings.mem_limit as usize / 2)
+}
+
 /// Divides `mem_limit` between the memtables of loads, and queries.
 pub(crate) fn share_memory(
     settings: &Settings,
     scratch: &Path,
+    blocks: &Arc<BlockCache>,
 ) -> Result<(Arc<MemoryBudget>, Arc<RuntimeEnv>)> {
     let for_loads = settings.mem_limit as usize / 8;
-    let pool = Arc::new(FairSpillPool::new(settings.mem_limit as usize - for_loads));
+    let pool = Arc::new(QueryPool::new(settings.mem_limit as usize - for_loads, blocks));
     let runtime =
         RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(scratch).build_arc().lift()?;
     Ok((Arc::new(MemoryBudget::new(for_loads)), runtime))

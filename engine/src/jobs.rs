@@ -14,6 +14,7 @@ use quayside_types::Result;
 use tokio::sync::Notify;
 
 use self::broker::queue::JobQueue;
+use self::maintenance::Maintenance;
 use self::supervisor::Supervisor;
 use crate::core::Core;
 use crate::methods::multi::MultiLoads;
@@ -29,6 +30,7 @@ pub(crate) struct JobManager {
     /// Told when a job's entry in the catalog has changed.
     changed: Arc<Notify>,
     pub(crate) multi_loads: Arc<MultiLoads>,
+    maintenance: Maintenance,
 }
 
 impl JobManager {
@@ -42,6 +44,7 @@ impl JobManager {
             routines: Supervisor::new(),
             changed: Arc::default(),
             multi_loads: MultiLoads::new(txns),
+            maintenance: Maintenance::new(&txns.core),
         });
         broker::resume(&manager).await?;
         supervisor::repeat(&manager, Arc::clone(&manager.changed), |manager| async move {

@@ -35,6 +35,7 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
         ("committed_rows_total", "Rows that those stored", metrics.committed_rows.get()),
         ("compactions_total", "Merges of rowsets", metrics.compactions.get()),
         ("load_memory_bytes", "Memory in memtables", services.core.memory.used() as u64),
+        ("column_cache_bytes", "Memory in decoded columns", services.core.storage.blocks().bytes() as u64),
         (
             "busy_slots",
             "Task slots in use on all backends",

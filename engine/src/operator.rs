@@ -5,17 +5,22 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{Result as DataFusionResult, ScalarValue, Statistics};
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
+};
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr,
-    PlanProperties, SendableRecordBatchStream,
+    PlanProperties, SendableRecordBatchStream, SortOrderPushdownResult,
 };
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -25,7 +30,7 @@ use quayside_types::Result;
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
-pub(crate) trait Operator: Send + Sync + 'static {
+pub(crate) trait Operator: Sized + Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether the optimizer must keep an ORDER BY at the top of the input.
     const KEEPS_ORDER: bool = false;
@@ -34,6 +39,11 @@ pub(crate) trait Operator: Send + Sync + 'static {
 
     /// `None` is one for each of the input's.
     fn partitions(&self) -> Option<usize>;
+
+    /// For an operator that goes into a finished plan: what the steps above were promised.
+    fn properties(&self) -> Option<Arc<PlanProperties>> {
+        None
+    }
 
     /// What EXPLAIN shows after the name.
     fn describe(&self) -> String;
@@ -47,6 +57,25 @@ pub(crate) trait Operator: Send + Sync + 'static {
         &[]
     }
 
+    /// The filters that joins and sorts above it update as they run.
+    fn runtime_filters(&self) -> &[Arc<dyn PhysicalExpr>] {
+        &[]
+    }
+
+    /// A copy with these runtime filters in place of its own, if it has a use for them. It may ignore any.
+    fn with_runtime_filters(&self, _: Vec<Arc<dyn PhysicalExpr>>) -> Option<Self> {
+        None
+    }
+
+    /// A copy that tries to give first the rows that come first in this order.
+    fn preferring(&self, _: &PhysicalSortExpr) -> Option<Self> {
+        None
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        None
+    }
+
     fn execute(
         self: Arc<Self>,
         partition: usize,
@@ -57,6 +86,9 @@ pub(crate) trait Operator: Send + Sync + 'static {
 
 pub(crate) fn plan<T: Operator>(operator: impl Into<Arc<T>>, inputs: Vec<Plan>) -> Plan {
     let operator = operator.into();
+    if let Some(properties) = operator.properties() {
+        return Arc::new(Node { operator, inputs, properties });
+    }
     let partitions =
         operator.partitions().unwrap_or_else(|| inputs[0].output_partitioning().partition_count());
     let properties = PlanProperties::new(
@@ -81,6 +113,12 @@ struct Node<T> {
     operator: Arc<T>,
     inputs: Vec<Plan>,
     properties: Arc<PlanProperties>,
+}
+
+impl<T: Operator> Node<T> {
+    fn with(&self, operator: T) -> Plan {
+        plan::<T>(operator, self.inputs.clone())
+    }
 }
 
 impl<T: Operator> fmt::Debug for Node<T> {
@@ -119,9 +157,48 @@ impl<T: Operator> ExecutionPlan for Node<T> {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
     ) -> DataFusionResult<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        self.operator.runtime_filters().iter().apply_until_stop(visit)
+    }
+
+    /// The operator that made a filter still applies it, so none is reported as taken over.
+    fn handle_child_pushdown_result(
+        &self,
+        phase: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        options: &ConfigOptions,
+    ) -> DataFusionResult<FilterPushdownPropagation<Plan>> {
+        let filters = vec![PushedDown::No; offered.parent_filters.len()];
+        let offered = offered.parent_filters.into_iter().map(|offer| offer.filter);
+        // A total's filter is unsound, and looks like any other. The workarounds turn it off.
+        let are_sound = !options.optimizer.enable_aggregate_dynamic_filter_pushdown;
+        let updated = (phase == FilterPushdownPhase::Post && are_sound && !filters.is_empty())
+            .then(|| self.operator.runtime_filters().iter().cloned().chain(offered).collect())
+            .and_then(|all| self.operator.with_runtime_filters(all));
+        Ok(FilterPushdownPropagation { filters, updated_node: updated.map(|updated| self.with(updated)) })
+    }
+
+    /// A plan that runs again has new joins and sorts, which no longer update the old filters.
+    fn reset_state(self: Arc<Self>) -> DataFusionResult<Plan> {
+        Ok(self
+            .operator
+            .with_runtime_filters(Vec::new())
+            .map_or(Arc::clone(&self) as Plan, |reset| self.with(reset)))
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> DataFusionResult<SortOrderPushdownResult<Plan>> {
+        Ok(match order.first().and_then(|first| self.operator.preferring(first)) {
+            Some(updated) => SortOrderPushdownResult::Inexact { inner: self.with(updated) },
+            None => SortOrderPushdownResult::Unsupported,
+        })
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.operator.metrics()
     }
 
     fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> DataFusionResult<Plan> {

@@ -3,9 +3,13 @@
 pub(crate) mod file_scan;
 pub(crate) mod function;
 mod leakproof;
+pub(crate) mod paths;
 mod prune;
 pub(crate) mod reads;
+mod row_filter;
 pub(crate) mod stream_scan;
 pub(crate) mod tablet_scan;
 pub(crate) mod tablets;
+pub(crate) mod text_choice;
+mod value_range;
 pub(crate) mod view_barrier;

@@ -10,6 +10,7 @@
 pub(crate) mod commit;
 pub(crate) mod conflicts;
 pub(crate) mod group;
+mod headroom;
 pub(crate) mod history;
 pub(crate) mod load;
 pub(crate) mod mask;
@@ -35,6 +36,7 @@ pub(crate) struct TxnManager {
     pub(crate) core: Arc<Core>,
     pub(crate) error_logs: Arc<ErrorLogs>,
     groups: Groups,
+    headroom: headroom::Headroom,
     two_phase: TwoPhase,
     trackers: RunningLoads,
 }
@@ -47,6 +49,7 @@ impl TxnManager {
             core: Arc::clone(core),
             error_logs: Arc::new(ErrorLogs::new(core.directory.join(directory::REJECTED_ROWS), &settings)),
             groups: Groups::new(settings.group_commit_queue_mem_limit),
+            headroom: headroom::Headroom::default(),
             two_phase: TwoPhase::default(),
             trackers: RunningLoads::default(),
         });

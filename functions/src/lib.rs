@@ -50,7 +50,7 @@ pub use self::error::{Lift, OUTER_PREFIX};
 pub use self::missing::{refusal, refused};
 pub use self::planner::{Planner, aggregate, for_planner};
 pub use self::registry::{aggregates, is_syntax, names, register, scalar, specialize, window};
-pub use self::udf::{checked, env_of};
+pub use self::udf::{checked, env_of, keeps_order};
 
 /// What a statement's functions depend on besides their arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

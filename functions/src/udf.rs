@@ -225,6 +225,17 @@ pub fn env_of(function: &ScalarUDF) -> Option<Env> {
     function.inner().downcast_ref::<Function>().map(|ours| ours.env)
 }
 
+/// Whether a function of a time, with its other arguments constant, never falls as the time rises.
+pub fn keeps_order(function: &ScalarUDF, given: &DataType, result: &DataType) -> bool {
+    let name = function.inner().downcast_ref::<Function>().map(Function::plain_name);
+    given.is_temporal()
+        && match name.unwrap_or_default() {
+            "cast" | "try_cast" => result.is_temporal(),
+            "date" | "to_date" | "timestamp" | "date_trunc" | "last_day" | "year" => true,
+            _ => false,
+        }
+}
+
 /// Makes the conversions whose failure would turn `expr` into NULL fail with an error instead.
 ///
 /// It stops at `ifnull`, `try_cast`, `CASE` and their kind, where the user has said what should happen.

@@ -17,6 +17,14 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cac
         Self(builder.max_capacity(bytes as u64).weigher(|_, entry: &(_, u32)| entry.1).build())
     }
 
+    pub(crate) fn peek(&self, key: &K) -> Option<Arc<V>> {
+        self.0.get(key).map(|entry| entry.0)
+    }
+
+    pub(crate) fn remove(&self, key: &K) -> Option<Arc<V>> {
+        self.0.remove(key).map(|entry| entry.0)
+    }
+
     /// `compute` gives the value and its size in bytes.
     pub(crate) fn get(&self, key: &K, compute: impl FnOnce() -> Result<(V, usize)>) -> Result<Arc<V>> {
         let weighed = || {

@@ -10,6 +10,8 @@
 mod bucket;
 mod cache;
 pub mod compaction;
+mod delete_vectors;
+mod lookup;
 mod memtable;
 mod merge;
 mod partition_key;
@@ -19,6 +21,7 @@ mod scan;
 mod segment;
 mod sort;
 mod store;
+mod sums;
 mod uncommitted;
 
 use std::collections::HashSet;
@@ -27,20 +30,24 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema};
 pub use bucket::buckets;
+pub use delete_vectors::DeleteVectors;
 pub use memtable::{Memtable, Run};
 pub use partition_key::{PartitionKeys, auto_partition};
 pub use patch::{Erasures, NewKeys, staged_def};
 use quayside_catalog::{Column, Reclaim, Segment, SegmentFile, State};
 use quayside_types::{ColumnId, ColumnType, Result, RowsetId, bail, pause_point};
-use roaring::RoaringBitmap;
-pub use route::{Destination, MAX_BUCKETS, Router, Slot};
+pub use route::{Destination, MAX_BUCKETS, MAX_PARTITIONS, Router, Slot, check_partition_count};
 pub use scan::{ReadMode, TabletScan};
-pub use segment::{SegmentWriter, position_columns};
+pub use segment::{
+    Allowance, BLOCK_ROWS, BlockCache, Blocks, RowGroup, SegmentWriter, Survey, position_columns,
+};
 pub use store::{BucketLocation, BucketStore, LocalStore, ReadCache, SegmentSink, SegmentStore};
+pub use sums::{SAFE_FILL, fill_of_rows};
 
 use crate::cache::Cache;
 
-const CACHE_BYTES: usize = 64 << 20;
+/// The least memory that footers have, and that delete vectors have.
+const MIN_CACHE_BYTES: usize = 64 << 20;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -49,33 +56,48 @@ pub struct Storage {
     reclaim: Reclaim,
     /// What the names of new segments start with.
     prefix: String,
-    footers: Cache<String, segment::Footer>,
-    /// For a Unique tablet made of these rowsets, the rows of each that a reader must not see.
-    delete_vectors: Cache<Vec<RowsetId>, Vec<Arc<RoaringBitmap>>>,
+    footers: Arc<Cache<String, segment::Footer>>,
+    /// By the rowsets that their tablet has.
+    delete_vectors: Cache<Vec<RowsetId>, DeleteVectors>,
+    blocks: Arc<BlockCache>,
 }
 
 impl Storage {
-    pub fn new(store: Arc<dyn SegmentStore>) -> Arc<Self> {
-        Self::with_prefix(store, String::new())
+    pub fn new(store: Arc<dyn SegmentStore>, blocks: &Arc<BlockCache>) -> Arc<Self> {
+        Self::with_prefix(store, blocks, String::new())
     }
 
-    pub fn with_prefix(store: Arc<dyn SegmentStore>, prefix: String) -> Arc<Self> {
-        let reclaim: Reclaim = Arc::new({
-            let store = Arc::clone(&store);
-            move |name| {
-                pause_point("segment-unneeded");
-                if let Err(error) = store.delete(name) {
-                    tracing::warn!("cannot delete segment {name} now; the next start will: {error}");
-                }
+    pub fn with_prefix(store: Arc<dyn SegmentStore>, blocks: &Arc<BlockCache>, prefix: String) -> Arc<Self> {
+        let storage = Self { prefix, ..Self::borrowing(store, blocks) };
+        let (store, footers, blocks) =
+            (Arc::clone(&storage.store), Arc::clone(&storage.footers), Arc::clone(blocks));
+        let reclaim: Reclaim = Arc::new(move |name| {
+            pause_point("segment-unneeded");
+            if let Some(footer) = footers.remove(&name.to_owned()) {
+                footer.forget_blocks(&blocks);
+            }
+            if let Err(error) = store.delete(name) {
+                tracing::warn!("cannot delete segment {name} now; the next start will: {error}");
             }
         });
-        Arc::new(Self {
+        Arc::new(Self { reclaim, ..storage })
+    }
+
+    /// For segments that another process owns. They stay, in the store and in the caches, when their handles go.
+    pub fn borrowing(store: Arc<dyn SegmentStore>, blocks: &Arc<BlockCache>) -> Self {
+        let bytes = MIN_CACHE_BYTES.max(blocks.capacity() / 16);
+        Self {
             store,
-            reclaim,
-            prefix,
-            footers: Cache::new(CACHE_BYTES),
-            delete_vectors: Cache::new(CACHE_BYTES),
-        })
+            reclaim: Arc::new(|_| {}),
+            prefix: String::new(),
+            footers: Arc::new(Cache::new(bytes)),
+            delete_vectors: Cache::new(bytes),
+            blocks: Arc::clone(blocks),
+        }
+    }
+
+    pub fn blocks(&self) -> &Arc<BlockCache> {
+        &self.blocks
     }
 
     pub fn store(&self) -> &Arc<dyn SegmentStore> {

@@ -1,14 +1,15 @@
 //! Routed rows in memory, and their flush to one segment.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 
 use quayside_catalog::{Extent, Segment, TableDef};
-use quayside_types::{KeyModel, Result};
+use quayside_types::{KeyModel, Result, error};
 
 use crate::merge::Folding;
-use crate::segment::{MAX_GROUP_BYTES, MAX_GROUP_ROWS, RowGroup};
+use crate::segment::{BLOCK_ROWS, EncodedGroup, MAX_GROUP_BYTES, MAX_GROUP_ROWS, MAX_SHARED_BYTES};
 use crate::sort::sort;
 use crate::{SegmentWriter, Slot, Storage, bytes_of};
 
@@ -68,15 +69,24 @@ impl Memtable {
             Folding::new(&sorted, def.sequence_column().and_then(|column| joined[column].as_ref()))?;
 
         let slot_of = |group: usize| Slot(slots.value(sorted.group(group)[0] as usize));
-        let most_rows = (MAX_GROUP_BYTES * slots.len() / bytes.max(1)).clamp(1, MAX_GROUP_ROWS);
-        let (mut groups, mut start) = (Vec::new(), 0);
+        let rows_in = |size: usize| size * slots.len() / bytes.max(1);
+        let most_rows = rows_in(MAX_GROUP_BYTES).clamp(1, MAX_GROUP_ROWS);
+        let (mut groups, mut start) = (Vec::<(Range<usize>, Vec<(Slot, usize)>, EncodedGroup)>::new(), 0);
         while start < sorted.groups() {
             let (mut end, mut beyond) = (start + 1, sorted.groups().min(start + most_rows));
             while end < beyond {
                 let middle = end.midpoint(beyond);
                 if slot_of(middle) == slot_of(start) { end = middle + 1 } else { beyond = middle }
             }
-            groups.push((start..end, RowGroup::default()));
+            let owner = (slot_of(start), end - start);
+            match groups.last_mut() {
+                // A row group for each of thousands of tablets would be nearly all footer.
+                Some((rows, owners, _)) if end - rows.start <= BLOCK_ROWS.min(rows_in(MAX_SHARED_BYTES)) => {
+                    rows.end = end;
+                    owners.push(owner);
+                }
+                _ => groups.push((start..end, vec![owner], EncodedGroup::default())),
+            }
             start = end;
         }
 
@@ -84,17 +94,11 @@ impl Memtable {
         for (index, column) in def.columns.iter().enumerate() {
             let values = joined[index].take().map_or_else(|| join(&writer, index), Ok)?;
             let values = folding.column(column, &values)?;
-            for (rows, group) in &mut groups {
+            for (rows, _, group) in &mut groups {
                 writer.encode(group, &values.slice(rows.start, rows.len()))?;
             }
         }
-        let mut rowsets = Vec::new();
-        for (rows, group) in groups {
-            writer.append(group)?;
-            if rows.end == sorted.groups() || slot_of(rows.end) != slot_of(rows.start) {
-                rowsets.extend(writer.end_rowset()?.map(|extent| (slot_of(rows.start), extent)));
-            }
-        }
-        Ok(Run { segment: writer.finish()?, rowsets })
+        groups.into_iter().try_for_each(|(_, owners, group)| writer.append(group, &owners))?;
+        writer.finish()?.ok_or_else(|| error!(Internal, "a memtable has no rows"))
     }
 }

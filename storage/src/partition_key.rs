@@ -9,6 +9,7 @@ use quayside_types::{ColumnType, Result, bail, calendar, error, format, parse};
 /// Greater than the first byte of any encoded value.
 const MAX: u8 = 0xFF;
 
+#[derive(Clone, PartialEq)]
 pub struct PartitionKeys {
     types: Vec<ColumnType>,
 }

@@ -6,21 +6,18 @@
 
 mod erasure;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::{Int8Type, Int64Type};
-use arrow::row::Rows;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::Int8Type;
 use quayside_catalog::{Column, DELETE_SIGN, Rowset, TableDef};
 use quayside_types::{ColumnType, KeyModel, Result, bail};
 
 pub use self::erasure::Erasures;
-use crate::merge::{comparator, concatenate, fold};
-use crate::partition_key::PartitionKeys;
+use crate::merge::{comparator, concatenate};
 use crate::sort::sort;
-use crate::{Storage, TabletScan, batch, internal_column, position_columns};
+use crate::{Storage, TabletScan, batch, internal_column};
 
 /// What a partial update does with a key that the table lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -121,7 +118,10 @@ impl Storage {
         if !restarted.is_empty() {
             let rows = UInt32Array::from(restarted);
             let keys = columns[..def.key_count()].iter().map(|values| take(values, &rows, None));
-            self.erase(def, rowsets, &keys.collect::<Result<Vec<_>, _>>()?, erasures)?;
+            let keys = keys.collect::<Result<Vec<_>, _>>()?;
+            for rowset in rowsets {
+                erasures.add(rowset, self.positions_of(rowset, &def.columns[..keys.len()], &keys)?);
+            }
         }
         for ((column, values), rows) in def.columns.iter().zip(&columns).zip(&sources) {
             let lacks_value = |(&row, &sign): (&u32, &u32)| values.is_null(row as usize) && !deletes(sign);
@@ -137,90 +137,5 @@ impl Storage {
         let gather = |(values, rows): (&ArrayRef, Vec<u32>)| take(values, &UInt32Array::from(rows), None);
         let rows = sources[sign].len();
         batch(columns.iter().zip(sources).map(gather).collect::<Result<_, _>>()?, rows)
-    }
-
-    /// The winning rows, tombstones too, for these sorted keys.
-    pub(crate) fn look_up(
-        self: &Arc<Self>,
-        def: &TableDef,
-        rowsets: &[Arc<Rowset>],
-        keys: &[ArrayRef],
-    ) -> Result<Option<RecordBatch>> {
-        let found = self.rows_with_keys(&def.columns, rowsets, keys)?;
-        if found.is_empty() {
-            return Ok(None);
-        }
-        let columns = concatenate(&found.into_iter().map(|(_, rows)| rows).collect::<Vec<_>>())?;
-        let sorted = sort(&columns[..keys.len()], columns[0].len(), true)?;
-        fold(def, &columns, &sorted).map(Some)
-    }
-
-    /// Adds every stored row of these sorted keys to `erasures`.
-    fn erase(
-        self: &Arc<Self>,
-        def: &TableDef,
-        rowsets: &[Arc<Rowset>],
-        keys: &[ArrayRef],
-        erasures: &mut Erasures,
-    ) -> Result<()> {
-        let [_, row_number] = position_columns();
-        let columns = [&def.columns[..keys.len()], &[row_number]].concat();
-        for (rowset, rows) in self.rows_with_keys(&columns, rowsets, keys)? {
-            let numbers = rows.column(keys.len()).as_primitive::<Int64Type>().values();
-            erasures.add(rowset, numbers.iter().map(|&number| number as u32));
-        }
-        Ok(())
-    }
-
-    /// The stored rows of these sorted keys, oldest first. `columns` start with the key columns.
-    fn rows_with_keys<'a>(
-        self: &Arc<Self>,
-        columns: &[Column],
-        rowsets: &'a [Arc<Rowset>],
-        keys: &[ArrayRef],
-    ) -> Result<Vec<(&'a Rowset, RecordBatch)>> {
-        let encoded: Rows = PartitionKeys::rows(keys)?;
-        let wanted: HashSet<&[u8]> = encoded.iter().map(|key| key.data()).collect();
-        let matches = |batch: &RecordBatch| -> Result<BooleanArray> {
-            let found = PartitionKeys::rows(&batch.columns()[..keys.len()])?;
-            Ok(found.iter().map(|key| Some(wanted.contains(key.data()))).collect())
-        };
-        let (key_columns, all_columns) = (columns[..keys.len()].into(), columns.into());
-        let mut found = Vec::new();
-        for rowset in rowsets {
-            for group in self.groups_that_may_hold(rowset, &columns[0], &keys[0])? {
-                let mut any = false;
-                for batch in self.read_rowset(rowset, vec![group], &key_columns, rowset.deleted.clone()) {
-                    any = any || matches(&batch?)?.true_count() > 0;
-                }
-                let groups = Vec::from_iter(any.then_some(group));
-                for batch in self.read_rowset(rowset, groups, &all_columns, rowset.deleted.clone()) {
-                    let batch = batch?;
-                    found.push((rowset.as_ref(), filter_record_batch(&batch, &matches(&batch)?)?));
-                }
-            }
-        }
-        Ok(found)
-    }
-
-    /// The row groups whose range of the first key column holds one of the sorted `values`.
-    fn groups_that_may_hold(
-        &self,
-        rowset: &Rowset,
-        column: &Column,
-        values: &ArrayRef,
-    ) -> Result<Vec<usize>> {
-        let groups = 0..rowset.extent.row_groups.len();
-        let Some(stats) = self.column_stats(rowset, column)?.filter(|_| values.null_count() == 0) else {
-            return Ok(groups.collect());
-        };
-        let (against_least, against_most) =
-            (comparator(values, &stats.least)?, comparator(values, &stats.most)?);
-        let rows: Vec<usize> = (0..values.len()).collect();
-        let may_hold = |&group: &usize| {
-            let first = rows.partition_point(|&row| against_least(row, group).is_lt());
-            stats.most.is_null(group) || first < rows.len() && against_most(first, group).is_le()
-        };
-        Ok(groups.filter(may_hold).collect())
     }
 }

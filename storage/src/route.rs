@@ -1,7 +1,7 @@
 //! Finds each row's partition and bucket.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
 use parking_lot::Mutex;
@@ -10,9 +10,11 @@ use quayside_types::{PartitionId, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::bucket;
+use crate::cache::Cache;
 use crate::partition_key::{PartitionKeys, auto_partition};
 
 pub const MAX_BUCKETS: u32 = 1024;
+pub const MAX_PARTITIONS: usize = 20_000;
 const MAX_NEW_PARTITIONS: usize = 2000;
 /// Under RANDOM distribution, this many consecutive rows share a bucket.
 const RANDOM_STRIDE: usize = 4096;
@@ -56,7 +58,7 @@ pub struct Router {
     def: Arc<TableDef>,
     existing: Vec<PartitionId>,
     /// Sorted and disjoint.
-    spans: Vec<Span>,
+    spans: Arc<[Span]>,
     /// `None` if the load may not create partitions.
     created: Option<Mutex<Created>>,
     random: AtomicU32,
@@ -69,10 +71,56 @@ struct Created {
     spans: Vec<Span>,
 }
 
+pub fn check_partition_count(count: usize) -> Result<()> {
+    if count > MAX_PARTITIONS {
+        bail!(Limit, "a table may have at most {MAX_PARTITIONS} partitions");
+    }
+    Ok(())
+}
+
 fn find<'a>(spans: &'a [Span], key: &[u8]) -> Option<&'a Span> {
     spans[..spans.partition_point(|span| span.lower.as_slice() <= key)]
         .last()
         .filter(|span| key < span.upper.as_slice())
+}
+
+/// The spans of some partitions, with all that they were worked out from.
+struct KnownSpans {
+    keys: PartitionKeys,
+    partitions: Vec<(Bounds, u32)>,
+    spans: Arc<[Span]>,
+}
+
+/// Parsing the bounds of thousands of partitions would be most of a small load's time, so the outcome is kept.
+fn spans_of(def: &TableDef, partitions: &[Arc<Partition>]) -> Result<Arc<[Span]>> {
+    /// By the first partition and the count, which only narrow the search.
+    static KNOWN: LazyLock<Cache<(PartitionId, usize), KnownSpans>> = LazyLock::new(|| Cache::new(32 << 20));
+    let keys = PartitionKeys::new(def);
+    let parse = || {
+        let mut spans = Vec::new();
+        for (destination, partition) in (0..).zip(partitions) {
+            let span = |(lower, upper)| Span { lower, upper, destination, buckets: partition.buckets };
+            spans.extend(keys.spans(&partition.bounds)?.into_iter().map(span));
+        }
+        spans.sort_by(|a, b| a.lower.cmp(&b.lower));
+        Ok(Arc::<[Span]>::from(spans))
+    };
+    let [first, _, ..] = partitions else { return parse() };
+    let key = (first.id, partitions.len());
+    let known = KNOWN.get(&key, || {
+        let (spans, partitions) =
+            (parse()?, partitions.iter().map(|each| (each.bounds.clone(), each.buckets)).collect());
+        let bytes = spans.iter().map(|span| 2 * (span.lower.len() + span.upper.len()) + 300).sum();
+        Ok((KnownSpans { keys: keys.clone(), partitions, spans }, bytes))
+    })?;
+    let is_same = |(now, (bounds, buckets)): (&Arc<Partition>, &(Bounds, u32))| {
+        now.bounds == *bounds && now.buckets == *buckets
+    };
+    if known.keys == keys && partitions.iter().zip(&known.partitions).all(is_same) {
+        return Ok(Arc::clone(&known.spans));
+    }
+    KNOWN.remove(&key);
+    parse()
 }
 
 impl Router {
@@ -82,13 +130,7 @@ impl Router {
         may_create: bool,
         single_tablet: bool,
     ) -> Result<Self> {
-        let keys = PartitionKeys::new(&def);
-        let mut spans = Vec::new();
-        for (destination, partition) in (0..).zip(partitions) {
-            let span = |(lower, upper)| Span { lower, upper, destination, buckets: partition.buckets };
-            spans.extend(keys.spans(&partition.bounds)?.into_iter().map(span));
-        }
-        spans.sort_by(|a, b| a.lower.cmp(&b.lower));
+        let spans = spans_of(&def, partitions)?;
         let is_auto = def.partitioning.as_ref().is_some_and(|partitioning| partitioning.auto);
         Ok(Self {
             existing: partitions.iter().map(|partition| partition.id).collect(),
@@ -175,6 +217,7 @@ impl Router {
         if created.partitions.len() == MAX_NEW_PARTITIONS {
             bail!(Limit, "one load may create at most {MAX_NEW_PARTITIONS} partitions");
         }
+        check_partition_count(self.existing.len() + created.partitions.len() + 1)?;
         let destination = (self.existing.len() + created.partitions.len()) as u32;
         for (lower, upper) in PartitionKeys::new(&self.def).spans(&bounds)? {
             let at = created.spans.partition_point(|span| span.lower < lower);

@@ -44,15 +44,13 @@ impl Storage {
         self: &Arc<Self>,
         def: &TableDef,
         tablets: &BTreeMap<Slot, Vec<Arc<Rowset>>>,
-    ) -> Result<Run> {
+    ) -> Result<Option<Run>> {
         let mut writer = SegmentWriter::new(self, def)?;
-        let mut merged = Vec::new();
         for (slot, rowsets) in tablets {
             for batch in self.merged(def.clone(), &TabletScan::whole(rowsets)) {
-                writer.write(&batch?)?;
+                writer.write(*slot, &batch?)?;
             }
-            merged.extend(writer.end_rowset()?.map(|extent| (*slot, extent)));
         }
-        Ok(Run { segment: writer.finish()?, rowsets: merged })
+        writer.finish()
     }
 }

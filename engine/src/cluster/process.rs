@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use parking_lot::Mutex;
-use quayside_storage::{BucketStore, ReadCache, Storage};
+use quayside_storage::{BlockCache, BucketStore, ReadCache, Storage};
 use quayside_tvf::Access;
 use quayside_types::{Error, Result, bail, error};
 use sha2::{Digest, Sha256};
@@ -21,7 +21,7 @@ use super::codec::{EnvelopeCodec, Heading, Host};
 use super::relay::LoadPart;
 use crate::backend::Backends;
 use crate::core::memory::MemoryBudget;
-use crate::core::share_memory;
+use crate::core::{block_cache, share_memory};
 use crate::settings::Settings;
 
 /// For how many coordinators, or starts of one, a backend keeps its storage client and footers.
@@ -31,6 +31,7 @@ pub(super) struct Resources {
     backends: Backends,
     memory: Arc<MemoryBudget>,
     cache: Arc<ReadCache>,
+    blocks: Arc<BlockCache>,
     access: Access,
     /// The latest last.
     storages: Mutex<Vec<(String, Arc<Storage>)>>,
@@ -41,11 +42,12 @@ impl Resources {
         let mut storages = self.storages.lock();
         let storage = match storages.iter().position(|(known, _)| *known == run) {
             Some(at) => storages.remove(at).1,
-            None => Storage::new(Arc::new(BucketStore::for_backend(
-                &bucket_location,
-                Arc::clone(&self.cache),
-                self.access.has_cloud_identity,
-            )?)),
+            None => {
+                let has_identity = self.access.has_cloud_identity;
+                let store =
+                    BucketStore::for_backend(&bucket_location, Arc::clone(&self.cache), has_identity)?;
+                Arc::new(Storage::borrowing(Arc::new(store), &self.blocks))
+            }
         };
         storages.push((run, Arc::clone(&storage)));
         if storages.len() > REMEMBERED_RUNS {
@@ -104,7 +106,8 @@ impl BackendProcess {
         std::fs::create_dir_all(folder)?;
         let scratch = tempfile::Builder::new().prefix("quayside-backend-").tempdir_in(folder)?;
         crate::directory::make_private(scratch.path(), 0o700)?;
-        let (memory, runtime) = share_memory(settings, scratch.path())?;
+        let blocks = block_cache(settings);
+        let (memory, runtime) = share_memory(settings, scratch.path(), &blocks)?;
         let resources = Arc::new(Resources {
             backends: Backends::new(&Settings {
                 backends: 1,
@@ -112,6 +115,7 @@ impl BackendProcess {
                 ..settings.clone()
             }),
             memory,
+            blocks,
             cache: ReadCache::new(scratch.path(), settings.storage_cache_bytes)?,
             // The coordinator has checked the user's privileges.
             access: Access {

@@ -9,11 +9,10 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use quayside_catalog::{Bounds, Limit, Partition, State, Table, TableDef};
 use quayside_functions::print_time;
 use quayside_sql::ast::{Bound, PartitionDef, PartitionValues};
-use quayside_storage::{MAX_BUCKETS, PartitionKeys};
+use quayside_storage::{MAX_BUCKETS, MAX_PARTITIONS, PartitionKeys, check_partition_count};
 use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, Properties, Result, TimeUnit, bail, calendar, error, format, parse};
 
-const MAX_PARTITIONS: usize = 20_000;
 const MAX_SERIES: usize = 4096;
 
 pub(super) fn check_buckets(buckets: u32) -> Result<u32> {
@@ -41,9 +40,7 @@ pub(super) fn check(table: &Table) -> Result<()> {
     {
         bail!(AlreadyExists, "Duplicate partition name {}", twin.name);
     }
-    if names.len() > MAX_PARTITIONS {
-        bail!(Limit, "a table may have at most {MAX_PARTITIONS} partitions");
-    }
+    check_partition_count(names.len())?;
     [false, true].into_iter().try_for_each(|temporary| {
         let group = table.live_partitions().filter(|partition| partition.temporary == temporary);
         PartitionKeys::new(&table.def)

@@ -1,26 +1,79 @@
 //! Background work: compaction soon after commits, expiry every second, and housekeeping now and then.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures::FutureExt;
+use parking_lot::Mutex;
+use quayside_catalog::Table;
 use quayside_types::{Result, TableId};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{JobManager, files, routine, supervisor};
 use crate::backend::blocking;
+use crate::core::Core;
 use crate::txn::{group, two_phase};
 use crate::{compaction, ddl};
 
-/// How long compaction waits after a commit, so that a burst of them is merged once.
-const SETTLING: Duration = Duration::from_secs(1);
 /// How long a failed load waits for a commit to store it, before it gets one of its own.
 const HISTORY_DELAY: Duration = Duration::from_secs(10);
 const HOUSEKEEPING: Duration = Duration::from_secs(600);
+/// How long after the start the first housekeeping is.
+const FIRST_HOUSEKEEPING: Duration = Duration::from_secs(1);
+
+enum Progress {
+    Compacting,
+    /// Nothing was due in this form of the table.
+    Settled(Weak<Table>),
+}
+
+pub(super) struct Maintenance {
+    tables: Arc<Mutex<HashMap<TableId, Progress>>>,
+    next_housekeeping: AtomicI64,
+    stop: CancellationToken,
+    /// Merges hold the data directory, so they must end when the engine is dropped.
+    _stops: DropGuard,
+}
+
+impl Maintenance {
+    pub(super) fn new(core: &Core) -> Self {
+        let (stop, first) =
+            (core.closing.child_token(), core.clock.now() + FIRST_HOUSEKEEPING.as_micros() as i64);
+        Self {
+            tables: Arc::default(),
+            next_housekeeping: first.into(),
+            _stops: stop.clone().drop_guard(),
+            stop,
+        }
+    }
+
+    /// Each table has a task of its own, so that one whose lock is taken holds up no other.
+    fn start_compactions(&self, core: &Arc<Core>) {
+        let (state, mut tables) = (core.catalog.state(), self.tables.lock());
+        for table in state.live_tables().filter(|table| compaction::compacts_itself(core, table)) {
+            match tables.get(&table.id) {
+                Some(Progress::Compacting) => continue,
+                Some(Progress::Settled(seen)) if seen.as_ptr() == Arc::as_ptr(table) => continue,
+                _ => tables.insert(table.id, Progress::Compacting),
+            };
+            let (id, seen) = (table.id, Arc::downgrade(table));
+            let (owned, tables, stop) = (Arc::clone(core), Arc::clone(&self.tables), self.stop.clone());
+            // In a task within the task, so that even a panic frees the table.
+            let work =
+                core.tasks.spawn(async move { compaction::compact_what_is_due(&owned, id, &stop).await });
+            core.tasks.spawn(async move {
+                let seen = if work.await.unwrap_or(true) { seen } else { Weak::new() };
+                tables.lock().insert(id, Progress::Settled(seen));
+            });
+        }
+    }
+}
 
 pub(crate) fn start(manager: &Arc<JobManager>) {
-    start_compaction(manager);
+    supervisor::repeat(manager, Arc::default(), |manager| async move {
+        manager.maintenance.start_compactions(&manager.core);
+    });
     supervisor::repeat(manager, Arc::default(), |manager| async move {
         manager.multi_loads.abort_expired();
         manager.txns.save_history(manager.core.clock.ago(HISTORY_DELAY)).await;
@@ -28,31 +81,17 @@ pub(crate) fn start(manager: &Arc<JobManager>) {
             tracing::warn!("cannot abort an expired load: {error}");
         }
     });
-}
-
-fn start_compaction(manager: &Arc<JobManager>) {
-    let (weak, closing, committed) =
-        (Arc::downgrade(manager), manager.core.closing.clone(), Arc::clone(&manager.core.committed));
-    let (core, clock) = (Arc::downgrade(&manager.core), manager.core.clock.clone());
-    // It holds the engine only while it works, so that dropping the engine ends it.
-    manager.core.tasks.spawn(async move {
-        let (mut housekeeping, mut failing) = (clock.sleep(Duration::ZERO).shared(), HashSet::new());
-        while closing.run_until_cancelled(clock.sleep(SETTLING)).await.is_some() {
-            if housekeeping.clone().now_or_never().is_some()
-                && let Some(manager) = weak.upgrade()
-            {
-                (housekeeping, failing) = (clock.sleep(HOUSEKEEPING).shared(), HashSet::new());
-                if let Err(error) = keep_house(&manager).await {
-                    tracing::warn!("housekeeping failed: {error}");
-                }
-            }
-            if !compaction::compact_what_is_due(&core, &mut failing).await {
-                tokio::select! {
-                    () = committed.notified() => {}
-                    () = housekeeping.clone() => {}
-                    () = closing.cancelled() => {}
-                }
-            }
+    supervisor::repeat(manager, Arc::default(), |manager| async move {
+        let (now, Maintenance { next_housekeeping, tables, .. }) =
+            (manager.core.clock.now(), &manager.maintenance);
+        if now < next_housekeeping.load(Ordering::Relaxed) {
+            return;
+        }
+        next_housekeeping.store(now + HOUSEKEEPING.as_micros() as i64, Ordering::Relaxed);
+        manager.core.merges.failing.lock().clear();
+        tables.lock().retain(|_, progress| matches!(progress, Progress::Compacting));
+        if let Err(error) = keep_house(&manager).await {
+            tracing::warn!("housekeeping failed: {error}");
         }
     });
 }

@@ -95,5 +95,9 @@ impl SegmentStore for Overlay {
 fn scratch_storage(core: &Core) -> Result<Arc<Storage>> {
     let folder = TempDir::new_in(&core.scratch)?;
     let (real, own) = (Arc::clone(core.storage.store()), LocalStore::open(folder.path().to_owned())?);
-    Ok(Storage::with_prefix(Arc::new(Overlay { real, own, _folder: folder }), PREFIX.to_owned()))
+    Ok(Storage::with_prefix(
+        Arc::new(Overlay { real, own, _folder: folder }),
+        core.storage.blocks(),
+        PREFIX.to_owned(),
+    ))
 }

@@ -25,7 +25,7 @@ use crate::rights::{Rights, is_system_database};
 use crate::scan::function;
 use crate::scan::function::{FunctionCall, FunctionInputs};
 use crate::scan::reads::ReadLog;
-use crate::scan::tablets::TabletTable;
+use crate::scan::tablets::{NamedTables, TabletTable};
 use crate::scan::view_barrier::unseal_views;
 use crate::txn::TxnManager;
 use crate::txn::conflicts::Reads;
@@ -80,6 +80,7 @@ impl Planner {
     /// A planner that also sees the tables and functions of an embedding program's `state`.
     pub(crate) fn on_state(txns: &Arc<TxnManager>, mut state: SessionState, variables: Variables) -> Self {
         state.config_mut().set_extension(Arc::new(ReadLog::default()));
+        state.config_mut().set_extension(Arc::new(NamedTables::default()));
         Self {
             context: Context::new(&txns.core, state, variables),
             txns: Arc::clone(txns),
@@ -141,6 +142,9 @@ impl Planner {
         async move {
             let dialect = self.dialect(database);
             let (query, relations) = dialect.rewrite(query)?;
+            if let Some(named) = self.state.config().get_extension::<NamedTables>() {
+                named.0.fetch_add(relations.len(), std::sync::atomic::Ordering::Relaxed);
+            }
             let (mut tables, mut keys) = (Vec::new(), HashSet::new());
             for (key, relation) in relations {
                 if !keys.insert(key.clone()) {

@@ -137,7 +137,7 @@ impl FileScan {
         write: Option<&TableWrite>,
     ) -> Result<Self> {
         reader.pruner =
-            pruning.map(|pruning| Pruning::unpack(&pruning)).transpose()?.map(Pruning::into_pruner);
+            pruning.map(|pruning| Pruning::unpack(&pruning)).transpose()?.flatten().map(Pruning::into_pruner);
         let reader = Arc::new(reader);
         let sink: Arc<dyn RowSink> = match (sink, write) {
             (PackedSink::Mapper(mapper), Some(write)) => Arc::new(mapper.unpack(&write.target)?),

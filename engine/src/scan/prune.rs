@@ -1,20 +1,25 @@
 //! Rules out partitions, buckets, row groups and files that a query's filters cannot match.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::conjunction;
+use datafusion::physical_expr::expressions::{Column as PhysicalColumn, Literal};
 use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use quayside_catalog::{Bounds, Limit, Partition, TableDef};
 use quayside_functions::Lift;
+use quayside_storage::Survey;
 use quayside_types::{ColumnStats, ColumnType, Result, Zone, parse};
 
 use crate::wire::expression::PackedExpr;
@@ -23,7 +28,42 @@ use crate::wire::expression::PackedExpr;
 const MAX_BUCKET_KEYS: usize = 10_000;
 
 #[derive(Clone)]
-pub(super) struct Pruning(Arc<PruningPredicate>);
+pub(super) struct Pruning {
+    predicate: Arc<PruningPredicate>,
+    filter: Arc<dyn PhysicalExpr>,
+    /// What `filter` reads.
+    schema: SchemaRef,
+    /// To the predicate these are further columns, after those of `schema`.
+    derived: Arc<[Derived]>,
+}
+
+/// A function such as `date(ts)`, which never falls as its column rises. So the column's bounds give its own.
+struct Derived {
+    source: FieldRef,
+    /// Reads `source` as its only column.
+    function: Arc<dyn PhysicalExpr>,
+}
+
+impl Derived {
+    fn stats(&self, of_source: ColumnStats) -> Option<ColumnStats> {
+        let schema = Arc::new(Schema::new(vec![self.source.as_ref().clone().with_nullable(true)]));
+        let apply = |bounds: ArrayRef| {
+            let bounds = RecordBatch::try_new(Arc::clone(&schema), vec![bounds]).ok()?;
+            self.function.evaluate(&bounds).ok()?.into_array(bounds.num_rows()).ok()
+        };
+        let nulls = UInt64Array::new_null(of_source.nulls.len());
+        Some(ColumnStats { least: apply(of_source.least)?, most: apply(of_source.most)?, nulls })
+    }
+}
+
+/// The column of times that `expr` rises with, if there is one and `expr` reads no other.
+fn rises_with<'a>(expr: &'a Arc<dyn PhysicalExpr>, schema: &Schema) -> Option<&'a PhysicalColumn> {
+    let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() else { return expr.downcast_ref() };
+    let mut varying = call.args().iter().filter(|argument| !argument.is::<Literal>());
+    let (Some(argument), None) = (varying.next(), varying.next()) else { return None };
+    let (given, result) = (argument.data_type(schema).ok()?, call.return_type());
+    rises_with(argument, schema).filter(|_| quayside_functions::keeps_order(call.fun(), &given, result))
+}
 
 struct Containers<'a> {
     count: usize,
@@ -76,20 +116,58 @@ impl Pruning {
     ) -> datafusion::error::Result<Option<Self>> {
         let Some(filter) = conjunction(filters.iter().cloned()) else { return Ok(None) };
         let filter = session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(schema))?)?;
-        Ok(PruningPredicateBuilder::new()
-            .with_file_schema(Arc::clone(schema))
-            .try_build(filter)
-            .ok()
-            .map(|predicate| Self(Arc::new(predicate))))
+        Ok(Self::of(filter, schema))
+    }
+
+    /// `None` if the filter can rule nothing out.
+    pub(super) fn of(filter: Arc<dyn PhysicalExpr>, schema: &SchemaRef) -> Option<Self> {
+        let (mut fields, mut derived) = (schema.fields().to_vec(), Vec::new());
+        let as_column = |expr: Arc<dyn PhysicalExpr>| {
+            let Some(column) = rises_with(&expr, schema).filter(|_| !expr.is::<PhysicalColumn>()) else {
+                return Ok(Transformed::no(expr));
+            };
+            let (source, alone) =
+                (Arc::clone(&fields[column.index()]), PhysicalColumn::new(column.name(), 0));
+            let stands_in = PhysicalColumn::new(&format!("\0{}", derived.len()), fields.len());
+            fields.push(Arc::new(Field::new(stands_in.name(), expr.data_type(schema)?, true)));
+            let function = expr.transform_up(|part| {
+                Ok(if part.is::<PhysicalColumn>() {
+                    Transformed::yes(Arc::new(alone.clone()))
+                } else {
+                    Transformed::no(part)
+                })
+            })?;
+            derived.push(Derived { source, function: function.data });
+            Ok(Transformed::yes(Arc::new(stands_in) as _))
+        };
+        let over_columns = Arc::clone(&filter).transform_down(as_column).ok()?.data;
+        let builder = PruningPredicateBuilder::new().with_file_schema(Arc::new(Schema::new(fields)));
+        let predicate = Arc::new(builder.try_build(over_columns).ok().filter(|built| !built.always_true())?);
+        Some(Self { predicate, filter, schema: Arc::clone(schema), derived: derived.into() })
     }
 
     pub(super) fn pack(&self) -> Result<PackedExpr> {
-        PackedExpr::new(self.0.orig_expr(), self.0.schema())
+        PackedExpr::new(&self.filter, &self.schema)
     }
 
-    pub(super) fn unpack(packed: &PackedExpr) -> Result<Self> {
+    pub(super) fn unpack(packed: &PackedExpr) -> Result<Option<Self>> {
         let (filter, schema) = packed.unpack()?;
-        Ok(Self(Arc::new(PruningPredicateBuilder::new().with_file_schema(schema).try_build(filter).lift()?)))
+        Ok(Self::of(filter, &schema))
+    }
+
+    pub(super) fn reads(&self, column: &str) -> bool {
+        self.schema.column_with_name(column).is_some()
+    }
+
+    /// Which row groups of a survey of `columns` may hold a match.
+    pub(super) fn keep_surveyed(
+        &self,
+        survey: &Survey,
+        columns: &[quayside_catalog::Column],
+    ) -> Result<Vec<bool>> {
+        let stats =
+            |name: &str| Some(survey.columns[columns.iter().position(|column| column.name == name)?].clone());
+        self.keep(survey.rows.len(), Some(survey.rows.clone()), &stats)
     }
 
     /// For the row groups of Parquet files.
@@ -104,7 +182,20 @@ impl Pruning {
         rows: Option<UInt64Array>,
         stats: &dyn Fn(&str) -> Option<ColumnStats>,
     ) -> Result<Vec<bool>> {
-        self.0.prune(&Containers { count, rows: rows.map(|rows| Arc::new(rows) as _), stats }).lift()
+        // The library asks for each side of a column by itself.
+        let known = RefCell::new(HashMap::new());
+        let find = |name: &str| match name.strip_prefix('\0') {
+            Some(number) => {
+                let derived = self.derived.get(number.parse::<usize>().ok()?)?;
+                derived.stats(stats(derived.source.name())?)
+            }
+            None => stats(name),
+        };
+        let stats =
+            |name: &str| known.borrow_mut().entry(name.to_owned()).or_insert_with(|| find(name)).clone();
+        self.predicate
+            .prune(&Containers { count, rows: rows.map(|rows| Arc::new(rows) as _), stats: &stats })
+            .lift()
     }
 
     pub(super) fn keep_partitions(&self, def: &TableDef, partitions: &[Arc<Partition>]) -> Result<Vec<bool>> {
@@ -160,7 +251,7 @@ impl Pruning {
             let fixes = |known: &&LiteralGuarantee| {
                 known.guarantee == Guarantee::In && known.column.name == column.name
             };
-            let literals = &self.0.literal_guarantees().iter().find(fixes)?.literals;
+            let literals = &self.predicate.literal_guarantees().iter().find(fixes)?.literals;
             literals
                 .iter()
                 .all(|literal| literal.data_type() == column.column_type.arrow())

@@ -11,7 +11,7 @@ use quayside_storage::ReadMode;
 use quayside_types::{KeyModel, PartitionId, Result, TableId};
 
 use super::prune::Pruning;
-use super::tablet_scan::TabletScanExec;
+use super::tablet_scan::{ScanRequest, TabletScanExec};
 use super::tablets::TabletTable;
 use crate::core::Core;
 use crate::operator;
@@ -34,9 +34,10 @@ pub(crate) struct ReadLog(pub(crate) Mutex<Vec<TableRead>>);
 impl TableRead {
     /// Every row of `partitions`.
     pub(crate) fn of(table: &Table, partitions: &[Arc<Partition>]) -> Self {
-        let mut skipped: HashSet<_> = table.live_partitions().map(|partition| partition.id).collect();
-        for partition in partitions {
-            skipped.remove(&partition.id);
+        let mut skipped = HashSet::new();
+        if table.live_partitions().count() > partitions.len() {
+            skipped.extend(table.live_partitions().map(|partition| partition.id));
+            partitions.iter().for_each(|partition| _ = skipped.remove(&partition.id));
         }
         Self { table: table.id, skipped, pruning: None }
     }
@@ -72,7 +73,8 @@ impl TableRead {
         let mut source =
             TabletTable::new(core, &changes, &[], columns.cloned().collect(), ReadMode::Visible)?;
         source.partitions.clone_from(&changes.partitions);
-        Ok(TabletScanExec::new(source, &[], self.pruning.as_ref(), 1)?.estimated_rows() > 0)
+        let request = ScanRequest { pruning: self.pruning.clone(), ..ScanRequest::default() };
+        Ok(TabletScanExec::new(source, request)?.estimated_rows() > 0)
     }
 }
 

@@ -1,11 +1,13 @@
 //! One table at one moment.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result as DataFusionResult;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use quayside_catalog::{Column, Partition, Table};
 use quayside_functions::Lift;
@@ -14,11 +16,16 @@ use quayside_types::{KeyModel, Result};
 
 use super::prune::Pruning;
 use super::reads::ReadLog;
-use super::tablet_scan::TabletScanExec;
+use super::row_filter::{RowFilter, positions_in};
+use super::tablet_scan::{ScanRequest, TabletScanExec};
 use crate::backend::blocking;
 use crate::core::Core;
 use crate::operator;
 use crate::operator::Plan;
+
+/// How many times a statement names a table. With only one, it has no join to order.
+#[derive(Default)]
+pub(crate) struct NamedTables(pub(crate) AtomicUsize);
 
 #[derive(Clone)]
 pub(crate) struct TabletTable {
@@ -95,7 +102,7 @@ impl TableProvider for TabletTable {
         TableType::Base
     }
 
-    /// A stored value of an Aggregate table says nothing about the folded one, so only its keys prune.
+    /// A stored value of an Aggregate table says nothing about the folded one, so the scan tests only its keys.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -106,7 +113,7 @@ impl TableProvider for TabletTable {
         let support = |filter: &&Expr| match filter.column_refs().iter().any(|column| is_folded(&column.name))
         {
             true => TableProviderFilterPushDown::Unsupported,
-            false => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Exact,
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -116,15 +123,23 @@ impl TableProvider for TabletTable {
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
-        _: Option<usize>,
+        limit: Option<usize>,
     ) -> DataFusionResult<Plan> {
-        let pruning = Pruning::new(session, &self.schema, filters)?;
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-        let (table, parallelism) = (self.clone(), session.config().target_partitions());
+        let tested = Arc::new(self.schema.project(&positions_in(&self.schema, filters).lift()?)?);
+        let conditions = filters.iter().flat_map(split_conjunction);
+        let plan_filter = |condition| RowFilter::plan(session, &self.columns, &self.schema, condition);
+        let named = session.config().get_extension::<NamedTables>();
+        let request = ScanRequest {
+            projection: projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect()),
+            filters: RowFilter::fuse(conditions.map(plan_filter).collect::<Result<_>>().lift()?),
+            pruning: Pruning::new(session, &tested, filters)?,
+            limit,
+            parallelism: session.config().target_partitions(),
+            may_be_joined: named.is_none_or(|named| named.0.load(Ordering::Relaxed) != 1),
+        };
+        let table = self.clone();
         // Pruning may have to read footers.
-        let scan = blocking(move || TabletScanExec::new(table, &projection, pruning.as_ref(), parallelism))
-            .await
-            .lift()?;
+        let scan = blocking(move || TabletScanExec::new(table, request)).await.lift()?;
         if let Some(log) = session.config().get_extension::<ReadLog>() {
             log.0.lock().extend(scan.origin.iter().map(|(_, read)| read.clone()));
         }

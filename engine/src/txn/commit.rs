@@ -16,7 +16,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use quayside_catalog::{Edit, State, Txn};
-use quayside_types::{Result, TableId};
+use quayside_types::{Result, TableId, error};
+use tokio::sync::OwnedRwLockWriteGuard;
 
 use super::conflicts::{Reads, Validation};
 use super::history::LoadTracker;
@@ -73,6 +74,8 @@ pub(crate) struct Commit {
 pub(crate) struct Locked {
     commit: Commit,
     locks: Vec<TableLock>,
+    /// They keep rows out of Group Commit while sums that were checked without them commit.
+    gates: Vec<OwnedRwLockWriteGuard<()>>,
     /// Set if the commit depends on reads.
     validation: Option<Validation>,
 }
@@ -89,31 +92,72 @@ impl Commit {
         self.changes.iter().map(Change::table).collect()
     }
 
-    /// Like [`Self::lock_now`], after the rows that Group Commit has acknowledged, which must come first.
+    /// The tables that get rows whose sums could overflow.
+    fn summed_tables(&self, state: &State) -> BTreeSet<TableId> {
+        let has_sums = |written: &&Written| {
+            has_exact_sums(state.tables.get(&written.table).map_or(&written.def, |table| &table.def))
+        };
+        self.changes
+            .iter()
+            .filter_map(Change::written)
+            .filter(has_sums)
+            .map(|written| written.table)
+            .collect()
+    }
+
+    /// Takes the tables' locks, after the rows that Group Commit has acknowledged, which must come first.
     pub(crate) async fn lock(self, txns: &Arc<TxnManager>) -> Result<Locked> {
         for table in self.tables() {
             compaction::clear_backlog(&txns.core, table).await;
             group::drain(txns, table).await?;
         }
-        self.lock_now(txns, None).await
+        let summed = self.summed_tables(&txns.core.catalog.state());
+        if let ([Change::Write(written)], [], false) = (&self.changes[..], &self.reads[..], summed.is_empty())
+        {
+            let (measured, storage) = (written.clone(), Arc::clone(&txns.core.storage));
+            let fill = blocking(move || measured.fill(&storage)).await?;
+            let lock = txns.core.lock_table(written.table, false).await;
+            let state = txns.core.catalog.state();
+            if state
+                .tables
+                .get(&written.table)
+                .is_some_and(|table| txns.headroom.admit(table, &written.def, fill))
+            {
+                return Ok(Locked { commit: self, locks: vec![lock], gates: Vec::new(), validation: None });
+            }
+        }
+        let gates = group::pause(txns, Vec::from_iter(summed.iter().copied())).await?;
+        self.lock_and_check(txns, None, summed, gates).await
     }
 
-    /// Takes the tables' locks, in the order of their ids, and does the work that needs their present rows.
-    /// `held` is the lock of a commit to one table, if it was taken already.
-    pub(crate) async fn lock_now(
+    /// For a commit to one table whose sole lock is `held`.
+    pub(crate) async fn with_lock(self, txns: &Arc<TxnManager>, held: TableLock) -> Result<Locked> {
+        let summed = self.summed_tables(&txns.core.catalog.state());
+        // The group could not be published now, since that needs the lock.
+        let gates = summed.iter().map(|&table| group::pause_if_empty(txns, table)).collect::<Option<_>>();
+        let gates = gates.ok_or_else(|| {
+            error!(Conflict, "other loads are adding to the table's sums; run the statement again")
+        })?;
+        self.lock_and_check(txns, Some(held), summed, gates).await
+    }
+
+    /// For the commit of a group, whose rows were all [admitted](super::headroom).
+    pub(super) async fn lock_for_group(self, txns: &Arc<TxnManager>) -> Result<Locked> {
+        self.lock_and_check(txns, None, BTreeSet::new(), Vec::new()).await
+    }
+
+    /// Takes the locks that are not `held`, in the order of their ids, and does the work that needs the tables'
+    /// present rows. `gates` are those of the `summed` tables.
+    async fn lock_and_check(
         mut self,
         txns: &Arc<TxnManager>,
         held: Option<TableLock>,
+        summed: BTreeSet<TableId>,
+        gates: Vec<OwnedRwLockWriteGuard<()>>,
     ) -> Result<Locked> {
-        let state = txns.core.catalog.state();
-        let needs_rows = |written: &Written| {
-            let def = state.tables.get(&written.table).map_or(&written.def, |table| &table.def);
-            written.is_patch() || has_exact_sums(def)
-        };
-        let materialized: BTreeSet<TableId> = (self.changes.iter().filter_map(Change::written))
-            .filter(|written| needs_rows(written))
-            .map(|written| written.table)
-            .collect();
+        let patches = self.changes.iter().filter_map(Change::written).filter(|written| written.is_patch());
+        let materialized: BTreeSet<TableId> =
+            patches.map(|written| written.table).chain(summed.clone()).collect();
         let mut locks = Vec::from_iter(held);
         for table in self.tables().into_iter().skip(locks.len()) {
             locks.push(
@@ -121,13 +165,15 @@ impl Commit {
             );
         }
         if self.reads.is_empty() && materialized.is_empty() {
-            return Ok(Locked { commit: self, locks, validation: None });
+            return Ok(Locked { commit: self, locks, gates, validation: None });
         }
         let txns = Arc::clone(txns);
-        let (commit, validation) = blocking(move || {
+        // The locks go along, so that a caller who gives up does not free them while the table is being measured.
+        blocking(move || {
             let validate = || conflicts::validate(&txns.core, &self.reads, &self.changes);
             let validation = (!self.reads.is_empty()).then(validate).transpose()?;
-            let mut trial = State::clone(&txns.core.catalog.state());
+            let state = txns.core.catalog.state();
+            let mut trial = State::clone(&state);
             for change in self.changes.iter_mut().filter(|change| materialized.contains(&change.table())) {
                 match change {
                     Change::Write(written) => {
@@ -136,10 +182,13 @@ impl Commit {
                     Change::Mask(mask) => mask.apply(&mut trial)?,
                 }
             }
-            Ok((self, validation))
+            for table in &summed {
+                let before = state.tables.get(table).map(AsRef::as_ref);
+                txns.headroom.measure(&txns.core.storage, before, trial.current(*table)?);
+            }
+            Ok(Locked { commit: self, locks, gates, validation })
         })
-        .await?;
-        Ok(Locked { commit, locks, validation })
+        .await
     }
 
     fn apply(&self, edit: &mut Edit, validation: Option<&Validation>) -> Result<()> {
@@ -176,7 +225,7 @@ impl Locked {
         txns: &TxnManager,
         also: impl FnOnce(&mut Edit) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let Self { commit, locks, validation } = self;
+        let Self { commit, locks, gates, validation } = self;
         let commit = Arc::new(commit);
         let rowsets = commit
             .changes
@@ -185,14 +234,13 @@ impl Locked {
             .flat_map(|written| &written.runs)
             .flat_map(|run| &run.rowsets);
         let rows = rowsets.map(|(_, extent)| extent.rows).sum();
-        let held = (locks, Arc::clone(&commit));
+        let held = (locks, gates, Arc::clone(&commit));
         txns.core
             .catalog
             .change(held, move |edit| also(edit).and_then(|()| commit.apply(edit, validation.as_ref())))
             .await?;
         txns.core.metrics.commits.add(1);
         txns.core.metrics.committed_rows.add(rows);
-        txns.core.committed.notify_one();
         Ok(())
     }
 }

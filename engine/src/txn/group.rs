@@ -23,6 +23,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use quayside_catalog::{Edit, TableDef, Txn};
 use quayside_functions::Lift;
+use quayside_storage::fill_of_rows;
 use quayside_types::{Result, TableId, TxnId, error};
 use tokio::sync::{Notify, OwnedRwLockWriteGuard, OwnedSemaphorePermit, RwLock, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -34,7 +35,7 @@ use super::written::Written;
 use crate::backend::Placement;
 use crate::compaction;
 use crate::options::GroupMode;
-use crate::pipeline::target::{Effect, Target};
+use crate::pipeline::target::{Effect, Target, has_exact_sums};
 use crate::pipeline::writer::{WriteResources, Writer};
 use crate::settings::DEFAULT_GROUP;
 use crate::txn::load::LoadTxn;
@@ -142,11 +143,10 @@ fn size(batches: &[RecordBatch]) -> usize {
 
 /// Has the load keep its rows in memory, if it asks for Group Commit and can have it. It cannot where the commit
 /// might refuse its rows, as that would harm the whole group, nor where it has read the table, which a group's commit
-/// does not check.
+/// does not check. Rows with sums join only if there is [room](super::headroom) for those.
 pub(crate) fn prepare(load: &LoadTxn) {
     if let ([write], Some(_)) = (&load.writes[..], load.group_mode)
         && write.target.effect == Effect::Append
-        && !write.target.needs_stored_rows()
         && !load.has_read(write.target.table.id)
     {
         write.hold_back(MAX_REQUEST_BYTES);
@@ -175,6 +175,11 @@ async fn join(load: &LoadTxn, target: &Target, mode: GroupMode, routed: &[Record
     let current = Arc::clone(txns.core.catalog.state().current(table)?);
     let kept = current.live_partitions().filter(|partition| partitions.contains(&partition.id)).count();
     if !Arc::ptr_eq(&current.def, &target.table.def) || kept < partitions.len() {
+        return Ok(false);
+    }
+    if has_exact_sums(&current.def)
+        && !txns.headroom.admit(&current, &current.def, fill_of_rows(&current.def, routed)?)
+    {
         return Ok(false);
     }
     let (txn, tracker, def) = (Arc::clone(&load.txn), load.tracker.clone(), Arc::clone(&current.def));
@@ -297,7 +302,7 @@ async fn publish(txns: &Arc<TxnManager>, table: TableId, group: &Group) -> Resul
             positions.into_iter().for_each(|position| edit.remove_from_log(position));
             Ok(())
         };
-        Commit { changes, ..commit }.lock_now(txns, None).await?.publish_with(txns, unlog).await
+        Commit { changes, ..commit }.lock_for_group(txns).await?.publish_with(txns, unlog).await
     };
     let outcome = outcome.await;
     // After a failure, those that wait are told. Those that were acknowledged are tried again.
@@ -343,6 +348,12 @@ pub(crate) async fn pause(
         drain(txns, table).await?;
     }
     Ok(gates)
+}
+
+/// Like [`pause`], unless that would have to wait or to publish.
+pub(super) fn pause_if_empty(txns: &TxnManager, table: TableId) -> Option<OwnedRwLockWriteGuard<()>> {
+    let group = txns.groups.of(table);
+    Arc::clone(&group.gate).try_write_owned().ok().filter(|_| group.queue.lock().entries.is_empty())
 }
 
 /// Publishes what the last run acknowledged. If that fails for now, it is tried again in the background.

@@ -214,7 +214,7 @@ impl LoadTxn {
     async fn publish(&self, commit: Commit) -> Result<()> {
         let held = self.lock.lock().take();
         let locked = match held {
-            Some(_) => self.deadline.limit(commit.lock_now(&self.txns, held)).await?,
+            Some(held) => self.deadline.limit(commit.with_lock(&self.txns, held)).await?,
             None => self.deadline.limit(commit.lock(&self.txns)).await?,
         };
         self.is_committing.store(true, Ordering::SeqCst);

@@ -82,9 +82,19 @@ impl Written {
                 }
             }
         }
-        let run =
-            (!tablets.is_empty()).then(|| storage.merge_tablets(&writes[0].def, &tablets)).transpose()?;
+        let run = storage.merge_tablets(&writes[0].def, &tablets)?;
         Ok(Self { destinations, runs: Vec::from_iter(run), ..writes[0].clone() })
+    }
+
+    /// How much it can add to any key's sums. It blocks.
+    pub(super) fn fill(&self, storage: &Storage) -> Result<f64> {
+        let fill_of_run = |Run { segment, rowsets }: &Run| {
+            let fills = rowsets
+                .iter()
+                .map(|(_, extent)| storage.fill(&self.def, &[unpublished_rowset(segment, extent)]));
+            fills.into_iter().try_fold(0_f64, |most, fill| Ok(most.max(fill?)))
+        };
+        self.runs.iter().map(fill_of_run).sum()
     }
 
     pub(super) fn is_patch(&self) -> bool {
@@ -126,20 +136,17 @@ impl Written {
     ) -> Result<Option<Run>> {
         let (def, destinations) = (&self.def, &self.destinations);
         state.edit_table(self.table, |table, state| {
-            let (mut writer, mut rowsets) = (SegmentWriter::new(storage, def)?, Vec::new());
+            let mut writer = SegmentWriter::new(storage, def)?;
             for (slot, extent) in &staged.rowsets {
                 let partition = resolve(table, state, &destinations[slot.destination()], def.buckets)?;
                 let stored = &table.partition_mut(partition)?.tablets[slot.bucket()];
-                writer.write(&storage.apply_patches(
-                    def,
-                    stored,
-                    &unpublished_rowset(&staged.segment, extent),
-                    new_keys,
-                    &mut self.erasures,
-                )?)?;
-                rowsets.extend(writer.end_rowset()?.map(|extent| (*slot, extent)));
+                let patches = unpublished_rowset(&staged.segment, extent);
+                writer.write(
+                    *slot,
+                    &storage.apply_patches(def, stored, &patches, new_keys, &mut self.erasures)?,
+                )?;
             }
-            (!rowsets.is_empty()).then(|| Ok(Run { segment: writer.finish()?, rowsets })).transpose()
+            writer.finish()
         })
     }
 
@@ -199,6 +206,7 @@ impl Written {
             }
             self.erasures.apply(table, state, &tablets)?;
             if destinations.iter().any(|destination| matches!(destination, Destination::New { .. })) {
+                quayside_storage::check_partition_count(table.live_partitions().count())?;
                 PartitionKeys::new(&table.def).check_disjoint(
                     table.regular_partitions().map(|partition| (partition.name.as_str(), &partition.bounds)),
                 )?;

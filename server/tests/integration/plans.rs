@@ -67,7 +67,19 @@ impl Recorder<'_> {
         );
         self.statement("INSERT VALUES", "INSERT INTO u VALUES (1, 'a'), (2, 'b')");
         self.statement("INSERT from a table", "INSERT INTO t SELECT * FROM u");
-        self.statement("UPDATE", "UPDATE u SET name = 'c' WHERE id = 1");
+        self.statement("UPDATE", "UPDATE u SET name = 'c' WHERE id < 2");
+        self.statement("UPDATE of one key", "UPDATE u SET name = 'c' WHERE id = 1");
+        assert_loaded(&server.load("t", &["group_commit: async_mode"], csv(0..3)), 3);
+        self.record("Group Commit");
+        server.call("POST /api/d/_multi_start?label=multi", &[ROOT], "");
+        server.call("PUT /api/d/t/_load?label=multi&sub_label=a", &[ROOT], csv(0..3));
+        self.record("Multi Load");
+        server.runtime.block_on(async {
+            let mut rows = std::pin::pin!(server.client.copy_in("COPY t FROM STDIN").await.unwrap());
+            futures::SinkExt::send(&mut rows, bytes::Bytes::from(csv(0..3))).await.unwrap();
+            assert_eq!(rows.finish().await.unwrap(), 3);
+        });
+        self.record("COPY");
         assert_loaded(&server.load("u", &["label: partly", "max_filter_ratio: 0.5"], "3\td\n4\tlong\n"), 1);
         self.record("Stream Load");
         self.statement(

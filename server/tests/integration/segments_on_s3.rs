@@ -63,7 +63,11 @@ fn the_cache_serves_what_fits_in_it_and_a_large_segment_goes_in_parts() {
     let s3 = Service::up("s3");
     let (folder, storage) = s3.storage();
     let server = Server::on_storage(&storage, &[("QUAYSIDE_STORAGE_CACHE_BYTES", "12000000")]);
-    server.sql("CREATE TABLE t (id INT, noise STRING) DISTRIBUTED BY HASH(id) BUCKETS 16");
+    // Tablets that are folded as they are read do not go through the cache of decoded columns.
+    server.sql(
+        "CREATE TABLE t (id INT, noise STRING REPLACE_IF_NOT_NULL) AGGREGATE KEY(id) DISTRIBUTED BY HASH(id) BUCKETS 16 \
+         PROPERTIES ('disable_auto_compaction' = 'true')",
+    );
     let noise: Vec<String> =
         (0..1800).map(|_| Alphanumeric.sample_string(&mut rand::rng(), 10_000)).collect();
     assert_loaded(
@@ -81,6 +85,7 @@ fn the_cache_serves_what_fits_in_it_and_a_large_segment_goes_in_parts() {
     };
     let object = format!("private/{folder}/{name}");
     assert_has(s3.request(&object, &["-I"]), "-2\"");
+    server.sql("INSERT INTO t SELECT id, NULL FROM t");
     assert_eq!([server.sql(all), server.sql(all), server.sql(one)], ["18000000", "18000000", &noise[7]]);
     s3.request(&object, &["-X", "DELETE"]);
     assert_eq!(server.sql(one), noise[7]);

@@ -16,8 +16,10 @@ use roaring::RoaringBitmap;
 pub struct Erasures(pub HashMap<Location, RoaringBitmap>);
 
 impl Erasures {
-    pub(super) fn add(&mut self, rowset: &Rowset, rows: impl Iterator<Item = u32>) {
-        self.0.entry(rowset.location()).or_default().extend(rows);
+    pub(super) fn add(&mut self, rowset: &Rowset, rows: Vec<u32>) {
+        if !rows.is_empty() {
+            self.0.entry(rowset.location()).or_default().extend(rows);
+        }
     }
 
     /// Marks the rows as deleted in these tablets.

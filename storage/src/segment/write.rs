@@ -8,12 +8,15 @@ use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
-use quayside_catalog::{DELETE_SIGN, Extent, Segment, SegmentFile, TableDef};
+use quayside_catalog::{DELETE_SIGN, Extent, SegmentFile, TableDef};
 use quayside_types::{Error, KeyModel, Result, bail, error, pause_point};
 
 use super::encode::{self, Chunk, Encoder};
-use super::{CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MAX_GROUP_BYTES, MAX_GROUP_ROWS, SUFFIX};
-use crate::{SegmentSink, Storage, bytes_of};
+use super::{
+    BLOCK_ROWS, CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MAX_GROUP_BYTES, MAX_GROUP_ROWS, MAX_SHARED_BYTES,
+    SUFFIX,
+};
+use crate::{Run, SegmentSink, Slot, Storage, bytes_of};
 
 /// Writes sorted rowsets, one after another, to a new segment. Dropping it deletes the file.
 pub struct SegmentWriter<'a> {
@@ -29,22 +32,24 @@ pub struct SegmentWriter<'a> {
     written: u64,
     checksums: String,
     pending: Pending,
-    rowset: Extent,
+    rowsets: Vec<(Slot, Extent)>,
 }
 
 /// The rows of the next row group.
 #[derive(Default)]
 struct Pending {
     batches: Vec<RecordBatch>,
+    /// The tablets that the rows are for, with how many each has.
+    owners: Vec<(Slot, usize)>,
     rows: usize,
     bytes: usize,
 }
 
 /// Columns that have been encoded, from the first on.
 #[derive(Default)]
-pub(crate) struct RowGroup {
+pub(crate) struct EncodedGroup {
     chunks: Vec<Chunk>,
-    tombstones: u64,
+    signs: Option<ArrayRef>,
 }
 
 fn failure(error: ParquetError) -> Error {
@@ -80,20 +85,36 @@ impl<'a> SegmentWriter<'a> {
             written: 0,
             checksums: String::new(),
             pending: Pending::default(),
-            rowset: Extent { row_groups: 0..0, rows: 0, bytes: 0, tombstones: 0 },
+            rowsets: Vec::new(),
         })
     }
 
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Pending { batches, rows, bytes } = &mut self.pending;
+    /// Adds rows to a tablet's rowset, which ends when another tablet's begins.
+    pub fn write(&mut self, tablet: Slot, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let is_shared = self.pending.owners.iter().rev().any(|(owner, _)| *owner != tablet);
+        let size = bytes_of(batch);
+        if is_shared
+            && (self.pending.rows + batch.num_rows() > BLOCK_ROWS
+                || self.pending.bytes + size > MAX_SHARED_BYTES)
+        {
+            self.write_pending()?;
+        }
+        let Pending { batches, owners, rows, bytes } = &mut self.pending;
+        match owners.last_mut() {
+            Some((owner, rows)) if *owner == tablet => *rows += batch.num_rows(),
+            _ => owners.push((tablet, batch.num_rows())),
+        }
         batches.push(batch.clone());
-        (*rows, *bytes) = (*rows + batch.num_rows(), *bytes + bytes_of(batch));
+        (*rows, *bytes) = (*rows + batch.num_rows(), *bytes + size);
         if *rows >= MAX_GROUP_ROWS || *bytes >= MAX_GROUP_BYTES { self.write_pending() } else { Ok(()) }
     }
 
     fn write_pending(&mut self) -> Result<()> {
-        let (Pending { batches, rows, .. }, mut group) =
-            (std::mem::take(&mut self.pending), RowGroup::default());
+        let (Pending { batches, owners, rows, .. }, mut group) =
+            (std::mem::take(&mut self.pending), EncodedGroup::default());
         if rows == 0 {
             return Ok(());
         }
@@ -101,7 +122,12 @@ impl<'a> SegmentWriter<'a> {
             let pieces: Vec<_> = batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
             self.encode(&mut group, &self.join(column, &pieces)?)?;
         }
-        self.append(group)
+        self.append(group, &owners)
+    }
+
+    /// The size of the file so far.
+    pub(crate) fn written(&self) -> u64 {
+        self.written
     }
 
     /// A column's pieces as one array, in a form that is quick to reorder and to [encode](Self::encode).
@@ -114,20 +140,20 @@ impl<'a> SegmentWriter<'a> {
     }
 
     /// Adds the next column to `group`.
-    pub(crate) fn encode(&self, group: &mut RowGroup, values: &ArrayRef) -> Result<()> {
+    pub(crate) fn encode(&self, group: &mut EncodedGroup, values: &ArrayRef) -> Result<()> {
         let (column, field) = (group.chunks.len(), self.schema.field(group.chunks.len()));
         if values.null_count() > 0 && !field.is_nullable() {
             bail!(Internal, "column {} was given NULL", field.name());
         }
         if self.delete_sign == Some(column) {
-            group.tombstones =
-                values.as_primitive::<Int8Type>().iter().flatten().filter(|&sign| sign != 0).count() as u64;
+            group.signs = Some(Arc::clone(values));
         }
         group.chunks.push(self.encoders[column].encode(values).map_err(failure)?);
         Ok(())
     }
 
-    pub(crate) fn append(&mut self, group: RowGroup) -> Result<()> {
+    /// `owners` are the tablets that the rows are for, with how many each has.
+    pub(crate) fn append(&mut self, group: EncodedGroup, owners: &[(Slot, usize)]) -> Result<()> {
         let mut writer = self.parquet.next_row_group().map_err(failure)?;
         group.chunks.into_iter().try_for_each(|chunk| chunk.append_to(&mut writer)).map_err(failure)?;
         let metadata = writer.close().map_err(failure)?;
@@ -136,10 +162,23 @@ impl<'a> SegmentWriter<'a> {
             let chunk = &self.parquet.inner()[(start - self.written) as usize..][..length as usize];
             _ = write!(self.checksums, "{:08x}", crc32fast::hash(chunk));
         }
-        self.rowset.bytes += self.drain()?;
-        self.rowset.rows += metadata.num_rows() as u64;
-        self.rowset.tombstones += group.tombstones;
-        self.rowset.row_groups.end += 1;
+        let (bytes, total) = (self.drain()?, metadata.num_rows() as u64);
+        let (number, mut start) = (self.rowsets.last().map_or(0, |(_, extent)| extent.row_groups.end), 0);
+        for &(tablet, rows) in owners {
+            let starts = Extent { row_groups: number..number, first_row: start as u32, ..Extent::default() };
+            let earlier = self.rowsets.pop_if(|(last, _)| *last == tablet);
+            let mut extent = earlier.map_or(starts, |(_, extent)| extent);
+            let bytes_before = |row: usize| bytes * row as u64 / total;
+            extent.row_groups.end += 1;
+            extent.rows += rows as u64;
+            extent.bytes += bytes_before(start + rows) - bytes_before(start);
+            if let Some(signs) = &group.signs {
+                let signs = signs.as_primitive::<Int8Type>().slice(start, rows);
+                extent.tombstones += signs.iter().flatten().filter(|&sign| sign != 0).count() as u64;
+            }
+            self.rowsets.push((tablet, extent));
+            start += rows;
+        }
         Ok(())
     }
 
@@ -157,20 +196,10 @@ impl<'a> SegmentWriter<'a> {
         Ok(length)
     }
 
-    /// Ends the rowset that the rows since the last call make up, if there were any.
-    pub fn end_rowset(&mut self) -> Result<Option<Extent>> {
+    /// Writes the footer and makes the file durable. `None` if it was given no row.
+    pub fn finish(mut self) -> Result<Option<Run>> {
         self.write_pending()?;
-        let end = self.rowset.row_groups.end;
-        let ended = std::mem::replace(
-            &mut self.rowset,
-            Extent { row_groups: end..end, rows: 0, bytes: 0, tombstones: 0 },
-        );
-        Ok((ended.rows > 0).then_some(ended))
-    }
-
-    /// Writes the footer and makes the file durable. There must be at least one ended rowset.
-    pub fn finish(mut self) -> Result<Arc<Segment>> {
-        let Some(mut sink) = self.sink.take() else { bail!(Internal, "a segment has no rows") };
+        let Some(mut sink) = self.sink.take() else { return Ok(None) };
         for (key, value) in [(FORMAT_KEY, FORMAT_VERSION), (CHECKSUMS_KEY, &self.checksums)] {
             self.parquet.append_key_value_metadata(KeyValue::new(key.to_owned(), value.to_owned()));
         }
@@ -181,12 +210,13 @@ impl<'a> SegmentWriter<'a> {
         sink.finish()?;
         pause_point("segment-synced");
         self.created = false;
-        Ok(self.storage.adopt(SegmentFile {
+        let segment = self.storage.adopt(SegmentFile {
             name: self.name.clone(),
             bytes: self.written + footer.len() as u64,
             footer_bytes: footer.len() as u64,
             footer_checksum: crc32fast::hash(footer),
-        }))
+        });
+        Ok(Some(Run { segment, rowsets: std::mem::take(&mut self.rowsets) }))
     }
 }
 

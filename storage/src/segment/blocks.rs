@@ -1,0 +1,109 @@
+//! Decoded columns in memory, since decoding is most of the time of a scan.
+//!
+//! The unit is a *block*: [`BLOCK_ROWS`](super::BLOCK_ROWS) rows of one column of one row group, which a scan
+//! hands on without copying. Its bytes passed their checksum when it was decoded.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{Array, ArrayRef};
+use quayside_types::ColumnId;
+
+/// What an entry takes beside its values.
+const ENTRY_BYTES: usize = 256;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct BlockKey {
+    pub(super) segment: Arc<str>,
+    pub(super) group: usize,
+    pub(super) block: usize,
+    pub(super) column: ColumnId,
+    /// Set for values that are worked out from the column's.
+    pub(super) derivation: Option<Arc<str>>,
+}
+
+/// The least recently used blocks go first.
+pub struct BlockCache {
+    blocks: moka::sync::Cache<BlockKey, (ArrayRef, u32)>,
+    capacity: usize,
+    /// The memory that queries are not using.
+    room: AtomicUsize,
+}
+
+/// How many more bytes one scan may keep in the cache. A scan of more than the cache holds keeps its first blocks,
+/// and finds them the next time. Otherwise each block would push out one that the next scan needs sooner.
+pub struct Allowance(AtomicUsize);
+
+impl Allowance {
+    /// Returns whether there was any left.
+    pub(super) fn spend(&self, bytes: usize) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left.saturating_sub(bytes))).is_ok()
+    }
+}
+
+impl BlockCache {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        let builder = moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
+        let blocks = builder.max_capacity(capacity as u64).weigher(|_, entry: &(_, u32)| entry.1).build();
+        Arc::new(Self { blocks, capacity, room: usize::MAX.into() })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.blocks.weighted_size() as usize
+    }
+
+    pub fn allowance(&self) -> Allowance {
+        Allowance((self.capacity - self.capacity / 8).into())
+    }
+
+    /// Drops blocks until they take at most `room` bytes, and keeps no more than that until the next call.
+    pub fn fit_into(&self, room: usize) {
+        self.room.store(room, Relaxed);
+        if self.bytes() <= room {
+            return;
+        }
+        // More than is needed, because a query that is growing will ask again.
+        let mut excess = self.bytes().saturating_sub(room) + self.capacity / 16;
+        for (key, (_, bytes)) in &self.blocks {
+            if excess == 0 {
+                break;
+            }
+            self.blocks.invalidate(&*key);
+            excess = excess.saturating_sub(bytes as usize);
+        }
+        self.blocks.run_pending_tasks();
+    }
+
+    /// Also gives its size.
+    pub(super) fn get(&self, key: &BlockKey) -> Option<(ArrayRef, usize)> {
+        self.blocks.get(key).map(|(values, bytes)| (values, bytes as usize))
+    }
+
+    /// Returns whether it was kept.
+    pub(super) fn offer(&self, key: BlockKey, values: &mut ArrayRef, allowance: &Allowance) -> bool {
+        let room = self.room.load(Relaxed);
+        let bytes = values.get_array_memory_size();
+        let is_welcome = allowance.spend(bytes) || self.bytes() + bytes <= self.capacity - self.capacity / 8;
+        if !is_welcome || room < self.capacity && self.bytes() + bytes > room {
+            return false;
+        }
+        values.shrink_to_fit();
+        let bytes = (values.get_array_memory_size() + ENTRY_BYTES).try_into().unwrap_or(u32::MAX);
+        self.blocks.insert(key, (Arc::clone(values), bytes));
+        true
+    }
+
+    /// The library evicts lazily, which large blocks cannot wait for.
+    pub(super) fn settle(&self) {
+        self.blocks.run_pending_tasks();
+    }
+
+    pub(super) fn remove(&self, key: &BlockKey) {
+        self.blocks.invalidate(key);
+    }
+}
