@@ -2,6 +2,7 @@
 
 pub(crate) mod explain;
 pub(crate) mod load;
+pub(crate) mod lookup;
 pub(crate) mod operators;
 pub(crate) mod planner;
 pub(crate) mod relations;

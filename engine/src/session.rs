@@ -20,11 +20,13 @@ use quayside_types::{Properties, Result, bail, error};
 
 pub use self::transaction::TransactionState;
 use self::transaction::{OpenTransaction, WriteKind};
+use crate::deadline::Deadline;
 use crate::execution::query::{explain_query, run_query};
 use crate::jobs::{broker, files, routine};
 use crate::methods::insert::LastInsert;
 use crate::methods::{copy, insert, modify, replay};
 use crate::output::{Done, Outcome, Rows};
+use crate::plan::lookup::Lookup;
 use crate::plan::planner::Planner;
 use crate::process::Process;
 use crate::rights::User;
@@ -294,6 +296,11 @@ impl Session {
         if let (None, Some(most)) = (&query.limit_clause, most) {
             let limit = Some(build::number(most));
             query.limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
+        }
+        if let Some(lookup) = Lookup::of(planner, &query) {
+            return Deadline::of_query(self.variables.query_timeout(), &planner.cancel)
+                .limit(lookup.run(planner))
+                .await;
         }
         let is_guarded = planner.repeatable_transaction().is_some() || build::has_locking_clause(&query);
         let rows = run_query(planner, query).await?;

@@ -38,6 +38,8 @@ pub(super) struct Insertion {
 /// The rows to write.
 pub(super) enum Source {
     Values(RecordBatch),
+    /// What a query would have given.
+    Computed(RecordBatch),
     Query(Planned),
 }
 
@@ -142,15 +144,16 @@ impl Insertion {
         source: Source,
     ) -> Result<LoadPlan> {
         load.add_write(target);
+        let origin = if matches!(source, Source::Values(_)) { Origin::Values } else { Origin::Query };
         let Planned { plan, headings, .. } = match source {
             Source::Query(planned) => planned,
-            Source::Values(batch) => {
+            Source::Values(batch) | Source::Computed(batch) => {
                 let types = batch.schema().fields().iter().map(|field| ColumnType::of_field(field)).collect();
-                let mapper = self.mapper(target, columns, types, Origin::Values)?;
+                let mapper = self.mapper(target, columns, types, origin)?;
                 return LoadPlan::of_values(load, batch, mapper, &self.planner.state);
             }
         };
-        let origin = if reads_files(&plan) { Origin::Files } else { Origin::Query };
+        let origin = if reads_files(&plan) { Origin::Files } else { origin };
         // Dealing batches out in turn would lose the order that decides which row of a key wins.
         self.planner.state.config_mut().options_mut().optimizer.enable_round_robin_repartition &=
             target.table.def.model == KeyModel::Duplicate && origin != Origin::Files;

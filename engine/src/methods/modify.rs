@@ -5,23 +5,26 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::Int64Type;
+use datafusion::arrow::array::{AsArray, RecordBatch, new_null_array};
+use datafusion::arrow::datatypes::{Int64Type, Schema};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use futures::TryStreamExt;
 use quayside_catalog::{Column, DELETE_SIGN, Table};
+use quayside_dialect::Role;
 use quayside_sql::ast::{PartitionChoice, RowTarget, TableName};
 use quayside_sql::build;
 use quayside_storage::{ReadMode, position_columns};
+use quayside_types::convert::canonical;
 use quayside_types::{Error, ErrorKind, KeyModel, Result, RowsetId, TableId, bail};
 use roaring::RoaringBitmap;
 
 use super::insertion::{Insertion, Source};
 use crate::core::TableLock;
 use crate::execution::query::run_query;
-use crate::output::Done;
+use crate::output::{Done, with_schema};
 use crate::pipeline::mapping::default_text;
 use crate::pipeline::target::{Effect, Target};
+use crate::plan::lookup::{key_of, row_of_key};
 use crate::plan::planner::Planner;
 use crate::scan::reads::TableRead;
 use crate::scan::tablets::TabletTable;
@@ -75,6 +78,43 @@ fn select(
     build::select(items, [vec![changed], rows.others.clone()].concat(), rows.condition.clone())
 }
 
+/// The new row, if the statement names the key of a stored one and needs no plan. Whatever would fail is left to the
+/// planner, for its error.
+async fn changed_row(
+    planner: &Planner,
+    table: &Arc<Table>,
+    rows: &RowTarget,
+    changed: &HashMap<usize, Expr>,
+) -> Result<Option<RecordBatch>> {
+    let is_alone = rows.others.is_empty() && rows.partitions.is_empty() && planner.reads_in.is_none();
+    let Some(key) =
+        rows.condition.as_ref().filter(|_| is_alone).and_then(|condition| key_of(&table.def, condition))
+    else {
+        return Ok(None);
+    };
+    let columns = &table.def.columns;
+    let Some(old) = row_of_key(&planner.core, Arc::clone(table), key, columns.clone()).await? else {
+        return Ok(None);
+    };
+    let mut fields = Vec::from_iter(
+        columns.iter().map(|column| column.column_type.field(column.name.to_lowercase(), true)),
+    );
+    let old = with_schema(&Arc::new(Schema::new(fields.clone())), old, 1)?;
+    let mut values = old.columns().to_vec();
+    let role = if planner.variables.flag("enable_insert_strict") { Role::CheckedValue } else { Role::Value };
+    for (&index, value) in changed {
+        if *value == build::null() {
+            values[index] = new_null_array(fields[index].data_type(), 1);
+            continue;
+        }
+        let Ok((value, of)) = planner.expression(value.clone(), &old.schema(), role) else { return Ok(None) };
+        let Ok(value) = value.evaluate(&old).and_then(|value| value.into_array(1)) else { return Ok(None) };
+        values[index] = canonical(&value, &of, planner.env.casting())?;
+        fields[index] = of.field(fields[index].name(), true);
+    }
+    with_schema(&Arc::new(Schema::new(fields)), values, 1).map(Some)
+}
+
 /// Writes the chosen rows of a Unique table again, with `changed` values in place of their own.
 async fn rewrite(
     mut planner: Planner,
@@ -84,12 +124,16 @@ async fn rewrite(
     verb: &'static str,
 ) -> Result<Done> {
     let columns = &table.def.columns;
-    let items = (0..columns.len())
-        .map(|index| changed.remove(&index).unwrap_or_else(|| column_of(&rows, &columns[index])))
-        .collect();
-    let source =
-        TabletTable::new(&planner.core, &visible, &rows.partitions, columns.clone(), ReadMode::Visible)?;
-    let query = select(&mut planner, source, &rows, items)?;
+    let one_row = changed_row(&planner, &table, &rows, &changed).await?;
+    let mut query = None;
+    if one_row.is_none() {
+        let items = (0..columns.len())
+            .map(|index| changed.remove(&index).unwrap_or_else(|| column_of(&rows, &columns[index])))
+            .collect();
+        let source =
+            TabletTable::new(&planner.core, &visible, &rows.partitions, columns.clone(), ReadMode::Visible)?;
+        query = Some(select(&mut planner, source, &rows, items)?);
+    }
     // A partition that only the open transaction has made so far cannot be named, and its rows make it again.
     let partitions = match table.choose_partitions(&rows.partitions).unwrap_or_default().first() {
         Some(first) if !rows.partitions.is_empty() => {
@@ -99,8 +143,16 @@ async fn rewrite(
     };
     let target = Target::new(&planner, &table, &partitions, Effect::Append, true, false)?;
     let mut insertion = Insertion::begin(planner, None, table.database, None)?;
-    let source = Source::Query(insertion.planner.query(query).await?);
     let mut load = insertion.load.new_attempt();
+    let source = match (one_row, query) {
+        (Some(row), _) => {
+            let scans = vec![TableRead::of(&table, &table.choose_partitions(&[])?)];
+            _ = load.reads.set(Reads { snapshot: Arc::clone(&insertion.planner.catalog), scans });
+            Source::Computed(row)
+        }
+        (None, Some(query)) => Source::Query(insertion.planner.query(query).await?),
+        (None, None) => bail!(Internal, "{verb} has no rows to read"),
+    };
     *load.lock.get_mut() = Some(lock);
     let plan = insertion.plan(load, &target, &columns.iter().collect::<Vec<_>>(), source).await?;
     insertion.run(&plan, verb).await
@@ -135,7 +187,12 @@ pub(crate) async fn update(
 pub(crate) async fn delete(mut planner: Planner, rows: RowTarget) -> Result<Done> {
     let locked = lock(&mut planner, &rows.table).await?;
     if let Some(sign) = locked.committed.def.find(DELETE_SIGN) {
-        return rewrite(planner, locked, rows, HashMap::from([(sign, build::number(1))]), "DELETE").await;
+        let def = &locked.committed.def;
+        // NULL would draw a new value for an AUTO_INCREMENT column.
+        let is_dropped = |column: &Column| !def.tombstones_keep(column) && column.auto_increment.is_none();
+        let dropped = (0..def.columns.len()).filter(|&index| is_dropped(&def.columns[index]));
+        let changed = dropped.map(|index| (index, build::null())).chain([(sign, build::number(1))]).collect();
+        return rewrite(planner, locked, rows, changed, "DELETE").await;
     }
     let LockedTable { visible: table, lock, .. } = locked;
     let source = TabletTable::with_positions(&planner.core, &table, &rows.partitions)?;
@@ -190,7 +247,7 @@ async fn commit_mask(
     let Some(transaction) = &planner.transaction else {
         let changes = vec![Change::Mask(mask)];
         let commit = Commit { reads: Vec::from_iter(reads), changes, ..Commit::default() };
-        return commit.lock_now(txns, Some(lock)).await?.publish(txns).await;
+        return commit.with_lock(txns, lock).await?.publish(txns).await;
     };
     transaction.txn(&txns.core, table.database)?;
     mask.pin(&txns.core);
