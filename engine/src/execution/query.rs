@@ -9,6 +9,7 @@ use quayside_dialect::Planned;
 use quayside_functions::Lift;
 use quayside_types::{ErrorKind, Result};
 
+use super::local::with_own_operators;
 use crate::cluster;
 use crate::cluster::distribute::{DistributedPlan, distribute_query};
 use crate::deadline::Deadline;
@@ -16,11 +17,18 @@ use crate::output::Rows;
 use crate::plan::explain;
 use crate::plan::planner::Planner;
 
+async fn finished_plan(planner: &Planner, planned: &mut Planned) -> Result<DistributedPlan> {
+    let mut finished = distribute_query(planner, planner.physical(planned).await?).await?;
+    if finished.members.is_empty() {
+        finished.plan = with_own_operators(finished.plan)?;
+    }
+    Ok(finished)
+}
+
 /// Until it has given a row, a query that loses a backend starts again on the others.
 async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
     loop {
-        let DistributedPlan { plan, context, members } =
-            distribute_query(planner, planner.physical(planned).await?).await?;
+        let DistributedPlan { plan, context, members } = finished_plan(planner, planned).await?;
         let batches = execute_stream(plan, context).lift()?;
         let rows = Rows::new(planned.headings.clone(), batches, planner.env.casting());
         if members.is_empty() {
@@ -56,8 +64,7 @@ pub(crate) async fn explain_query(
 ) -> Result<Rows> {
     let deadline = Deadline::of_query(planner.variables.query_timeout(), &planner.cancel);
     let mut planned = deadline.limit(planner.query(query)).await?;
-    let DistributedPlan { plan: physical, context, .. } =
-        distribute_query(planner, planner.physical(&mut planned).await?).await?;
+    let DistributedPlan { plan: physical, context, .. } = finished_plan(planner, &mut planned).await?;
     if analyze {
         let batches = execute_stream(Arc::clone(&physical), context).lift()?;
         deadline.limit(batches.map(Lift::lift).try_for_each(|_| async { Ok(()) })).await?;
