@@ -72,3 +72,43 @@ fn a_full_backlog_is_published_early_and_a_large_request_goes_alone() {
     assert!(reply["GroupCommit"].is_null(), "{reply}");
     assert_eq!(server.sql(TOTALS), totals(500_000));
 }
+
+const SUMS: &str =
+    "CREATE TABLE s (k INT, total TINYINT SUM) AGGREGATE KEY(k) DISTRIBUTED BY HASH(k) BUCKETS 1";
+
+#[test]
+fn sums_are_grouped_while_they_cannot_overflow() {
+    let server = Server::start();
+    server.sql(&format!(
+        "{SUMS} PROPERTIES ('group_commit_interval_ms' = '3600000'); INSERT INTO s VALUES (1, 20)"
+    ));
+    let send = |rows: &str| server.load("s", &["group_commit: async_mode"], rows);
+    assert_eq!(send("1\t50")["GroupCommit"], true);
+    assert_eq!(send("1\t25\n1\t25")["GroupCommit"], true);
+    assert_eq!(server.sql("SELECT total FROM s"), "20");
+    assert_eq!(send("1\t8")["Status"], "Fail");
+    for fitting in ["1\t7", "2\t127"] {
+        assert_eq!(send(fitting)["Status"], "Success");
+    }
+    assert_eq!(send("1\t1")["Status"], "Fail");
+    assert_eq!(server.crash().sql("SELECT * FROM s ORDER BY k"), "1|127\n2|127");
+}
+
+#[test]
+fn racing_sums_fill_their_column_and_never_overflow_it() {
+    let server = Server::start();
+    server.sql(&format!("{SUMS} PROPERTIES ('group_commit_interval_ms' = '20')"));
+    let client = |mode: &str| {
+        let header = format!("group_commit: {mode}");
+        (0..15).filter(|_| server.load("s", &[&header], "1\t3")["Status"] == "Success").count()
+    };
+    let loaded: usize = std::thread::scope(|threads| {
+        let modes = ["async_mode", "sync_mode", "off_mode", "off_mode"];
+        modes
+            .map(|mode| threads.spawn(move || client(mode)))
+            .map(|thread| thread.join().unwrap())
+            .iter()
+            .sum()
+    });
+    assert_eq!((loaded, server.crash().sql("SELECT total FROM s").as_str()), (42, "126"));
+}

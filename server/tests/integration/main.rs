@@ -31,6 +31,7 @@ mod page;
 mod plans;
 mod providers;
 mod races;
+mod reads;
 mod rejects;
 mod routine_load;
 mod s3;

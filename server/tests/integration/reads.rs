@@ -1,0 +1,130 @@
+//! Scans, their caches, and the compaction of many tablets.
+
+use std::process::Command;
+
+use crate::support::http::assert_loaded;
+use crate::support::{Server, assert_has, output};
+
+const DAYS: &str = "CREATE TABLE days (day DATE NOT NULL, id INT, note STRING) DUPLICATE KEY(day) \
+    AUTO PARTITION BY RANGE (date_trunc(day, 'day')) () DISTRIBUTED BY HASH(id) BUCKETS";
+
+fn fill_days(server: &Server, days: usize, rows: usize) {
+    server.sql(&format!(
+        "INSERT INTO days SELECT days_add(DATE '2030-01-01', number % {days}), number, md5(number) \
+         FROM numbers('number' = '{rows}')"
+    ));
+}
+
+fn stored_bytes(server: &Server) -> u64 {
+    server.segments().iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
+}
+
+fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let has_held = (0..1200).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        holds()
+    });
+    assert!(has_held, "never: {what}");
+}
+
+#[test]
+#[ignore = "needs python3 with PyMySQL and DuckDB: run with --include-ignored"]
+fn tables_of_many_blocks_answer_as_duckdb_does() {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/against_duckdb.py");
+    // The second has a cache that holds a part of the tables.
+    for (seed, mem_limit) in [("1", "4294967296"), ("2", "50000000")] {
+        let server =
+            Server::with(&[("QUAYSIDE_MEM_LIMIT", mem_limit), ("QUAYSIDE_MIN_ROWS_PER_SCANNER", "8000")]);
+        output(
+            Command::new("python3")
+                .args([program, seed, "10"])
+                .env("MYSQL_TCP_PORT", server.mysql_port.to_string()),
+        );
+    }
+}
+
+#[test]
+fn one_load_fills_more_tablets_than_a_file_may_have_row_groups() {
+    let server = Server::start();
+    server.sql(&format!("{DAYS} 64"));
+    fill_days(&server, 601, 100_000);
+    let filled = server.sql("SHOW TABLETS FROM days WHERE RowCount > 0").lines().count();
+    assert!(filled > 32_767, "{filled} tablets");
+    let server = server.crash();
+    assert_eq!(server.sql("SELECT count(*), sum(id) FROM days WHERE id >= 0"), "100000|4999950000");
+    assert_eq!(server.sql("SELECT day FROM days WHERE id = 602"), "2030-01-02");
+}
+
+#[test]
+fn small_tablets_are_compacted_into_one_segment() {
+    let server = Server::start();
+    server.sql(&format!("{DAYS} 4 PROPERTIES ('disable_auto_compaction' = 'true')"));
+    (0..3).for_each(|_| fill_days(&server, 50, 3000));
+    server.sql("DELETE FROM days WHERE id = 7; ADMIN COMPACT TABLE days");
+    wait_until("one segment is left", || server.segments().len() == 1);
+    assert_eq!(server.crash().sql("SELECT count(*), sum(id) FROM days WHERE id >= 0"), "8997|13495479");
+}
+
+#[test]
+fn a_dropped_partition_frees_its_part_of_a_shared_segment() {
+    let server = Server::start();
+    server.sql(&format!("{DAYS} 2"));
+    fill_days(&server, 2, 20_000);
+    let before = stored_bytes(&server);
+    server.sql("ALTER TABLE days DROP PARTITION p20300101000000 FORCE");
+    wait_until("the space is freed", || stored_bytes(&server) < before * 6 / 10);
+    assert_eq!(server.sql("SELECT count(*), min(id) FROM days"), "10000|1");
+}
+
+#[test]
+fn a_table_whose_lock_is_taken_holds_up_no_other_compaction() {
+    let server = Server::start();
+    for table in ["slow", "other"] {
+        server.sql(&format!(
+            "CREATE TABLE {table} (k INT, v INT) UNIQUE KEY(k) DISTRIBUTED BY HASH(k) BUCKETS 1"
+        ));
+        server.sql(&format!("INSERT INTO {table} VALUES (1, 1); INSERT INTO {table} VALUES (2, 2)"));
+    }
+    let [updater, compactor] = [(); 2].map(|()| server.connect("user=root dbname=d").unwrap());
+    let endless =
+        "UPDATE slow SET v = (SELECT max(number % 7) FROM numbers('number' = '100000000000000')) WHERE k > 0";
+    let running = |text: &str| {
+        let list = server.sql("SHOW FULL PROCESSLIST");
+        let row = list.lines().find(|row| row.contains(text))?;
+        row.split('|').find(|cell| cell.parse::<u32>().is_ok()).map(str::to_owned)
+    };
+    std::thread::scope(|threads| {
+        threads.spawn(|| server.try_sql_on(&updater, endless).unwrap_err());
+        wait_until("the UPDATE runs", || running("UPDATE slow").is_some());
+        threads.spawn(|| server.try_sql_on(&compactor, "ADMIN COMPACT TABLE slow").unwrap());
+        wait_until("the merge is written", || server.segments().len() == 5);
+        server.sql("ADMIN COMPACT TABLE other");
+        assert!(running("COMPACT TABLE slow").is_some());
+        server.sql(&format!("KILL QUERY {}", running("UPDATE slow").unwrap()));
+    });
+}
+
+#[test]
+fn a_load_cannot_pass_the_limit_on_partitions() {
+    let server = Server::start();
+    server.sql(
+        "CREATE TABLE t (k INT NOT NULL) AUTO PARTITION BY LIST (k) () DISTRIBUTED BY HASH(k) BUCKETS 1",
+    );
+    let keys = |first: usize, count| (first..first + count).map(|key| format!("{key}\n")).collect::<String>();
+    (0..10).for_each(|load| assert_loaded(&server.load("t", &[], keys(load * 2000, 2000)), 2000));
+    assert_has(server.error("INSERT INTO t VALUES (20000)"), "at most 20000 partitions");
+    server.sql("INSERT INTO t VALUES (19999)");
+}
+
+#[test]
+fn a_second_scan_reads_no_file_and_the_cache_stays_within_its_share() {
+    let server = Server::with(&[("QUAYSIDE_MEM_LIMIT", "16000000")]);
+    server.sql(&format!("{DAYS} 1"));
+    fill_days(&server, 1, 400_000);
+    let analyzed = |query: &str| server.sql(&format!("EXPLAIN ANALYZE {query}"));
+    let (ids, notes) = ("SELECT sum(id) FROM days", "SELECT sum(length(note)) FROM days");
+    assert!(!analyzed(ids).contains("file_reads=0"));
+    assert_has(analyzed(ids), "file_reads=0");
+    assert_eq!([server.sql(notes), server.sql(notes)], ["12800000"; 2]);
+    assert!(!analyzed(notes).contains("file_reads=0"));
+}
