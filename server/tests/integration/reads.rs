@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
+use crate::support::files::csv;
 use crate::support::http::assert_loaded;
-use crate::support::{Server, assert_has, output};
+use crate::support::mock_store::MockStore;
+use crate::support::{Server, assert_has, output, wait_until};
 
 const DAYS: &str = "CREATE TABLE days (day DATE NOT NULL, id INT, note STRING) DUPLICATE KEY(day) \
     AUTO PARTITION BY RANGE (date_trunc(day, 'day')) () DISTRIBUTED BY HASH(id) BUCKETS";
@@ -17,14 +19,6 @@ fn fill_days(server: &Server, days: usize, rows: usize) {
 
 fn stored_bytes(server: &Server) -> u64 {
     server.segments().iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
-}
-
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let has_held = (0..1200).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(50));
-        holds()
-    });
-    assert!(has_held, "never: {what}");
 }
 
 #[test]
@@ -86,22 +80,24 @@ fn a_table_whose_lock_is_taken_holds_up_no_other_compaction() {
         server.sql(&format!("INSERT INTO {table} VALUES (1, 1); INSERT INTO {table} VALUES (2, 2)"));
     }
     let [updater, compactor] = [(); 2].map(|()| server.connect("user=root dbname=d").unwrap());
-    let endless =
-        "UPDATE slow SET v = (SELECT max(number % 7) FROM numbers('number' = '100000000000000')) WHERE k > 0";
-    let running = |text: &str| {
-        let list = server.sql("SHOW FULL PROCESSLIST");
-        let row = list.lines().find(|row| row.contains(text))?;
-        row.split('|').find(|cell| cell.parse::<u32>().is_ok()).map(str::to_owned)
-    };
+    let store = MockStore::serving(csv(0..10));
+    store.state().stalled = true;
+    let update = format!(
+        "SET query_timeout = 100, insert_timeout = 100; UPDATE slow SET v = 0 WHERE k IN (SELECT id FROM \
+         S3('uri' = 's3://b/a.csv', 'format' = 'csv', 'csv_schema' = 'id:int;name:string', 's3.endpoint' = '{}', \
+         's3.access_key' = 'id', 's3.secret_key' = 'key'))",
+        store.endpoint
+    );
     std::thread::scope(|threads| {
-        threads.spawn(|| server.try_sql_on(&updater, endless).unwrap_err());
-        wait_until("the UPDATE runs", || running("UPDATE slow").is_some());
-        threads.spawn(|| server.try_sql_on(&compactor, "ADMIN COMPACT TABLE slow").unwrap());
+        threads.spawn(|| server.try_sql_on(&updater, &update).unwrap());
+        wait_until("the UPDATE reads", || store.state().requests.iter().any(|head| head.starts_with("get ")));
+        let waiting = threads.spawn(|| server.try_sql_on(&compactor, "ADMIN COMPACT TABLE slow").unwrap());
         wait_until("the merge is written", || server.segments().len() == 5);
         server.sql("ADMIN COMPACT TABLE other");
-        assert!(running("COMPACT TABLE slow").is_some());
-        server.sql(&format!("KILL QUERY {}", running("UPDATE slow").unwrap()));
+        assert!(!waiting.is_finished());
+        store.resume();
     });
+    assert_eq!(server.sql("SELECT * FROM slow ORDER BY k"), "1|0\n2|0");
 }
 
 #[test]
