@@ -115,15 +115,18 @@ def check(found: Rows, wanted: Rows, what: str) -> None:
 @contextlib.contextmanager
 def peers() -> Iterator[tuple[Runner, Runner]]:
     """DuckDB and ClickHouse, each on a database on disk."""
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder, duckdb.connect(f"{folder}/duck.db") as duck:
-        with Session(f"{folder}/house") as house:
+    with (
+        tempfile.TemporaryDirectory(dir=CACHE) as folder,
+        duckdb.connect(f"{folder}/duck.db") as duck,
+        Session(f"{folder}/house") as house,
+    ):
 
-            def ask_clickhouse(query: str) -> Rows:
-                return [tuple(json.loads(line)) for line in str(house.query(query, "JSONCompactEachRow")).splitlines()]
+        def ask_clickhouse(query: str) -> Rows:
+            return [tuple(json.loads(line)) for line in str(house.query(query, "JSONCompactEachRow")).splitlines()]
 
-            ask_clickhouse("CREATE DATABASE bench")
-            ask_clickhouse("USE bench")
-            yield lambda query: duck.execute(query).fetchall(), ask_clickhouse
+        ask_clickhouse("CREATE DATABASE bench")
+        ask_clickhouse("USE bench")
+        yield lambda query: duck.execute(query).fetchall(), ask_clickhouse
 
 
 def definitions(names: list[str]) -> str:
@@ -199,8 +202,10 @@ def key_operations(server: Server, duck: Runner | None, rows: int) -> dict[str, 
         duck("CHECKPOINT")
     keys = [key for (key,) in duckdb.execute(f"SELECT id FROM '{source}' USING SAMPLE 20000 (reservoir, 1)").fetchall()]
     runners = [server.sql, *([duck] if duck else [])]
-    totals = f"SELECT count(*), sum(status), sum(amount), max(ts), sum(user_id % 7), sum(page_id), max(latency), " \
+    totals = (
+        f"SELECT count(*), sum(status), sum(amount), max(ts), sum(user_id % 7), sum(page_id), max(latency), "
         f"max(session), max(url), max(country), max(device), max(id) FROM {table}"
+    )
     for run in runners:
         run(totals)
     statements = {
@@ -288,7 +293,9 @@ def many_partitions() -> None:
         print(f"| The `sum` after a restart | {milliseconds(timed(partial(server.sql, 'SELECT sum(c1) FROM year')))} |")
         print(f"| `ADMIN COMPACT TABLE` | {milliseconds(timed(partial(server.sql, 'ADMIN COMPACT TABLE year')))} |")
         create_days(server, "years", 32)
-        print(f"| 3.5 MB into 1,095 days and 32 buckets | {milliseconds(load_days(server, 'years', 0, 1095, 43_000))} |")
+        print(
+            f"| 3.5 MB into 1,095 days and 32 buckets | {milliseconds(load_days(server, 'years', 0, 1095, 43_000))} |"
+        )
         create_days(server, "decades", 1)
         for first in range(0, 19_000, 1900):
             load_days(server, "decades", first, 1900, 1900)

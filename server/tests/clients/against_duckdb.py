@@ -70,7 +70,9 @@ def condition() -> str:
 def query() -> str:
     table, other = rand.choices(["dup", "uniq", "sequenced"], k=2)
     where = f"WHERE {condition()}" if rand.random() < 0.7 else ""
-    keys = ", ".join(rand.sample(["g", "name", "price", "seq", "hour(ts)", "day(ts)", "k % 20000"], rand.randrange(1, 4)))
+    keys = ", ".join(
+        rand.sample(["g", "name", "price", "seq", "hour(ts)", "day(ts)", "k % 20000"], rand.randrange(1, 4))
+    )
     order = f"{rand.choice(['k', 'g', 'ts', 'name', 'price', 'ratio'])} {rand.choice(['ASC', 'DESC'])}"
     order += rand.choice(["", " NULLS FIRST", " NULLS LAST"])
     totals, key = "count(*), sum(k), sum(price), min(name), max(ts), sum(ratio)", rand.choice(["k", "g", "name", "ts"])
@@ -82,8 +84,10 @@ def query() -> str:
         f"SELECT * FROM {table} {where} ORDER BY {order}, 1, 2, 3, 4, 5, 6, 7 LIMIT {rand.choice([1, 10, 300])}",
         f"SELECT count(*), sum(n * n), sum(s * n) FROM (SELECT count(*) AS n, sum(k) AS s FROM {table} {where} GROUP BY {keys}) AS t",
         f"SELECT name, count(DISTINCT g), sum(price * price - 1) FROM {table} {where} GROUP BY name ORDER BY name",
-        f"SELECT {totals} FROM {table} {rand.choice(['', 'RIGHT'])} JOIN {side} AS s "
-        f"ON {key} {rand.choice(['=', '=', 'IS NOT DISTINCT FROM'])} other",
+        (
+            f"SELECT {totals} FROM {table} {rand.choice(['', 'RIGHT'])} JOIN {side} AS s "
+            f"ON {key} {rand.choice(['=', '=', 'IS NOT DISTINCT FROM'])} other"
+        ),
         f"SELECT {totals} FROM {table} WHERE {key} {rand.choice(['', 'NOT'])} IN {side}",
         f"SELECT {totals} FROM {table} WHERE {rand.choice(['', 'NOT'])} EXISTS (SELECT 1 FROM {side} AS s WHERE other = {key})",
         f"SELECT count(*), sum(k) FROM (SELECT k, {rank} AS n FROM {table} {where}) AS t WHERE n = 1",
