@@ -12,6 +12,7 @@ mod pass;
 mod set_operations;
 mod simplifier;
 mod subqueries;
+mod unique_keys;
 mod window_keys;
 
 use std::sync::Arc;
@@ -53,6 +54,10 @@ const WORKAROUNDS: &[(&str, Place)] = &[
     ("null_safe_keys", Place::Logical("extract_equijoin_predicate", null_safe::guard)),
     ("lost_join_keys", Place::Logical("eliminate_cross_join", join_keys::guard)),
     ("filters_stay_above", Place::Logical("push_down_filter", filters::guard)),
+    ("false_unique_keys", Place::Logical("replace_distinct_aggregate", unique_keys::guard)),
+    ("false_unique_keys", Place::Logical("eliminate_join", unique_keys::guard)),
+    ("false_unique_keys", Place::Logical("eliminate_duplicated_expr", unique_keys::guard)),
+    ("false_unique_keys", Place::Logical("optimize_projections", unique_keys::guard)),
     ("filtered_totals", Place::Physical("aggregate_statistics", operators::guard_statistics)),
     ("filters_by_position", Place::Physical("FilterPushdown", operators::guard_filters)),
     ("false_properties", Place::Physical("EnsureRequirements", forget::guard)),

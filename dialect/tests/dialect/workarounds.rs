@@ -36,6 +36,8 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("filters_stay_above", "SELECT count(*) FROM orders HAVING (SELECT max(tier) FROM customers) > 9", ""),
     ("window_keys_are_columns", "SELECT count(*) OVER (PARTITION BY abs(CASE WHEN city > 'p' THEN 1 ELSE 7 END), customer) FROM (SELECT city, customer + 0 AS customer FROM orders LIMIT 9) WHERE customer = 1", "1;1"),
     ("window_keys_are_columns", "SELECT sum(id) OVER (PARTITION BY abs(tier)), max(id + (1 - 1)) OVER (PARTITION BY abs(tier)) FROM customers ORDER BY 1", "1|1;2|2;3|3"),
+    ("false_unique_keys", "SELECT DISTINCT k FROM (SELECT k, id FROM (SELECT DISTINCT customer AS k FROM orders WHERE customer = 1), customers GROUP BY k, id)", "1"),
+    ("false_unique_keys", "SELECT k, count(DISTINCT id) FROM (SELECT DISTINCT customer AS k FROM orders WHERE customer = 1), customers GROUP BY id, k", "1|1;1|1;1|1"),
     ("filtered_totals", "SELECT sum(n + 1) FILTER (WHERE n > 0) FROM (SELECT count(*) AS n FROM orders)", "5"),
     ("duplicates_in_set_operations", "SELECT customer FROM orders INTERSECT ALL SELECT CAST(id AS BIGINT) FROM customers ORDER BY 1", "1;2"),
     ("filters_by_position", "SELECT c.id FROM orders o RIGHT JOIN customers c ON c.id = o.customer WHERE o.id IS NULL AND c.id > 0", "3"),
