@@ -2,7 +2,7 @@
 //!
 //! A key that was unique before a join, such as that of a DISTINCT, is still listed as determining its own table's
 //! columns. A GROUP BY of it and of another table's column then lists it as determining every column. The rules that
-//! trust this drop a DISTINCT, a sort key or a group key. A join to such groups can still be wrongly dropped.
+//! trust this drop a DISTINCT, a sort key, a group key or a join.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub(super) fn guard(rule: &dyn OptimizerRule, node: LogicalPlan, config: &dyn Op
     let mut has_claim = false;
     if may_read {
         node.apply_with_subqueries(|step| {
-            has_claim |= claims_a_part_of_its_key(step);
+            has_claim |= may_mislead(step);
             Ok(TreeNodeRecursion::Continue)
         })?;
     }
@@ -40,7 +40,7 @@ pub(super) fn guard(rule: &dyn OptimizerRule, node: LogicalPlan, config: &dyn Op
         if has_changed.get() {
             step = with_fresh_schema(step)?;
         }
-        if claims_a_part_of_its_key(&step)
+        if may_mislead(&step)
             && let LogicalPlan::Aggregate(grouping) = &mut step
         {
             let schema = DFSchema::clone(&grouping.schema);
@@ -52,8 +52,10 @@ pub(super) fn guard(rule: &dyn OptimizerRule, node: LogicalPlan, config: &dyn Op
     rule.rewrite(node.transform_up_with_subqueries(correct)?.data, config)
 }
 
-fn claims_a_part_of_its_key(step: &LogicalPlan) -> bool {
+fn may_mislead(step: &LogicalPlan) -> bool {
     let LogicalPlan::Aggregate(grouping) = step else { return false };
     let keys = grouping.schema.fields().len() - grouping.aggr_expr.len();
-    grouping.schema.functional_dependencies().iter().any(|claim| claim.source_indices.len() < keys)
+    let claims = grouping.schema.functional_dependencies();
+    // A grouping that is corrected already has no claims, but the steps above it may still repeat them.
+    keys > 1 && claims.is_empty() || claims.iter().any(|claim| claim.source_indices.len() < keys)
 }
