@@ -63,6 +63,7 @@ const WORKAROUNDS: &[(&str, Place)] = &[
     ("false_properties", Place::Physical("EnsureRequirements", forget::guard)),
     ("range_frames", Place::Physical("OptimizeAggregateOrder", operators::guard_range_frames)),
     ("lost_sorts", Place::Physical("SanityCheckPlan", operators::guard_check)),
+    ("limits_of_ordered_groups", Place::Physical("SanityCheckPlan", operators::guard_distinct_limits)),
     ("nested_loops_in_memory", Place::Physical("SanityCheckPlan", operators::guard_nested_loops)),
 ];
 

@@ -130,6 +130,26 @@ pub(super) fn guard_check(
         .or_else(|_| rule.optimize(plan.transform_up(sort_inputs)?.data, options))
 }
 
+/// A LIMIT is handed to a DISTINCT whose groups come in no order, so that it can stop early. If a later rule finds that
+/// they do have an order, the DISTINCT takes its limit for that of a sort, and fails.
+pub(super) fn guard_distinct_limits(
+    rule: &dyn PhysicalOptimizerRule,
+    plan: Plan,
+    options: &ConfigOptions,
+) -> Result<Plan> {
+    let drop_limit = |node: Plan| match node.downcast_ref::<AggregateExec>() {
+        Some(step)
+            if step.aggr_expr().is_empty()
+                && step.limit_options().is_some_and(|limit| limit.descending.is_none())
+                && !step.is_unordered_unfiltered_group_by_distinct() =>
+        {
+            Ok(Transformed::yes(Arc::new(step.with_new_limit_options(None)) as Plan))
+        }
+        _ => Ok(Transformed::no(node)),
+    };
+    Ok(rule.optimize(plan, options)?.transform_up(drop_limit)?.data)
+}
+
 /// A nested loop join that runs out of memory starts its left input again, to spill it. Most operators cannot run
 /// twice, and each partition then reports its own unmatched rows, so the join is made to fail instead. DataFusion 56
 /// corrects both.

@@ -48,6 +48,7 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("false_properties", "SELECT max(amount) OVER (ORDER BY amount NULLS FIRST) FROM orders WHERE id > 2 ORDER BY 1 NULLS LAST", "40;NULL"),
     ("false_properties", "SELECT max(amount) OVER (ORDER BY amount ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) FROM orders WHERE id > 2 ORDER BY 1 DESC NULLS FIRST", "NULL;40"),
     ("lost_sorts", "SELECT count(*) OVER (ORDER BY r.c) FROM (SELECT id AS c FROM orders ORDER BY amount LIMIT 1) l JOIN (SELECT CAST(NULL AS INT) AS c FROM orders GROUP BY customer) r ON l.c = r.c", ""),
+    ("limits_of_ordered_groups", "SELECT count(*) FROM (SELECT c FROM (SELECT customer AS c, row_number() OVER (PARTITION BY customer) AS n FROM orders) WHERE n = 1 GROUP BY c LIMIT 10)", "3"),
     ("range_frames", "SELECT min(n) FROM (SELECT count(*) OVER (ORDER BY x RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING) AS n FROM (SELECT nullif(value, value) AS x FROM range(20000)))", "20000"),
 ];
 
