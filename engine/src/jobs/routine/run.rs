@@ -141,8 +141,8 @@ async fn load_present_partitions(manager: &Arc<JobManager>, job: &Routine, statu
             task: Task::waiting(manager.core.clock.now()).into(),
         });
         lanes.push(Arc::clone(&lane));
-        working
-            .spawn(Tasks { manager: Arc::clone(manager), spec: Arc::clone(&spec), backend, lane }.run(share));
+        let (manager, spec, watcher) = (Arc::clone(manager), Arc::clone(&spec), Arc::clone(&kafka));
+        working.spawn(Tasks { manager, spec, backend, lane, watcher }.run(share));
     }
     *status.lanes.lock() = lanes;
     let watch = async {

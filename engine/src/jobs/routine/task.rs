@@ -38,6 +38,8 @@ pub(super) struct Tasks {
     pub(super) spec: Arc<Spec>,
     pub(super) backend: Arc<Backend>,
     pub(super) lane: Arc<Lane>,
+    /// It reads no messages. A question to the lane's own consumer would wait behind a fetch for more of them.
+    pub(super) watcher: Arc<dyn Consumer>,
 }
 
 /// The messages of one read.
@@ -185,7 +187,7 @@ impl Tasks {
         while let Some(written) = writers.join_next().await {
             written.lift()??;
         }
-        check_same_topic(kafka, &self.lane.topic_id).await?;
+        check_same_topic(&self.watcher, &self.lane.topic_id).await?;
         let spec = Arc::clone(spec);
         let next = batch.to.clone();
         let micros = started.elapsed().as_micros() as u64;
