@@ -6,3 +6,4 @@ mod local;
 mod numbering;
 mod partial_aggregate;
 pub(crate) mod query;
+mod step;

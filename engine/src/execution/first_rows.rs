@@ -5,28 +5,24 @@
 
 mod leaders;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, BooleanArray, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{BatchCoalescer, cast, filter_record_batch};
-use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::ScalarValue;
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::Operator as Comparison;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
 use datafusion::physical_expr::window::StandardWindowExpr;
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, split_conjunction};
+use datafusion::physical_expr::{ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
-use datafusion::physical_plan::{InputOrderMode, PlanProperties, replace_children_if_necessary};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::{InputOrderMode, replace_children_if_necessary};
 use quayside_dialect::window_calls;
 use quayside_functions::Lift;
 use quayside_storage::BLOCK_ROWS;
@@ -34,10 +30,8 @@ use quayside_types::Result;
 
 use self::leaders::LeadersExec;
 use super::numbering::Numbering;
-use super::partial_aggregate::evaluate;
-use crate::operator::{self, BatchStream, Operator, Plan};
-
-type Expr = Arc<dyn PhysicalExpr>;
+use super::step::{self, Expr, Run, Step, evaluate, listed};
+use crate::operator::Plan;
 
 /// Past this many partitions it starts afresh.
 const MAX_GROUPS: usize = 4_000_000;
@@ -47,7 +41,6 @@ struct FirstRowsExec {
     /// An integer or a time.
     order_by: Expr,
     descending: bool,
-    properties: Arc<PlanProperties>,
 }
 
 /// The position of the column that `expr` is, or casts to BIGINT.
@@ -80,7 +73,7 @@ pub(super) fn add(filter: &Plan) -> Result<Option<Plan>> {
     let Some((steps, operator)) = found else { return Ok(None) };
     let input = Arc::clone(steps[steps.len() - 1].children()[0]);
     let above = |input, step: Plan| replace_children_if_necessary(step, vec![input]).lift();
-    steps.into_iter().rev().try_fold(operator::plan(operator, vec![input]), above).map(Some)
+    steps.into_iter().rev().try_fold(step::plan(operator, &input, Arc::clone(&input)), above).map(Some)
 }
 
 /// The steps from the filter down to where the operator goes, if `column` is the rank of a window that has no other call.
@@ -119,15 +112,12 @@ fn path(filter: &Plan, mut column: usize) -> Option<(Vec<Plan>, FirstRowsExec)> 
         .is_some_and(|window| window.input_order_mode == InputOrderMode::Sorted);
     let has_floats = partition_by.iter().any(|key| key.data_type(&schema).is_ok_and(|of| of.is_floating()));
     let window = if name == "row_number" && is_sorted && !has_floats {
-        let leaders =
-            LeadersExec { partition_by: partition_by.clone(), properties: Arc::clone(step.properties()) };
-        operator::plan(leaders, vec![Arc::clone(&sort)])
+        step::plan(LeadersExec { partition_by: partition_by.clone() }, &step, Arc::clone(&sort))
     } else {
         Arc::clone(&step)
     };
     steps.extend([window, sort].into_iter().chain(exchange));
-    let properties = Arc::clone(below(steps.last()?)?.properties());
-    is_match.then_some((steps, FirstRowsExec { partition_by, order_by, descending, properties }))
+    is_match.then_some((steps, FirstRowsExec { partition_by, order_by, descending }))
 }
 
 /// Rows that may still be first, with the group and the sort key of each. A lower key comes first.
@@ -157,120 +147,75 @@ impl Held {
     }
 }
 
-struct Run {
-    step: Arc<FirstRowsExec>,
-    input: Option<BatchStream>,
+/// The rows of one of the plan's partitions that may still be first.
+struct Candidates {
     numbering: Numbering,
     /// Each group's lowest key so far.
     best: Vec<i64>,
-    held: VecDeque<Held>,
+    held: Vec<Held>,
     /// How many rows are held, and how many were after the last sifting.
     counts: (usize, usize),
     bytes: usize,
-    memory: MemoryReservation,
-    output: BatchCoalescer,
 }
 
-impl Run {
-    fn add(&mut self, rows: RecordBatch) -> Result<()> {
-        let groups = self.numbering.number(&evaluate(&self.step.partition_by, &rows)?);
-        let keys = cast(&evaluate(std::slice::from_ref(&self.step.order_by), &rows)?[0], &DataType::Int64)?;
-        let keys = keys.as_primitive::<Int64Type>();
-        let keys: Int64Array = if self.step.descending { keys.unary(|key| !key) } else { keys.clone() };
-        self.best.resize(self.numbering.count(), i64::MAX);
-        for (key, &group) in keys.iter().zip(&groups) {
-            let best = &mut self.best[group as usize];
-            *best = key.unwrap_or(i64::MAX).min(*best);
-        }
-        self.hold(Held { rows, groups, keys })?;
-        // Where each row beats the one before, as when the latest is wanted, most of those held are beaten by now.
-        if self.counts.0 > 3 * self.counts.1.max(self.best.len()) + BLOCK_ROWS {
-            (self.counts.0, self.bytes) = (0, 0);
-            std::mem::take(&mut self.held).into_iter().try_for_each(|held| self.hold(held))?;
-            self.counts.1 = self.counts.0;
-        }
-        let bytes = self.bytes + self.numbering.bytes() + 8 * self.best.capacity();
-        if self.best.len() > MAX_GROUPS || self.memory.try_resize(bytes).is_err() {
-            self.flush()
-        } else {
-            Ok(())
-        }
-    }
-
+impl Candidates {
     fn hold(&mut self, rows: Held) -> Result<()> {
         if let Some(held) = rows.sift(&self.best)? {
             self.counts.0 += held.groups.len();
             self.bytes += held.rows.get_array_memory_size() + 12 * held.groups.len();
-            self.held.push_back(held);
+            self.held.push(held);
+        }
+        Ok(())
+    }
+}
+
+impl Step for FirstRowsExec {
+    const NAME: &'static str = "FirstRowsExec";
+    type State = Candidates;
+
+    fn describe(&self) -> String {
+        let direction = if self.descending { " DESC" } else { "" };
+        format!("partition_by={}, order_by={}{direction}", listed(&self.partition_by), self.order_by)
+    }
+
+    fn start(&self) -> Result<Candidates> {
+        let numbering = Numbering::new(self.partition_by.len());
+        Ok(Candidates { numbering, best: Vec::new(), held: Vec::new(), counts: (0, 0), bytes: 0 })
+    }
+
+    fn add(&self, state: &mut Candidates, rows: RecordBatch, run: &mut Run) -> Result<()> {
+        let groups = state.numbering.number(&evaluate(&self.partition_by, &rows)?);
+        let keys = cast(&evaluate(std::slice::from_ref(&self.order_by), &rows)?[0], &DataType::Int64)?;
+        let keys = keys.as_primitive::<Int64Type>();
+        let keys: Int64Array = if self.descending { keys.unary(|key| !key) } else { keys.clone() };
+        state.best.resize(state.numbering.count(), i64::MAX);
+        for (key, &group) in keys.iter().zip(&groups) {
+            let best = &mut state.best[group as usize];
+            *best = key.unwrap_or(i64::MAX).min(*best);
+        }
+        state.hold(Held { rows, groups, keys })?;
+        // Where each row beats the one before, as when the latest is wanted, most of those held are beaten by now.
+        if state.counts.0 > 3 * state.counts.1.max(state.best.len()) + BLOCK_ROWS {
+            (state.counts.0, state.bytes) = (0, 0);
+            std::mem::take(&mut state.held).into_iter().try_for_each(|held| state.hold(held))?;
+            state.counts.1 = state.counts.0;
+        }
+        let bytes = state.bytes + state.numbering.bytes() + 8 * state.best.capacity();
+        if state.best.len() > MAX_GROUPS || run.memory.try_resize(bytes).is_err() {
+            self.flush(state, run)?;
         }
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        for held in std::mem::take(&mut self.held) {
-            held.sift(&self.best)?.map_or(Ok(()), |held| self.output.push_batch(held.rows))?;
+    fn flush(&self, state: &mut Candidates, run: &mut Run) -> Result<()> {
+        let Candidates { best, held, .. } = std::mem::replace(state, self.start()?);
+        let mut output = BatchCoalescer::new(Arc::clone(&run.schema), BLOCK_ROWS);
+        for held in held {
+            held.sift(&best)?.map_or(Ok(()), |held| output.push_batch(held.rows))?;
         }
-        (self.numbering, self.best) = (Numbering::new(self.step.partition_by.len()), Vec::new());
-        (self.counts, self.bytes) = ((0, 0), 0);
-        self.memory.free();
-        Ok(self.output.finish_buffered_batch()?)
-    }
-
-    async fn next_batch(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        while let (false, Some(input)) = (self.output.has_completed_batch(), &mut self.input) {
-            match input.try_next().await? {
-                Some(batch) => self.add(batch)?,
-                None => {
-                    self.input = None;
-                    self.flush()?;
-                }
-            }
-        }
-        Ok(self.output.next_completed_batch().map(|batch| (batch, self)))
-    }
-}
-
-impl Operator for FirstRowsExec {
-    const NAME: &'static str = "FirstRowsExec";
-
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(self.properties.eq_properties.schema())
-    }
-
-    fn partitions(&self) -> Option<usize> {
-        None
-    }
-
-    fn properties(&self) -> Option<Arc<PlanProperties>> {
-        Some(Arc::clone(&self.properties))
-    }
-
-    fn describe(&self) -> String {
-        let keys = Vec::from_iter(self.partition_by.iter().map(ToString::to_string)).join(", ");
-        format!(
-            "partition_by=[{keys}], order_by={}{}",
-            self.order_by,
-            if self.descending { " DESC" } else { "" }
-        )
-    }
-
-    fn execute(
-        self: Arc<Self>,
-        partition: usize,
-        inputs: &[Plan],
-        context: Arc<TaskContext>,
-    ) -> Result<BatchStream> {
-        let run = Run {
-            memory: MemoryConsumer::new(Self::NAME).with_can_spill(true).register(context.memory_pool()),
-            input: Some(operator::run(&inputs[0], partition, context)?),
-            numbering: Numbering::new(self.partition_by.len()),
-            best: Vec::new(),
-            held: VecDeque::new(),
-            counts: (0, 0),
-            bytes: 0,
-            output: BatchCoalescer::new(self.schema(), BLOCK_ROWS),
-            step: self,
-        };
-        Ok(stream::try_unfold(run, Run::next_batch).boxed())
+        output.finish_buffered_batch()?;
+        run.ready.extend(std::iter::from_fn(|| output.next_completed_batch()));
+        run.memory.free();
+        Ok(())
     }
 }

@@ -11,8 +11,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use quayside_functions::Lift;
 use quayside_types::Result;
 
-use super::first_rows;
 use super::partial_aggregate::PartialAggregateExec;
+use super::{first_rows, step};
 use crate::operator::{self, Plan};
 use crate::scan::tablet_scan::TabletScanExec;
 
@@ -25,7 +25,7 @@ fn replacement(step: &Plan) -> Result<Option<Plan>> {
     if let Some(mut aggregate) = step.downcast_ref().and_then(PartialAggregateExec::of) {
         let input = step.children()[0];
         let input = scan_of_paths(input, &mut aggregate.expressions())?.unwrap_or_else(|| Arc::clone(input));
-        return Ok(Some(operator::plan(aggregate, vec![input])));
+        return Ok(Some(step::plan(aggregate, step, input)));
     }
     if let Some(projection) = step.downcast_ref::<ProjectionExec>() {
         let mut outputs = projection.expr().to_vec();
