@@ -1,29 +1,21 @@
 """Queries, key operations and many partitions, beside DuckDB and ClickHouse. Every answer is checked."""
 
 import argparse
-import contextlib
 import datetime
-import json
-import math
 import multiprocessing
 import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import data
 import duckdb
 import psycopg
-from chdb.session import Session
+from answers import Runner, check, medians, milliseconds, peers
 from harness import CACHE, Server, quayside, timed
-
-Rows = list[tuple[Any, ...]]
-Runner = Callable[[str], Rows]
 
 EVENTS = {
     "ts": "DATETIME(3)",
@@ -98,37 +90,6 @@ PATHS = {
 }
 
 
-def same(found: Any, wanted: Any) -> bool:
-    if isinstance(wanted, datetime.date):
-        return datetime.datetime.fromisoformat(str(found)) == datetime.datetime.fromisoformat(str(wanted))
-    if isinstance(wanted, Decimal | float):
-        return math.isclose(float(found), wanted, rel_tol=1e-9)
-    return str(found) == str(wanted)
-
-
-def check(found: Rows, wanted: Rows, what: str) -> None:
-    assert wanted and len(found) == len(wanted), f"{what}: {len(found)} rows, not {len(wanted)}"
-    for row, expected in zip(found, wanted, strict=True):
-        assert len(row) == len(expected) and all(map(same, row, expected)), f"{what}: {row}, not {expected}"
-
-
-@contextlib.contextmanager
-def peers() -> Iterator[tuple[Runner, Runner]]:
-    """DuckDB and ClickHouse, each on a database on disk."""
-    with (
-        tempfile.TemporaryDirectory(dir=CACHE) as folder,
-        duckdb.connect(f"{folder}/duck.db") as duck,
-        Session(f"{folder}/house") as house,
-    ):
-
-        def ask_clickhouse(query: str) -> Rows:
-            return [tuple(json.loads(line)) for line in str(house.query(query, "JSONCompactEachRow")).splitlines()]
-
-        ask_clickhouse("CREATE DATABASE bench")
-        ask_clickhouse("USE bench")
-        yield lambda query: duck.execute(query).fetchall(), ask_clickhouse
-
-
 def definitions(names: list[str]) -> str:
     return ", ".join(f"{name} {EVENTS[name]} NOT NULL" for name in names)
 
@@ -154,10 +115,6 @@ def fill_peers(duck: Runner, clickhouse: Runner, rows: int) -> None:
         clickhouse(f"OPTIMIZE TABLE {table} FINAL")
 
 
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:.{2 if seconds < 0.001 else 1 if seconds < 0.1 else 0}f}"
-
-
 def compare_queries(rows: int, rounds: int) -> None:
     """The small server's cache is a tenth of the decoded table, at about 160 bytes a row."""
     with quayside() as server, quayside("--mem-limit", str(max(rows * 32, 160 << 20))) as small, peers() as both:
@@ -180,8 +137,7 @@ def compare_queries(rows: int, rounds: int) -> None:
             cold = timed(partial(server.sql, ours))
             for name, run in [*runners.items(), ("Quayside", small.sql)]:
                 check(run(texts[name]), wanted, f"{title} in {name}")
-            turns = [[timed(partial(run, texts[name])) for name, run in runners.items()] for _ in range(rounds)]
-            times = [statistics.median(each) for each in zip(*turns, strict=True)]
+            times = medians(runners, texts, rounds)
             cramped = statistics.median(timed(partial(small.sql, ours)) for _ in range(3))
             leads.append(min(times[1:]) / times[0])
             cells = [*map(milliseconds, times), f"{leads[-1]:.2f}", milliseconds(cold), milliseconds(cramped)]
