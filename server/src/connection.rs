@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quayside::datafusion::arrow::array::RecordBatch;
 use quayside::{Description, Engine, Outcome, Process, Result, Rows, Session, Unparsed};
 use quayside_types::{ColumnType, bail, error};
@@ -55,6 +55,10 @@ impl Backend {
     ) -> BoxStream<'static, Result<T>> {
         let backend = self.clone();
         let encoded = rows.batches.map(move |batch| encode(&batch?)).boxed();
+        // Only rows that are computed already know their number, and handing those over takes longer than encoding them.
+        if encoded.size_hint().1.is_some() {
+            return encoded;
+        }
         let steps = stream::try_unfold(encoded, move |mut encoded| {
             let backend = backend.clone();
             async move {

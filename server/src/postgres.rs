@@ -2,6 +2,7 @@
 
 mod catalog;
 mod copy;
+mod cork;
 mod login;
 mod numeric;
 mod parameters;
@@ -21,19 +22,18 @@ use pgwire::api::{ClientInfo, PgWireConnectionState as State};
 use pgwire::error::{ErrorInfo, PgWireError};
 use pgwire::messages::extendedquery::MESSAGE_TYPE_BYTE_SYNC;
 use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage as Message};
-use pgwire::tokio::server::{
-    MaybeTls, PgWireMessageServerCodec, negotiate_tls, process_error, process_message,
-};
+use pgwire::tokio::server::{PgWireMessageServerCodec, negotiate_tls, process_error, process_message};
 use quayside::{Error, ErrorKind, Result};
 use quayside_types::error;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::codec::Framed;
+use tokio_util::codec::{Framed, FramedParts};
 
+use self::cork::Corked;
 use crate::connection::{Backend, Connection};
 use crate::socket::{self, PATIENCE};
 
-type Socket = Framed<MaybeTls, PgWireMessageServerCodec<query::Prepared>>;
+type Socket = Framed<Corked, PgWireMessageServerCodec<query::Prepared>>;
 
 const MAX_LOGIN_BYTES: usize = 64 << 10;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -80,9 +80,13 @@ impl Handler {
 
     /// `None` if the client was refused, or only came to cancel a query.
     async fn greet(&self, socket: TcpStream) -> io::Result<Option<Socket>> {
-        let Some(mut socket) = negotiate_tls(socket, self.0.backend.tls.clone()).await? else {
+        let Some(socket) = negotiate_tls(socket, self.0.backend.tls.clone()).await? else {
             return Ok(None);
         };
+        let FramedParts { io, codec, read_buf, .. } = socket.into_parts();
+        let mut parts = FramedParts::new::<PgWireBackendMessage>(Corked::new(io), codec);
+        parts.read_buf = read_buf;
+        let mut socket = Framed::from_parts(parts);
         while self.0.connection.get().is_none() {
             let Some(message) = receive(&mut socket, MAX_LOGIN_BYTES).await else { return Ok(None) };
             if let Err(error) = self.process(&mut socket, message).await {
@@ -115,11 +119,18 @@ impl Handler {
             {
                 connection.session.lock().await.begin_batch();
             }
-            if let Err(error) = self.process(socket, message).await {
+            let awaits_reply = ends_exchange || matches!(message, Message::Flush(_));
+            socket.get_mut().holds_back = true;
+            let outcome = self.process(socket, message).await;
+            socket.get_mut().holds_back = false;
+            if let Err(error) = outcome {
                 self.0.copy.lock().take();
                 connection.session.lock().await.fail_transaction();
                 self.report_status(socket).await?;
                 process_error(socket, error, is_extended).await?;
+            }
+            if awaits_reply || socket.read_buffer().is_empty() {
+                socket.flush().await?;
             }
             is_idle = ends_exchange && matches!(socket.state(), State::ReadyForQuery);
         }
