@@ -1,6 +1,7 @@
 //! The surroundings of one statement: who runs it, with which settings, on which snapshot of the catalog.
 
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::execution::SessionState;
@@ -22,7 +23,7 @@ use crate::variables::Variables;
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) core: Arc<Core>,
-    pub(crate) state: SessionState,
+    pub(crate) state: LazyState,
     /// The snapshot.
     pub(crate) catalog: Arc<State>,
     pub(crate) variables: Variables,
@@ -33,36 +34,75 @@ pub(crate) struct Context {
     pub(crate) cancel: CancellationToken,
 }
 
-impl Context {
-    pub(crate) fn new(core: &Arc<Core>, mut state: SessionState, variables: Variables) -> Self {
-        state.mark_start_execution();
-        let options = state.config_mut().options_mut();
-        // It compares field metadata, which here only guides printing.
-        options.execution.skip_physical_aggregate_schema_check = true;
-        if core.settings().allows_backend_processes() {
-            // A plan of one partition has no place to be cut.
-            options.execution.target_partitions = options.execution.target_partitions.max(2);
-            // These filters are shared through memory.
-            options.optimizer.enable_dynamic_filter_pushdown = false;
-            options.optimizer.enable_join_dynamic_filter_pushdown = false;
-            options.optimizer.enable_topk_dynamic_filter_pushdown = false;
-            options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-        } else {
-            // One core builds a join's table sooner than a few can shuffle both of its sides.
-            let bytes = &mut options.optimizer.hash_join_single_partition_threshold;
-            *bytes = (*bytes)
-                .max(core.settings().mem_limit as usize / 128 / options.execution.target_partitions.max(1));
-            let rows = &mut options.optimizer.hash_join_single_partition_threshold_rows;
-            *rows = (*rows).max(2_000_000 / options.execution.target_partitions.max(1));
-            if core.settings().mem_limit >= 1 << 30 {
-                // An array with a slot for each integer beats a hash table even when most slots are empty.
-                let density = &mut options.execution.perfect_hash_join_min_key_density;
-                *density = density.min(0.02);
-            }
+/// DataFusion's state for a statement. It is copied at its first use, since that takes longer than a lookup by key.
+pub(crate) struct LazyState(LazyLock<SessionState, Box<dyn FnOnce() -> SessionState + Send>>);
+
+impl LazyState {
+    fn new(make: impl FnOnce() -> SessionState + Send + 'static) -> Self {
+        Self(LazyLock::new(Box::new(make)))
+    }
+}
+
+impl Clone for LazyState {
+    fn clone(&self) -> Self {
+        let state = SessionState::clone(self);
+        Self::new(|| state)
+    }
+}
+
+impl Deref for LazyState {
+    type Target = SessionState;
+
+    fn deref(&self) -> &SessionState {
+        &self.0
+    }
+}
+
+impl DerefMut for LazyState {
+    fn deref_mut(&mut self) -> &mut SessionState {
+        &mut self.0
+    }
+}
+
+fn for_statement(mut state: SessionState, core: &Core) -> SessionState {
+    state.mark_start_execution();
+    let options = state.config_mut().options_mut();
+    // It compares field metadata, which here only guides printing.
+    options.execution.skip_physical_aggregate_schema_check = true;
+    if core.settings().allows_backend_processes() {
+        // A plan of one partition has no place to be cut.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
+        // These filters are shared through memory.
+        options.optimizer.enable_dynamic_filter_pushdown = false;
+        options.optimizer.enable_join_dynamic_filter_pushdown = false;
+        options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+        options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    } else {
+        // One core builds a join's table sooner than a few can shuffle both of its sides.
+        let bytes = &mut options.optimizer.hash_join_single_partition_threshold;
+        *bytes = (*bytes)
+            .max(core.settings().mem_limit as usize / 128 / options.execution.target_partitions.max(1));
+        let rows = &mut options.optimizer.hash_join_single_partition_threshold_rows;
+        *rows = (*rows).max(2_000_000 / options.execution.target_partitions.max(1));
+        if core.settings().mem_limit >= 1 << 30 {
+            // An array with a slot for each integer beats a hash table even when most slots are empty.
+            let density = &mut options.execution.perfect_hash_join_min_key_density;
+            *density = density.min(0.02);
         }
+    }
+    state
+}
+
+impl Context {
+    pub(crate) fn new(
+        core: &Arc<Core>,
+        state: impl FnOnce(&Core) -> SessionState + Send + 'static,
+        variables: Variables,
+    ) -> Self {
+        let shared = Arc::clone(core);
         Self {
             core: Arc::clone(core),
-            state,
+            state: LazyState::new(move || for_statement(state(&shared), &shared)),
             catalog: core.catalog.state(),
             env: Env { checked: variables.flag("enable_strict_cast"), ..Env::new(variables.zone()) },
             variables,

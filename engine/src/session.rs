@@ -58,8 +58,7 @@ pub(crate) fn planner(
     context: Option<&SessionContext>,
     variables: Variables,
 ) -> Planner {
-    let state = context.map_or_else(|| services.core.state.clone(), SessionContext::state);
-    let mut planner = Planner::on_state(&services.txns, state, variables);
+    let mut planner = Planner::on_state(&services.txns, context.map(SessionContext::state), variables);
     planner.system_tables = Some(Arc::clone(services) as _);
     planner
 }

@@ -116,7 +116,7 @@ pub(crate) async fn distribute_query(context: &Context, plan: Plan) -> Result<Di
             1 => Some(Ok(DesiredTaskCountEventResponse::maximum(1))),
             tasks => Some(Ok(DesiredTaskCountEventResponse::desired(tasks))),
         };
-        let builder = SessionStateBuilder::new_from_existing(context.state.clone())
+        let builder = SessionStateBuilder::new_from_existing(SessionState::clone(&context.state))
             .with_distributed_desired_task_count_handler(tasks);
         return group.distribute(builder, plan, members, None).await;
     }

@@ -33,7 +33,7 @@ pub(crate) async fn load_frame(
     label: &str,
 ) -> Result<Done> {
     let (state, plan) = frame.into_parts();
-    let planner = Planner::on_state(txns, state, Variables::of_root(&txns.core.settings()));
+    let planner = Planner::on_state(txns, Some(state), Variables::of_root(&txns.core.settings()));
     let table = Arc::clone(planner.catalog.table(database, table)?);
     let tracker = txns.track(INSERT, &User::root(), database);
     tracker.add_table(&table);

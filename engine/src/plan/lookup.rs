@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 use futures::{StreamExt, stream};
 use quayside_catalog::{Column, Table, TableDef};
 use quayside_sql::build;
-use quayside_storage::Router;
+use quayside_storage::{Router, from_memory};
 use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, KeyModel, Privileges, Result, Scope, parse};
 
@@ -165,12 +165,15 @@ pub(crate) async fn row_of_key(
     columns: Vec<Column>,
 ) -> Result<Option<Vec<ArrayRef>>> {
     let storage = Arc::clone(&core.storage);
-    blocking(move || {
+    let read = move || {
         let partitions = table.choose_partitions(&[])?;
         let router = Router::new(Arc::clone(&table.def), &partitions, false, false)?;
         let Some(tablet) = router.route(&key, 1)?[0] else { return Ok(None) };
         let rowsets = &partitions[tablet.destination()].tablets[tablet.bucket()];
         Ok(storage.visible_row(&table.def, rowsets, &key, &columns)?.map(|row| row.into_parts().1))
-    })
-    .await
+    };
+    match from_memory(&read) {
+        Some(row) => Ok(row),
+        None => blocking(read).await,
+    }
 }

@@ -21,6 +21,7 @@ use quayside_functions::Lift;
 use quayside_types::{ColumnType, ErrorKind, Privileges, Result, Scope, bail, error};
 
 use crate::context::{Context, no_database};
+use crate::core::Core;
 use crate::rights::{Rights, is_system_database};
 use crate::scan::function;
 use crate::scan::function::{FunctionCall, FunctionInputs};
@@ -74,13 +75,21 @@ impl DerefMut for Planner {
 
 impl Planner {
     pub(crate) fn new(txns: &Arc<TxnManager>, variables: Variables) -> Self {
-        Self::on_state(txns, txns.core.state.clone(), variables)
+        Self::on_state(txns, None, variables)
     }
 
     /// A planner that also sees the tables and functions of an embedding program's `state`.
-    pub(crate) fn on_state(txns: &Arc<TxnManager>, mut state: SessionState, variables: Variables) -> Self {
-        state.config_mut().set_extension(Arc::new(ReadLog::default()));
-        state.config_mut().set_extension(Arc::new(NamedTables::default()));
+    pub(crate) fn on_state(
+        txns: &Arc<TxnManager>,
+        state: Option<SessionState>,
+        variables: Variables,
+    ) -> Self {
+        let state = |core: &Core| {
+            let mut state = state.unwrap_or_else(|| core.state.clone());
+            state.config_mut().set_extension(Arc::new(ReadLog::default()));
+            state.config_mut().set_extension(Arc::new(NamedTables::default()));
+            state
+        };
         Self {
             context: Context::new(&txns.core, state, variables),
             txns: Arc::clone(txns),

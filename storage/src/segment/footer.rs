@@ -16,6 +16,7 @@ use quayside_types::{ColumnId, ColumnStats, Error, Result, error};
 use super::blocks::{BlockCache, BlockKey};
 use super::{BLOCK_ROWS, CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION};
 use crate::Storage;
+use crate::in_memory::check_may_read_files;
 
 pub(crate) struct Footer {
     pub(super) name: Arc<str>,
@@ -129,6 +130,10 @@ pub struct Survey {
 
 impl Storage {
     pub(super) fn footer(&self, file: &SegmentFile) -> Result<Arc<Footer>> {
+        if let Some(footer) = self.footers.peek(&file.name) {
+            return Ok(footer);
+        }
+        check_may_read_files()?;
         self.footers.get(&file.name, || {
             let range = file.bytes - file.footer_bytes..file.bytes;
             let footer =

@@ -15,6 +15,7 @@ use roaring::RoaringBitmap;
 use super::BLOCK_ROWS;
 use super::blocks::{Allowance, BlockKey};
 use super::footer::{Footer, corrupt};
+use crate::in_memory::check_may_read_files;
 use crate::{Batches, Storage, batch, internal_column};
 
 const ROWSET_ID: ColumnId = ColumnId(-1);
@@ -259,6 +260,7 @@ impl RowGroup {
         columns: &[&Column],
         blocks: Vec<usize>,
     ) -> Result<impl Iterator<Item = Result<Vec<Option<ArrayRef>>>> + Send + use<>> {
+        check_may_read_files()?;
         let footer = Arc::clone(&self.footer);
         let fields: Vec<Option<usize>> =
             columns.iter().map(|column| footer.fields.get(&column.id).copied()).collect();

@@ -71,7 +71,14 @@ impl AnalyzedLoad {
                 .map_err(|error| error.about(format_args!("table {}", written.table)))
         };
         let descriptions = load.descriptions.iter().map(describe).collect::<Result<_>>()?;
-        Ok(Self { state: planner.context.state, options, priority, comment, parallelism, descriptions })
+        Ok(Self {
+            state: SessionState::clone(&planner.state),
+            options,
+            priority,
+            comment,
+            parallelism,
+            descriptions,
+        })
     }
 
     /// Each description's files.
