@@ -5,26 +5,49 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_plan::PhysicalExpr;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{PhysicalExpr, replace_children_if_necessary};
 use quayside_functions::Lift;
 use quayside_types::Result;
 
-use super::partial_aggregate::PartialAggregateExec;
+use super::aggregate::{self, PartialAggregateExec};
 use super::{first_rows, step};
 use crate::operator::{self, Plan};
 use crate::scan::tablet_scan::TabletScanExec;
 
 pub(super) fn with_own_operators(plan: Plan) -> Result<Plan> {
     let rewrite = |step: Plan| Ok(replacement(&step).lift()?.map_or(Transformed::no(step), Transformed::yes));
-    Ok(plan.transform_up(rewrite).lift()?.data)
+    let plan = plan.transform_up(rewrite).lift()?.data;
+    // A step that runs again would find what its last run left with the exchange.
+    if plan.exists(|step| Ok(step.is::<RecursiveQueryExec>())).lift()? {
+        return Ok(plan);
+    }
+    with_exchanges(plan, false)
+}
+
+/// `is_paired` says that a step above takes each partition together with the same one of another input.
+fn with_exchanges(step: Plan, is_paired: bool) -> Result<Plan> {
+    let step = if is_paired { step } else { aggregate::with_exchange(&step)?.unwrap_or(step) };
+    let is_shuffle = step.is::<RepartitionExec>() || step.is::<CoalescePartitionsExec>();
+    let is_broadcast = step
+        .downcast_ref::<HashJoinExec>()
+        .is_some_and(|join| *join.partition_mode() == PartitionMode::CollectLeft);
+    let are_paired = is_paired && !is_shuffle || step.children().len() > 1 && !is_broadcast;
+    let inputs = step.children().into_iter().map(|input| with_exchanges(Arc::clone(input), are_paired));
+    let inputs = inputs.collect::<Result<_>>()?;
+    replace_children_if_necessary(step, inputs).lift()
 }
 
 fn replacement(step: &Plan) -> Result<Option<Plan>> {
-    if let Some(mut aggregate) = step.downcast_ref().and_then(PartialAggregateExec::of) {
+    if let Some(mut aggregate) = PartialAggregateExec::of(step)? {
         let input = step.children()[0];
-        let input = scan_of_paths(input, &mut aggregate.expressions())?.unwrap_or_else(|| Arc::clone(input));
+        let input = scan_of_paths(input, &mut Vec::from_iter(&mut aggregate.inputs))?
+            .unwrap_or_else(|| Arc::clone(input));
         return Ok(Some(step::plan(aggregate, step, input)));
     }
     if let Some(projection) = step.downcast_ref::<ProjectionExec>() {

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{PhysicalExpr, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use quayside_functions::Lift;
@@ -28,7 +29,13 @@ pub(super) trait Step: Send + Sync + 'static {
 
     fn add(&self, state: &mut Self::State, batch: RecordBatch, run: &mut Run) -> Result<()>;
 
-    /// Gives the rows that it has held back.
+    /// Does a part of the work that it has put off, if there is any. All of it is done before the next call to another
+    /// method.
+    fn go_on(&self, _: &mut Self::State, _: &mut Run) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The input has ended.
     fn flush(&self, _: &mut Self::State, _: &mut Run) -> Result<()> {
         Ok(())
     }
@@ -43,7 +50,15 @@ pub(super) struct Run {
 
 /// The step with the properties of `model`, which are what the steps above were promised.
 pub(super) fn plan(step: impl Step, model: &Plan, input: Plan) -> Plan {
-    operator::plan(Planned { step, properties: Arc::clone(model.properties()) }, vec![input])
+    operator::plan(
+        Planned { step, properties: Arc::clone(model.properties()), metrics: Default::default() },
+        vec![input],
+    )
+}
+
+/// The step at the top of a plan, if it is an `S`.
+pub(super) fn find<S: Step>(plan: &Plan) -> Option<&S> {
+    operator::find::<Planned<S>>(plan).map(|planned| &planned.step)
 }
 
 pub(super) fn evaluate(exprs: &[Expr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -60,6 +75,7 @@ pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 struct Planned<S> {
     step: S,
     properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl<S: Step> Operator for Planned<S> {
@@ -81,6 +97,10 @@ impl<S: Step> Operator for Planned<S> {
         self.step.describe()
     }
 
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
     fn execute(
         self: Arc<Self>,
         partition: usize,
@@ -88,20 +108,49 @@ impl<S: Step> Operator for Planned<S> {
         context: Arc<TaskContext>,
     ) -> Result<BatchStream> {
         let memory = MemoryConsumer::new(S::NAME).with_can_spill(true).register(context.memory_pool());
-        let run = Run { schema: self.schema(), ready: VecDeque::new(), memory };
-        let start = (Some(operator::run(&inputs[0], partition, context)?), self.step.start()?, run, self);
-        let batches = stream::try_unfold(start, |(mut input, mut state, mut run, planned)| async move {
-            while let (true, Some(batches)) = (run.ready.is_empty(), &mut input) {
-                match batches.try_next().await? {
-                    Some(batch) => planned.step.add(&mut state, batch, &mut run)?,
-                    None => {
-                        input = None;
-                        planned.step.flush(&mut state, &mut run)?;
-                    }
+        let driver = Driver {
+            input: Some(operator::run(&inputs[0], partition, context)?),
+            state: self.step.start()?,
+            run: Run { schema: self.schema(), ready: VecDeque::new(), memory },
+            metrics: BaselineMetrics::new(&self.metrics, partition),
+            planned: self,
+        };
+        Ok(stream::try_unfold(driver, Driver::next_batch).boxed())
+    }
+}
+
+struct Driver<S: Step> {
+    planned: Arc<Planned<S>>,
+    input: Option<BatchStream>,
+    state: S::State,
+    run: Run,
+    metrics: BaselineMetrics,
+}
+
+impl<S: Step> Driver<S> {
+    fn timed<T>(&mut self, work: impl FnOnce(&S, &mut S::State, &mut Run) -> T) -> T {
+        let _timer = self.metrics.elapsed_compute().timer();
+        work(&self.planned.step, &mut self.state, &mut self.run)
+    }
+
+    async fn next_batch(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        loop {
+            if let Some(batch) = self.run.ready.pop_front() {
+                self.metrics.record_output(batch.num_rows());
+                return Ok(Some((batch, self)));
+            }
+            if self.timed(S::go_on)? {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            let Some(input) = &mut self.input else { return Ok(None) };
+            match input.try_next().await? {
+                Some(batch) => self.timed(|step, state, run| step.add(state, batch, run))?,
+                None => {
+                    self.input = None;
+                    self.timed(S::flush)?;
                 }
             }
-            Ok(run.ready.pop_front().map(|batch| (batch, (input, state, run, planned))))
-        });
-        Ok(batches.boxed())
+        }
     }
 }
