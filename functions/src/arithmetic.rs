@@ -67,6 +67,28 @@ fn nulls_of_either(arguments: &Arguments) -> Option<NullBuffer> {
     NullBuffer::union(nulls(0).as_ref(), nulls(1).as_ref())
 }
 
+/// Applies `compute` to each pair of values, in loops that the compiler can vectorize.
+fn each<T: Copy, R>(rows: usize, operands: [&[T]; 2], compute: impl Fn(T, T) -> R) -> Vec<R> {
+    match operands {
+        [&[left], &[right]] => (0..rows).map(|_| compute(left, right)).collect(),
+        [&[left], right] => right.iter().map(|&right| compute(left, right)).collect(),
+        [left, &[right]] => left.iter().map(|&left| compute(left, right)).collect(),
+        [left, right] => left.iter().zip(right).map(|(&left, &right)| compute(left, right)).collect(),
+    }
+}
+
+/// A sum, difference or product of BIGINTs, if the largest operands show that none overflows.
+fn small_integers(operation: Operation, rows: usize, operands: [&[i64]; 2]) -> Option<Vec<i64>> {
+    let [left, right] = operands
+        .map(|values| values.iter().fold(0, |all, value| all | (value ^ (value >> 63))).checked_add(1));
+    match operation {
+        Operation::Add => left?.checked_add(right?).map(|_| each(rows, operands, i64::wrapping_add)),
+        Operation::Subtract => left?.checked_add(right?).map(|_| each(rows, operands, i64::wrapping_sub)),
+        Operation::Multiply => left?.checked_mul(right?).map(|_| each(rows, operands, i64::wrapping_mul)),
+        _ => None,
+    }
+}
+
 /// A sum, difference or product, if the largest operands show that no result can leave `range`. `shifts` are the
 /// factors that bring the operands to one scale.
 fn without_branches(
@@ -85,25 +107,17 @@ fn without_branches(
     if !range.contains(&largest) || !range.contains(&-largest) {
         return None;
     }
-    fn each(rows: usize, operands: [&[i128]; 2], compute: impl Fn(i64, i64) -> i128) -> Vec<i128> {
-        match operands {
-            [&[left], right] if right.len() == rows => {
-                right.iter().map(|&right| compute(left as i64, right as i64)).collect()
-            }
-            [left, &[right]] => left.iter().map(|&left| compute(left as i64, right as i64)).collect(),
-            [left, right] => {
-                left.iter().zip(right).map(|(&left, &right)| compute(left as i64, right as i64)).collect()
-            }
-        }
-    }
     let (left, right) = (shifts[0], shifts[1]);
-    let values = match operation {
-        Operation::Add => each(rows, operands, |a, b| i128::from(a * left) + i128::from(b * right)),
-        Operation::Subtract => each(rows, operands, |a, b| i128::from(a * left) - i128::from(b * right)),
-        Operation::Multiply => each(rows, operands, |a, b| i128::from(a) * i128::from(b)),
+    Some(match operation {
+        Operation::Add => {
+            each(rows, operands, |a, b| i128::from(a as i64 * left) + i128::from(b as i64 * right))
+        }
+        Operation::Subtract => {
+            each(rows, operands, |a, b| i128::from(a as i64 * left) - i128::from(b as i64 * right))
+        }
+        Operation::Multiply => each(rows, operands, |a, b| i128::from(a as i64) * i128::from(b as i64)),
         _ => return None,
-    };
-    (values.len() == rows).then_some(values)
+    })
 }
 
 /// Applies `compute` to each pair of values. It gives `None` for overflow, and `Some(None)` for NULL.
@@ -152,18 +166,21 @@ fn floats(operation: Operation, arguments: &Arguments) -> Result<ArrayRef> {
         let (values, nulls) = pairwise(arguments, values, whole)?;
         return Ok(Arc::new(Int64Array::new(values.into(), nulls)));
     }
-    let (values, nulls) = pairwise(arguments, values, |a, b| {
-        Some(match operation {
-            Operation::Add => Some(a + b),
-            Operation::Subtract => Some(a - b),
-            Operation::Multiply => Some(a * b),
-            _ if b == 0.0 => None,
-            Operation::Remainder => Some(a % b),
-            Operation::Modulo => Some((a % b + b) % b),
-            _ => Some(a / b),
-        })
-    })?;
-    Ok(Arc::new(Float64Array::new(values.into(), nulls)))
+    let (rows, mut nulls) = (arguments.rows, nulls_of_either(arguments));
+    let results = match operation {
+        Operation::Add => each(rows, values, |a, b| a + b),
+        Operation::Subtract => each(rows, values, |a, b| a - b),
+        Operation::Multiply => each(rows, values, |a, b| a * b),
+        Operation::Remainder => each(rows, values, |a, b| a % b),
+        Operation::Modulo => each(rows, values, |a, b| (a % b + b) % b),
+        _ => each(rows, values, |a, b| a / b),
+    };
+    if !matches!(operation, Operation::Add | Operation::Subtract | Operation::Multiply)
+        && values[1].contains(&0.0)
+    {
+        nulls = NullBuffer::union(nulls.as_ref(), Some(&each(rows, values, |_, b| b != 0.0).into()));
+    }
+    Ok(Arc::new(Float64Array::new(results.into(), nulls)))
 }
 
 /// The operation on two integers of any one width, whose scales already agree.
@@ -187,7 +204,10 @@ macro_rules! exactly {
 fn exact(operation: Operation, arguments: &Arguments) -> Result<ArrayRef> {
     if arguments.types == [INT, INT] {
         let values = [0, 1].map(|at| &arguments.arrays[at].as_primitive::<Int64Type>().values()[..]);
-        let (values, nulls) = pairwise(arguments, values, |a, b| exactly!(operation, a, b, 0))?;
+        let (values, nulls) = match small_integers(operation, arguments.rows, values) {
+            Some(values) => (values, nulls_of_either(arguments)),
+            None => pairwise(arguments, values, |a, b| exactly!(operation, a, b, 0))?,
+        };
         return Ok(Arc::new(Int64Array::new(values.into(), nulls)));
     }
     let scale = |of: &ColumnType| of.digits().map_or(0, |(_, scale)| u32::from(scale));

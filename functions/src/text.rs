@@ -1,6 +1,9 @@
 //! String functions. Positions count characters from 1; `length` counts bytes.
 
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
+use datafusion::arrow::compute::kernels::length::length;
 use quayside_types::{ColumnType, Result, error};
 use regex::Regex;
 
@@ -167,11 +170,9 @@ pub(crate) fn definitions() -> Vec<Definition> {
         Ok((vec![wanted.clone()], wanted))
     };
     vec![
-        define("length", &[TEXT], ColumnType::Int).by_row(|row| int(row.text(0).len())).doc(
-            "The number of bytes",
-            "length('né')",
-            "3",
-        ),
+        define("length", &[TEXT], ColumnType::Int)
+            .by_array(|arguments| Ok(length(&arguments.full(0)?)?))
+            .doc("The number of bytes", "length('né')", "3"),
         define("bit_length", &[TEXT], INT).by_row(|row| int(row.text(0).len() as i128 * 8)).doc(
             "The number of bits",
             "bit_length('né')",
@@ -393,9 +394,14 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 "17",
             ),
         define("regexp_replace", &[TEXT, TEXT, TEXT], TEXT)
-            .by_row(|row| {
-                row.with_compiled(1, regex, |regex| {
-                    text(regex.replace_all(row.text(0), replacement(row.text(2))))
+            .by_array(|arguments| {
+                let constant = (arguments.arrays[2].len() == 1)
+                    .then(|| replacement(Row { arguments, index: 0 }.text(2)));
+                arguments.map_rows(|row| {
+                    let new = constant
+                        .as_deref()
+                        .map_or_else(|| Cow::Owned(replacement(row.text(2))), Cow::Borrowed);
+                    row.with_compiled(1, regex, |regex| text(regex.replace_all(row.text(0), new)))
                 })
             })
             .doc(

@@ -7,7 +7,7 @@ mod nested;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, StringArray,
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Int64Array, StringArray,
     StringBuilder, new_null_array,
 };
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
@@ -94,6 +94,11 @@ pub fn convert(
         _ if *source == ColumnType::Variant && !target.is_text() => {
             from_json(&variant::documents(array)?, source, target, options)
         }
+        _ if *target == ColumnType::BigInt
+            && let Some(wide) = as_bigints(array) =>
+        {
+            unchanged(Arc::new(wide))
+        }
         (Some((_, scale)), Some(_)) => exact(&exact_values(array)?, scale, target),
         (Some((..=15, _) | (_, 0)), None) if target.is_float() => unchanged(cast(array, &target.arrow())?),
         _ if source.is_float() && target.is_float() => floats(array, target),
@@ -126,6 +131,17 @@ fn fits(text: &ArrayRef, target: &ColumnType) -> bool {
     target
         .max_bytes()
         .is_none_or(|limit| text.as_string::<i32>().offsets().lengths().fold(0, usize::max) <= limit)
+}
+
+/// The values of an array of integers of up to 64 bits.
+pub fn as_bigints(array: &ArrayRef) -> Option<Int64Array> {
+    Some(match array.data_type() {
+        DataType::Int8 => array.as_primitive::<Int8Type>().unary(i64::from),
+        DataType::Int16 => array.as_primitive::<Int16Type>().unary(i64::from),
+        DataType::Int32 => array.as_primitive::<Int32Type>().unary(i64::from),
+        DataType::Int64 => array.as_primitive::<Int64Type>().clone(),
+        _ => return None,
+    })
 }
 
 /// The unscaled values of a BOOLEAN, integer or DECIMAL array.

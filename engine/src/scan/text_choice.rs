@@ -63,7 +63,12 @@ impl TextChoice {
         let (bytes, ends) = (texts.value_data(), texts.value_offsets());
         // A length is capped, so that no long value has the head of a short one.
         let of_row = |ends: &[i32]| head(bytes, ends[0] as usize, ((ends[1] - ends[0]) as usize).min(255));
-        let heads = Vec::from_iter(ends.windows(2).map(of_row));
+        // The usual test for empty text leaves the bytes unread.
+        let heads = if *self.values == [""] {
+            Vec::from_iter(ends.windows(2).map(|ends| (ends[1] - ends[0]) as u64))
+        } else {
+            Vec::from_iter(ends.windows(2).map(of_row))
+        };
         let mut found = BooleanBuffer::new_unset(texts.len());
         for value in self.values.iter() {
             let wanted = head(value.as_bytes(), 0, value.len().min(255));

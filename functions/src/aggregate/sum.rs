@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array,
 };
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type, i256};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::DataFusionError;
@@ -19,7 +20,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 use quayside_types::ColumnType;
-use quayside_types::convert::{exact_values, from_exact_values};
+use quayside_types::convert::{as_bigints, exact_values, from_exact_values};
 
 use super::counted;
 use super::moments::{Sliding, Statistic};
@@ -148,6 +149,11 @@ struct Exact {
     result: ColumnType,
 }
 
+/// NULL for the groups that have had no value.
+fn seen(counts: &[i64]) -> Option<NullBuffer> {
+    counts.contains(&0).then(|| BooleanBuffer::collect_bool(counts.len(), |group| counts[group] > 0).into())
+}
+
 impl Exact {
     #[cold]
     fn overflow(&self) -> DataFusionError {
@@ -160,8 +166,10 @@ impl Exact {
     fn finish(&self, sums: &[i128], counts: &[i64]) -> Result<ArrayRef> {
         let groups = sums.iter().zip(counts).map(|(&sum, &count)| (count > 0).then_some((sum, count)));
         let Some((_, scale)) = self.result.digits() else {
-            let mean = |(sum, count): (i128, i64)| sum as f64 / count as f64;
-            return Ok(Arc::new(groups.map(|group| group.map(mean)).collect::<Float64Array>()));
+            // From 128 bits the conversion is a call, and many times as slow.
+            let float = |sum: i128| i64::try_from(sum).map_or_else(|_| sum as f64, |sum| sum as f64);
+            let means = sums.iter().zip(counts).map(|(&sum, &count)| float(sum) / count as f64);
+            return Ok(Arc::new(Float64Array::new(means.collect(), seen(counts))));
         };
         let factor = 10_i128.pow(scale.saturating_sub(self.scale).into());
         let value = |(sum, count): (i128, i64)| match (self.outcome, sum.checked_mul(factor)) {
@@ -172,6 +180,12 @@ impl Exact {
                 .to_i128()
                 .unwrap_or(i128::MAX),
         };
+        if (self.outcome, &self.result) == (Outcome::Total, &ColumnType::BigInt) {
+            if sums.iter().any(|&sum| i64::try_from(sum).is_err()) {
+                return Err(self.overflow());
+            }
+            return Ok(Arc::new(Int64Array::new(sums.iter().map(|&sum| sum as i64).collect(), seen(counts))));
+        }
         let results = from_exact_values(groups.map(|group| group.map(value)), &self.result);
         if results.faults.is_empty() { Ok(results.array) } else { Err(self.overflow()) }
     }
@@ -186,9 +200,32 @@ struct Total {
     distinct: Option<HashMap<i128, i64>>,
 }
 
+/// The sum of values that each fit 64 bits, which cannot overflow. `None` for others.
+fn small_sum(values: &ArrayRef) -> Option<i128> {
+    let narrowed = |decimals: &Decimal128Array| {
+        let fit =
+            decimals.values().iter().fold(true, |all, &value| all & (i128::from(value as i64) == value));
+        fit.then(|| decimals.unary(|value| value as i64))
+    };
+    let values = as_bigints(values).or_else(|| narrowed(values.as_primitive_opt()?))?;
+    // The halves are added apart, in 64 bits, which the compiler can vectorize.
+    let add = |(high, low): (i64, i64), value: i64| (high + (value >> 32), low + (value & 0xffff_ffff));
+    let (high, low) = match values.nulls() {
+        Some(nulls) => nulls.valid_indices().map(|row| values.value(row)).fold((0, 0), add),
+        None => values.values().iter().copied().fold((0, 0), add),
+    };
+    Some((i128::from(high) << 32) + i128::from(low))
+}
+
 impl Total {
     /// `direction` is -1 for values that leave a window.
     fn add(&mut self, values: &ArrayRef, direction: i64) -> Result<()> {
+        if let (None, Some(sum)) = (&self.distinct, small_sum(values)) {
+            self.sum =
+                self.sum.checked_add(sum * i128::from(direction)).ok_or_else(|| self.exact.overflow())?;
+            self.count += (values.len() - values.null_count()) as i64 * direction;
+            return Ok(());
+        }
         for value in exact_values(values).lift()?.iter().flatten() {
             if let Some(distinct) = &mut self.distinct {
                 let times = distinct.entry(value).or_default();
@@ -332,8 +369,7 @@ impl GroupsAccumulator for Totals {
 
     fn state(&mut self, groups: EmitTo) -> Result<Vec<ArrayRef>> {
         let counts = groups.take_needed(&mut self.counts);
-        let seen = counts.iter().map(|count| *count > 0).collect();
-        let sums = Decimal128Array::new(groups.take_needed(&mut self.sums).into(), Some(seen));
+        let sums = Decimal128Array::new(groups.take_needed(&mut self.sums).into(), seen(&counts));
         Ok(self.states(sums.with_data_type(PARTIAL), || counts.into()))
     }
 
