@@ -94,6 +94,7 @@ impl Memtable {
         for (index, column) in def.columns.iter().enumerate() {
             let values = joined[index].take().map_or_else(|| join(&writer, index), Ok)?;
             let values = folding.column(column, &values)?;
+            writer.choose_members(index, &values)?;
             for (rows, _, group) in &mut groups {
                 writer.encode(group, &values.slice(rows.start, rows.len()))?;
             }

@@ -8,6 +8,8 @@
 //! The Arrow type is a struct around that text. Field metadata would not do: `CASE`, `max` and plans sent to
 //! backends drop it, and the string `ann` would turn into the text `"ann"`.
 
+mod members;
+
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -16,6 +18,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields};
 use jiter::{Jiter, Peek};
 
+pub use self::members::{Names, common_members, split_members};
 use crate::json::{self, Path, Step};
 use crate::numeral::Numeral;
 use crate::parse::{Converted, Fault, Problem};

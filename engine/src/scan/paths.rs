@@ -1,11 +1,12 @@
-//! Paths into a VARIANT, as columns of a scan. Their values are cached as any column's are, so only the first query
-//! that reads a path parses the documents.
+//! Paths into a VARIANT, as columns of a scan. A segment may store the member that a path starts with. Otherwise
+//! the documents are parsed, but only by the first query, since a path's values are cached as any column's are.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::physical_expr::expressions::{self, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use quayside_catalog::Column;
@@ -31,6 +32,27 @@ pub(super) struct Path {
     /// It reads `input`, which is the stored column alone.
     function: Expr,
     input: SchemaRef,
+    /// The names that it starts with, and what it does with the member that they lead to.
+    member: (Vec<String>, Expr),
+}
+
+/// Splits a function of the first column into the names that it starts with and the rest.
+fn split_off_names(function: &Expr) -> DataFusionResult<(Vec<String>, Expr)> {
+    let mut names = Vec::new();
+    let skip_name = |step: Expr| {
+        if let Some(call) =
+            step.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == "element_at")
+            && let [column, name] = call.args()
+            && column.is::<expressions::Column>()
+            && let Some(ScalarValue::Utf8(Some(name))) = name.downcast_ref().map(Literal::value)
+        {
+            names.push(name.clone());
+            return Ok(Transformed::yes(Arc::clone(column)));
+        }
+        Ok(Transformed::no(step))
+    };
+    let rest = Arc::clone(function).transform_up(skip_name)?.data;
+    Ok((names, rest))
 }
 
 impl From<Column> for ScanColumn {
@@ -105,7 +127,8 @@ pub(super) fn extract(
                 };
                 let function = Arc::clone(&part).transform_up(alone)?.data;
                 let input = nullable(&schema.project(&[source.index()])?);
-                column.path = Some(Arc::new(Path { name: spelling(&function).into(), function, input }));
+                let (name, member) = (spelling(&function).into(), split_off_names(&function)?);
+                column.path = Some(Arc::new(Path { name, function, input, member }));
             }
             read.push(column);
             fields.push(part.return_field(schema)?);
@@ -151,7 +174,8 @@ pub(super) fn read(
         None => return Ok(None),
     };
     for (index, ScanColumn { stored, path }) in columns.iter().enumerate() {
-        let Some(Path { name, function, input }) = path.as_deref() else { continue };
+        let Some(Path { name, function, input, member: (names, rest) }) = path.as_deref() else { continue };
+        let function = if group.has_member(stored, names) { rest } else { function };
         let derive = |documents: ArrayRef| {
             let rows = documents.len();
             function
@@ -159,7 +183,8 @@ pub(super) fn read(
                 .and_then(|values| values.into_array(rows))
                 .lift()
         };
-        let Some(values) = group.derived(stored, name, blocks, allowance, may_block.then_some(&derive))?
+        let Some(values) =
+            group.derived(stored, names, name, blocks, allowance, may_block.then_some(&derive))?
         else {
             return Ok(None);
         };

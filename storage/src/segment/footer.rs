@@ -14,7 +14,7 @@ use quayside_catalog::{Column, Extent, Rowset, SegmentFile};
 use quayside_types::{ColumnId, ColumnStats, Error, Result, error};
 
 use super::blocks::{BlockCache, BlockKey};
-use super::{BLOCK_ROWS, CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION};
+use super::{BLOCK_ROWS, CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MEMBERS_KEY, StoredMember};
 use crate::Storage;
 use crate::in_memory::check_may_read_files;
 
@@ -24,6 +24,7 @@ pub(crate) struct Footer {
     pub(super) checksums: Vec<u32>,
     /// Where each column is among the file's top-level fields.
     pub(super) fields: HashMap<ColumnId, usize>,
+    members: Vec<StoredMember>,
     /// The rows before each row group, then the total.
     row_offsets: Vec<u64>,
     /// For each field, over all the row groups.
@@ -68,11 +69,18 @@ impl Footer {
                 .map(|field| ColumnId(field.get_basic_info().id().into()))
                 .zip(0..)
                 .collect(),
+            members: serde_json::from_str(value(MEMBERS_KEY).unwrap_or("[]"))
+                .map_err(|cause| corrupt(&file.name, cause))?,
             row_offsets,
             stats: fields.iter().map(|_| OnceLock::new()).collect(),
             cached: Mutex::default(),
             metadata,
         })
+    }
+
+    /// The column that repeats a member of a VARIANT, if there is one.
+    pub(super) fn member(&self, variant: ColumnId, wanted: &[String]) -> Option<ColumnId> {
+        self.members.iter().find(|(_, of, names)| *of == variant && names == wanted).map(|(id, ..)| *id)
     }
 
     pub(super) fn groups(&self) -> usize {

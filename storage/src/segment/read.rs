@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, filter_record_batch, take};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection};
 use quayside_catalog::{Column, Rowset};
-use quayside_types::{ColumnId, ColumnType, Result, parse};
+use quayside_types::{ColumnId, ColumnType, Result, parse, variant};
 use roaring::RoaringBitmap;
 
 use super::BLOCK_ROWS;
@@ -169,11 +169,18 @@ impl RowGroup {
         blocks.iter().enumerate().map(&mut block).collect()
     }
 
+    /// Whether the member of a VARIANT that `names` lead to can be read without the documents.
+    pub fn has_member(&self, column: &Column, names: &[String]) -> bool {
+        self.footer.member(column.id, names).is_some()
+    }
+
     /// Blocks of what `derive` makes of a column, which the cache keeps under `name` in place of the column's own.
+    /// If it [has the member](Self::has_member), `derive` is given that in place of the documents.
     /// Without `derive` it never blocks, and gives `None` unless the cache has them all.
     pub fn derived(
         &self,
         column: &Column,
+        member: &[String],
         name: &Arc<str>,
         blocks: &[usize],
         allowance: &Allowance,
@@ -188,10 +195,16 @@ impl RowGroup {
             lacking.sort_unstable_by_key(|&at| blocks[at]);
             // For every row of the row group, since the rowsets that share it share its blocks in the cache too.
             let whole = Self { rows: 0..self.footer.rows_in(self.group), ..self.clone() };
-            let decoded = self.decode(&[column], lacking.iter().map(|&at| blocks[at]).collect())?;
+            let member = self.footer.member(column.id, member);
+            let source =
+                member.map_or_else(|| column.clone(), |id| internal_column(id.0, "", ColumnType::String));
+            let decoded = self.decode(&[&source], lacking.iter().map(|&at| blocks[at]).collect())?;
             for (at, stored) in lacking.into_iter().zip(decoded) {
-                let values =
-                    found[at].insert(derive(whole.present(column, blocks[at], stored?.remove(0))?)?);
+                let mut stored = whole.present(&source, blocks[at], stored?.remove(0))?;
+                if member.is_some() {
+                    stored = variant::from_documents(stored.as_string().clone());
+                }
+                let values = found[at].insert(derive(stored)?);
                 self.offer(key(blocks[at]), values, allowance);
             }
             self.storage.blocks.settle();

@@ -3,18 +3,18 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{Field, Int8Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int8Type, Schema, SchemaRef};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
-use quayside_catalog::{DELETE_SIGN, Extent, SegmentFile, TableDef};
-use quayside_types::{Error, KeyModel, Result, bail, error, pause_point};
+use quayside_catalog::{Column, DELETE_SIGN, Extent, SegmentFile, TableDef};
+use quayside_types::{ColumnId, ColumnType, Error, KeyModel, Result, bail, error, pause_point, variant};
 
 use super::encode::{self, Chunk, Encoder};
 use super::{
-    BLOCK_ROWS, CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MAX_GROUP_BYTES, MAX_GROUP_ROWS, MAX_SHARED_BYTES,
-    SUFFIX,
+    BLOCK_ROWS, CHECKSUMS_KEY, FIRST_MEMBER_ID, FORMAT_KEY, FORMAT_VERSION, MAX_GROUP_BYTES, MAX_GROUP_ROWS,
+    MAX_SHARED_BYTES, MEMBERS_KEY, SUFFIX, StoredMember,
 };
 use crate::{Run, SegmentSink, Slot, Storage, bytes_of};
 
@@ -22,8 +22,11 @@ use crate::{Run, SegmentSink, Slot, Storage, bytes_of};
 pub struct SegmentWriter<'a> {
     storage: &'a Storage,
     name: String,
+    /// The table's columns, and then the members.
     schema: SchemaRef,
     encoders: Vec<Encoder>,
+    columns: Vec<ColumnId>,
+    members: Vec<StoredMember>,
     delete_sign: Option<usize>,
     parquet: SerializedFileWriter<Vec<u8>>,
     /// Created by the first rows.
@@ -49,6 +52,7 @@ struct Pending {
 #[derive(Default)]
 pub(crate) struct EncodedGroup {
     chunks: Vec<Chunk>,
+    members: Vec<Chunk>,
     signs: Option<ArrayRef>,
 }
 
@@ -56,27 +60,39 @@ fn failure(error: ParquetError) -> Error {
     error!(Internal, "cannot encode a segment: {error}")
 }
 
+fn with_id(field: Field, id: ColumnId) -> Field {
+    field.with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]))
+}
+
+/// An empty file, and an encoder for each of its fields.
+fn open(schema: &SchemaRef) -> Result<(SerializedFileWriter<Vec<u8>>, Vec<Encoder>)> {
+    let (parquet, _) = ArrowWriter::try_new(Vec::new(), Arc::clone(schema), Some(encode::properties()))
+        .and_then(ArrowWriter::into_serialized_writer)
+        .map_err(failure)?;
+    let leaves = parquet.schema_descr();
+    let mut firsts: Vec<usize> = (0..leaves.num_columns()).collect();
+    firsts.dedup_by_key(|leaf| leaves.get_column_root_idx(*leaf));
+    let encoders =
+        schema.fields().iter().zip(firsts).map(|(field, leaf)| Encoder::new(field, leaves.column(leaf)));
+    let encoders = encoders.collect::<Result<_, _>>().map_err(failure)?;
+    Ok((parquet, encoders))
+}
+
 impl<'a> SegmentWriter<'a> {
     pub fn new(storage: &'a Storage, def: &TableDef) -> Result<Self> {
-        let fields = def.columns.iter().map(|column| {
+        let field = |column: &Column| {
             // A row that deletes a key need not have values.
             let nullable = column.nullable || def.model == KeyModel::Unique && !column.key;
-            Field::new(&column.name, column.column_type.arrow(), nullable)
-                .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]))
-        });
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let (parquet, _) = ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), Some(encode::properties()))
-            .and_then(ArrowWriter::into_serialized_writer)
-            .map_err(failure)?;
-        let leaves = parquet.schema_descr();
-        let mut firsts: Vec<usize> = (0..leaves.num_columns()).collect();
-        firsts.dedup_by_key(|leaf| leaves.get_column_root_idx(*leaf));
-        let encoders =
-            schema.fields().iter().zip(firsts).map(|(field, leaf)| Encoder::new(field, leaves.column(leaf)));
+            with_id(Field::new(&column.name, column.column_type.arrow(), nullable), column.id)
+        };
+        let schema = Arc::new(Schema::new(def.columns.iter().map(field).collect::<Vec<_>>()));
+        let (parquet, encoders) = open(&schema)?;
         Ok(Self {
             storage,
             name: format!("{}{}{SUFFIX}", storage.prefix, uuid::Uuid::new_v4().simple()),
-            encoders: encoders.collect::<Result<_, _>>().map_err(failure)?,
+            encoders,
+            columns: def.columns.iter().map(|column| column.id).collect(),
+            members: Vec::new(),
             delete_sign: def.find(DELETE_SIGN),
             schema,
             parquet,
@@ -118,9 +134,11 @@ impl<'a> SegmentWriter<'a> {
         if rows == 0 {
             return Ok(());
         }
-        for column in 0..self.encoders.len() {
+        for column in 0..self.columns.len() {
             let pieces: Vec<_> = batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
-            self.encode(&mut group, &self.join(column, &pieces)?)?;
+            let values = self.join(column, &pieces)?;
+            self.choose_members(column, &values)?;
+            self.encode(&mut group, &values)?;
         }
         self.append(group, &owners)
     }
@@ -139,6 +157,25 @@ impl<'a> SegmentWriter<'a> {
         self.encoders[column].join(pieces).map_err(failure)
     }
 
+    /// Gives columns of their own to the members that are common in a VARIANT's first values. Less than a block of
+    /// documents is parsed quickly enough.
+    pub(crate) fn choose_members(&mut self, column: usize, values: &ArrayRef) -> Result<()> {
+        let is_variant = ColumnType::of_arrow(values.data_type()) == ColumnType::Variant;
+        if !is_variant || self.created || values.len() < BLOCK_ROWS {
+            return Ok(());
+        }
+        let mut fields = self.schema.fields().to_vec();
+        for names in variant::common_members(&variant::documents(values)?) {
+            let id = ColumnId(FIRST_MEMBER_ID - self.members.len() as i64);
+            let name = format!("{}{names:?}", self.schema.field(column).name());
+            fields.push(Arc::new(with_id(Field::new(name, DataType::Utf8, true), id)));
+            self.members.push((id, self.columns[column], names));
+        }
+        self.schema = Arc::new(Schema::new(fields));
+        (self.parquet, self.encoders) = open(&self.schema)?;
+        Ok(())
+    }
+
     /// Adds the next column to `group`.
     pub(crate) fn encode(&self, group: &mut EncodedGroup, values: &ArrayRef) -> Result<()> {
         let (column, field) = (group.chunks.len(), self.schema.field(group.chunks.len()));
@@ -149,13 +186,27 @@ impl<'a> SegmentWriter<'a> {
             group.signs = Some(Arc::clone(values));
         }
         group.chunks.push(self.encoders[column].encode(values).map_err(failure)?);
+        let members = self.members.iter().filter(|(_, of, _)| *of == self.columns[column]);
+        let members = Vec::from_iter(members.map(|(.., names)| names.clone()));
+        if !members.is_empty() {
+            for documents in variant::split_members(&variant::documents(values)?, &members) {
+                let encoder = &self.encoders[self.columns.len() + group.members.len()];
+                let chunk = encoder.join(&[Arc::new(documents)]).and_then(|joined| encoder.encode(&joined));
+                group.members.push(chunk.map_err(failure)?);
+            }
+        }
         Ok(())
     }
 
     /// `owners` are the tablets that the rows are for, with how many each has.
     pub(crate) fn append(&mut self, group: EncodedGroup, owners: &[(Slot, usize)]) -> Result<()> {
         let mut writer = self.parquet.next_row_group().map_err(failure)?;
-        group.chunks.into_iter().try_for_each(|chunk| chunk.append_to(&mut writer)).map_err(failure)?;
+        group
+            .chunks
+            .into_iter()
+            .chain(group.members)
+            .try_for_each(|chunk| chunk.append_to(&mut writer))
+            .map_err(failure)?;
         let metadata = writer.close().map_err(failure)?;
         self.parquet.flush()?;
         for (start, length) in metadata.columns().iter().map(|chunk| chunk.byte_range()) {
@@ -202,6 +253,11 @@ impl<'a> SegmentWriter<'a> {
         let Some(mut sink) = self.sink.take() else { return Ok(None) };
         for (key, value) in [(FORMAT_KEY, FORMAT_VERSION), (CHECKSUMS_KEY, &self.checksums)] {
             self.parquet.append_key_value_metadata(KeyValue::new(key.to_owned(), value.to_owned()));
+        }
+        if !self.members.is_empty() {
+            let members =
+                serde_json::to_string(&self.members).map_err(|cause| error!(Internal, "{cause}"))?;
+            self.parquet.append_key_value_metadata(KeyValue::new(MEMBERS_KEY.to_owned(), members));
         }
         self.parquet.finish().map_err(failure)?;
         let footer = self.parquet.inner();
