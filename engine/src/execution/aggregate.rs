@@ -29,7 +29,6 @@ use quayside_types::Result;
 
 use self::buckets::{Bucket, Buckets, Exchange};
 use self::groups::{Grouping, Groups, Piece};
-use super::numbering::Numbering;
 use super::step::{self, Expr, Run, Step, evaluate, listed};
 use crate::operator::Plan;
 use crate::output::with_schema;
@@ -45,8 +44,10 @@ const BEFORE_BUCKETS: Limits = Limits { groups: 40_000, rows_per_group: 2.5 };
 const BEFORE_DATAFUSION: Limits = Limits { groups: 400_000, rows_per_group: 1.25 };
 /// So few groups of a thread are not divided.
 const FEW_GROUPS: usize = 4096;
-/// Buckets are merged at this size, and then each time that they have doubled, so that memory follows the groups.
+/// A thread merges its buckets at this size or this share of the memory for queries, and then each time that they have
+/// doubled, so that memory follows the groups and not the rows.
 const MERGE_AT_BYTES: usize = 256 << 20;
+const MERGE_AT_SHARE: usize = 32;
 
 pub(super) struct PartialAggregateExec {
     /// All that it reads of its input.
@@ -64,11 +65,9 @@ impl PartialAggregateExec {
     /// `None` for a step that DataFusion must do itself.
     pub(super) fn of(step: &Plan) -> Result<Option<Self>> {
         let Some(step) = step.downcast_ref::<AggregateExec>() else { return Ok(None) };
-        let (keys, schema) = (step.group_expr().input_exprs(), step.input().schema());
         let is_supported = *step.mode() == AggregateMode::Partial
             && is_plain(step)
-            && !keys.is_empty()
-            && keys.iter().all(|key| key.data_type(&schema).is_ok_and(|of| Numbering::supports(&of)))
+            && step::can_number(&step.group_expr().input_exprs(), &step.input().schema())
             && step
                 .aggr_expr()
                 .iter()
@@ -118,7 +117,8 @@ pub(super) struct Gathered {
     passes_rows_on: bool,
     /// `None` once the exchange has been abandoned.
     buckets: Option<Buckets>,
-    merge_at_bytes: usize,
+    /// The size of the buckets when they were last merged.
+    merged_bytes: usize,
     /// These are merged one at a time, and their states passed on.
     unmerged: Vec<Bucket>,
 }
@@ -131,15 +131,9 @@ impl PartialAggregateExec {
         }
     }
 
-    fn pass_groups_on(&self, groups: Groups, state: &mut Gathered, run: &mut Run) -> Result<()> {
-        groups
-            .into_states()?
-            .into_iter()
-            .try_for_each(|states| self.pass_on(Piece::States(states), state, run))
-    }
-
-    fn take_groups(&self, state: &mut Gathered) -> Result<Groups> {
-        Ok(std::mem::replace(&mut state.groups, self.exchange.grouping.groups()?))
+    fn pass_groups_on(&self, state: &mut Gathered, run: &mut Run) -> Result<()> {
+        let batches = state.groups.take_states()?;
+        batches.into_iter().try_for_each(|states| self.pass_on(Piece::States(states), state, run))
     }
 }
 
@@ -157,7 +151,7 @@ impl Step for PartialAggregateExec {
             groups: self.exchange.grouping.groups()?,
             passes_rows_on: false,
             buckets: (!self.exchange.is_abandoned()).then(|| self.exchange.buckets()),
-            merge_at_bytes: MERGE_AT_BYTES,
+            merged_bytes: 0,
             unmerged: Vec::new(),
         })
     }
@@ -177,12 +171,15 @@ impl Step for PartialAggregateExec {
         // Text of 2 GiB would not fit one array.
         let is_full = state.groups.count() > limits.groups || state.groups.key_bytes > 256 << 20;
         if is_full || is_short {
-            let groups = self.take_groups(state)?;
             state.passes_rows_on |=
-                is_full && (groups.rows as f64) < groups.count() as f64 * limits.rows_per_group;
-            self.pass_groups_on(groups, state, run)?;
+                is_full && (state.groups.rows as f64) < state.groups.count() as f64 * limits.rows_per_group;
+            self.pass_groups_on(state, run)?;
+            if is_short || state.passes_rows_on {
+                state.groups = self.exchange.grouping.groups()?;
+            }
         }
-        if let Some(buckets) = state.buckets.as_mut().filter(|buckets| buckets.bytes > state.merge_at_bytes) {
+        let most = MERGE_AT_BYTES.min(run.memory_limit / MERGE_AT_SHARE).max(2 * state.merged_bytes);
+        if let Some(buckets) = state.buckets.as_mut().filter(|buckets| buckets.bytes > most) {
             state.unmerged = buckets.take()?;
         }
         Ok(())
@@ -190,22 +187,23 @@ impl Step for PartialAggregateExec {
 
     fn go_on(&self, state: &mut Gathered, run: &mut Run) -> Result<bool> {
         let Some(bucket) = state.unmerged.pop() else { return Ok(false) };
-        self.pass_groups_on(self.exchange.grouping.groups_of(bucket)?, state, run)?;
-        let held = state.buckets.as_ref().map_or(0, |buckets| buckets.bytes);
-        state.merge_at_bytes = state.merge_at_bytes.max(2 * held);
+        bucket.into_iter().try_for_each(|piece| state.groups.add(&piece))?;
+        self.pass_groups_on(state, run)?;
         if state.unmerged.is_empty() {
-            run.memory.resize(held);
+            state.merged_bytes = state.buckets.as_ref().map_or(0, |buckets| buckets.bytes);
+            run.memory.resize(state.merged_bytes);
         }
         Ok(true)
     }
 
     fn flush(&self, state: &mut Gathered, run: &mut Run) -> Result<()> {
-        let (groups, mut undivided) = (self.take_groups(state)?, Vec::new());
-        if groups.count() <= FEW_GROUPS && state.buckets.as_ref().is_some_and(Buckets::is_empty) {
-            undivided.extend(groups.into_states()?.into_iter().map(Piece::States));
+        let mut undivided = Vec::new();
+        if state.groups.count() <= FEW_GROUPS && state.buckets.as_ref().is_some_and(Buckets::is_empty) {
+            undivided.extend(state.groups.take_states()?.into_iter().map(Piece::States));
         } else {
-            self.pass_groups_on(groups, state, run)?;
+            self.pass_groups_on(state, run)?;
         }
+        state.groups = self.exchange.grouping.groups()?;
         if let Some(mut buckets) = state.buckets.take() {
             state.unmerged = if buckets.is_empty() { Vec::new() } else { buckets.take()? };
             self.exchange.deposit(&mut state.unmerged, &mut undivided, &mut run.memory);
@@ -221,32 +219,32 @@ struct FinishAggregateExec {
 
 impl Step for FinishAggregateExec {
     const NAME: &'static str = "FinishAggregateExec";
-    /// Whether the input has ended.
-    type State = bool;
+    /// `None` until the input has ended.
+    type State = Option<Groups>;
 
     fn describe(&self) -> String {
         format!("aggr={}", listed(self.exchange.grouping.call_names()))
     }
 
-    fn start(&self) -> Result<bool> {
-        Ok(false)
+    fn start(&self) -> Result<Self::State> {
+        Ok(None)
     }
 
-    fn add(&self, _: &mut bool, results: RecordBatch, run: &mut Run) -> Result<()> {
+    fn add(&self, _: &mut Self::State, results: RecordBatch, run: &mut Run) -> Result<()> {
         run.ready.push_back(results);
         Ok(())
     }
 
-    fn flush(&self, has_ended: &mut bool, _: &mut Run) -> Result<()> {
-        *has_ended = true;
+    fn flush(&self, groups: &mut Self::State, _: &mut Run) -> Result<()> {
+        *groups = Some(self.exchange.grouping.groups()?);
         Ok(())
     }
 
-    fn go_on(&self, has_ended: &mut bool, run: &mut Run) -> Result<bool> {
-        let Some(bucket) = has_ended.then(|| self.exchange.next_bucket()).transpose()?.flatten() else {
-            return Ok(false);
-        };
-        run.ready.extend(self.exchange.grouping.groups_of(bucket)?.into_results(&run.schema)?);
+    fn go_on(&self, groups: &mut Self::State, run: &mut Run) -> Result<bool> {
+        let Some(groups) = groups else { return Ok(false) };
+        let Some(bucket) = self.exchange.next_bucket()? else { return Ok(false) };
+        bucket.into_iter().try_for_each(|piece| groups.add(&piece))?;
+        run.ready.extend(groups.take_results(&run.schema)?);
         Ok(true)
     }
 }

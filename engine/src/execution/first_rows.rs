@@ -16,6 +16,7 @@ use datafusion::logical_expr::Operator as Comparison;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_expr::{ScalarFunctionExpr, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -90,16 +91,12 @@ fn path(filter: &Plan, mut column: usize) -> Option<(Vec<Plan>, FirstRowsExec)> 
     let name = function.as_any().downcast_ref::<WindowUDFExpr>()?.fun().name();
     let (sort, order) = (below(&step)?, call.order_by().first()?);
     let schema = sort.schema();
-    let is_usable = |key: &Expr, is_fitting: &dyn Fn(&DataType) -> bool| {
-        !datafusion::physical_expr_common::physical_expr::is_volatile(key)
-            && key.data_type(&schema).is_ok_and(|of| is_fitting(&of))
-    };
     let is_match = matches!(name, "row_number" | "rank" | "dense_rank")
         && column == schema.fields().len()
         && sort.downcast_ref::<SortExec>().is_some_and(|sort| sort.fetch().is_none())
-        && !call.partition_by().is_empty()
-        && call.partition_by().iter().all(|key| is_usable(key, &Numbering::supports))
-        && is_usable(&order.expr, &|of| {
+        && step::can_number(call.partition_by(), &schema)
+        && !call.partition_by().iter().chain([&order.expr]).any(is_volatile)
+        && order.expr.data_type(&schema).is_ok_and(|of| {
             of.is_signed_integer() || matches!(of, DataType::Date32 | DataType::Timestamp(..))
         });
     let (partition_by, order_by, descending) =

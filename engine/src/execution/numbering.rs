@@ -1,39 +1,40 @@
 //! Numbers the distinct keys among rows, from 0 and in the order in which they first appear.
 //!
-//! Each column numbers its own values, and two numbers are then numbered as a pair. So every search is for one 64-bit
-//! word, whatever the key is:
+//! Each value becomes one 64-bit *word*: the value itself if it fits, and otherwise its hash. A key of several columns
+//! has the hash of their words. So every search is for one word, and only where that is a hash is more compared:
 //!
 //! ```text
-//! country  device    numbers  group
-//! NO       phone     0 0      0
-//! CH       phone     1 0      1
-//! NO       tablet    0 1      2
-//! CH       phone     1 0      1
+//! key             word              also compared
+//! 17              17
+//! 'phone'         its bytes
+//! 'Longyearbyen'  a hash            the bytes
+//! (17, 'phone')   a hash of both    each column's word
 //! ```
 //!
 //! Keys have one number only if their bits are equal. So 0 and -0 have two, which the caller must allow for.
 
+mod words;
+
 use std::hash::BuildHasher;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::hash_utils::RandomState;
 
-use crate::scan::text_choice::head;
+use self::words::{Originals, Words};
 
 const NONE: u32 = u32::MAX;
 /// The slots of this many rows are fetched from memory together.
 const STEP: usize = 128;
 /// A table of up to this many slots stays in the processor's cache.
 const SMALL_TABLE: usize = 4096;
-/// Text of up to this many bytes is its own word, with its length in the top byte.
-const INLINE_BYTES: usize = 7;
 
 pub(super) struct Numbering {
-    columns: Vec<(Table, Originals)>,
-    /// One for each column after the first.
-    pairs: Vec<Table>,
+    table: Table,
+    /// For a key of several columns, each number's words and then a bit for each NULL among them.
+    words: Vec<u64>,
+    /// One for each column.
+    originals: Vec<Originals>,
 }
 
 /// A hash table from words to their numbers, with linear probing.
@@ -43,56 +44,75 @@ struct Table {
     number_of_null: u32,
     /// Random, so that no input makes it slow.
     seed: u64,
+    /// The rows of the last batch that got new numbers.
+    firsts: Vec<u32>,
 }
 
-/// The bytes of each number's value, where its word is only a hash of them.
-#[derive(Default)]
-struct Originals {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-/// What settles whether a row has the value of a number whose word it has.
+/// What settles whether a row has the key of a number whose word it has.
 trait Witness {
-    fn agrees(&self, _row: usize, _number: u32) -> bool {
-        true
-    }
+    fn agrees(&self, row: usize, number: u32) -> bool;
 
-    /// `None` is NULL.
-    fn note_new(&mut self, _row: Option<usize>) {}
+    fn note_new(&mut self, row: usize);
 }
 
-/// The word is the whole value.
-struct WordAlone;
+/// For one column. Unless `HAS_HASHES`, each word of the batch is a whole value, though later ones may not be.
+struct OneColumn<'a, const HAS_HASHES: bool>(&'a Words<'a>, &'a mut Originals);
 
-impl Witness for WordAlone {}
-
-struct ByBytes<'a, F>(&'a mut Originals, F);
-
-impl<'v, F: Fn(usize) -> &'v [u8]> Witness for ByBytes<'_, F> {
+impl<const HAS_HASHES: bool> Witness for OneColumn<'_, HAS_HASHES> {
+    #[inline(always)]
     fn agrees(&self, row: usize, number: u32) -> bool {
-        let (Self(Originals { bytes, ends }, value), number) = (self, number as usize);
-        let value = value(row);
-        value.len() <= INLINE_BYTES
-            || *value == bytes[number.checked_sub(1).map_or(0, |before| ends[before])..ends[number]]
+        !HAS_HASHES || self.1.agrees(number, self.0, row)
     }
 
-    fn note_new(&mut self, row: Option<usize>) {
-        self.0.bytes.extend_from_slice(row.map(&self.1).unwrap_or_default());
-        self.0.ends.push(self.0.bytes.len());
+    #[inline(always)]
+    fn note_new(&mut self, row: usize) {
+        self.1.push(self.0, row);
     }
+}
+
+struct SeveralColumns<'a> {
+    columns: &'a [Words<'a>],
+    /// The batch's words, laid out as those that are kept.
+    rows: &'a [u64],
+    kept: &'a mut Vec<u64>,
+    originals: &'a mut [Originals],
+    /// The columns of the batch that have hashes.
+    hashed: Vec<usize>,
+}
+
+impl Witness for SeveralColumns<'_> {
+    #[inline(always)]
+    fn agrees(&self, row: usize, number: u32) -> bool {
+        let width = self.columns.len() + 1;
+        let (given, kept) =
+            (&self.rows[row * width..][..width], &self.kept[number as usize * width..][..width]);
+        given.iter().zip(kept).all(|(given, kept)| given == kept)
+            && self.hashed.iter().all(|&at| self.originals[at].agrees(number, &self.columns[at], row))
+    }
+
+    #[inline(always)]
+    fn note_new(&mut self, row: usize) {
+        let width = self.columns.len() + 1;
+        self.kept.extend_from_slice(&self.rows[row * width..][..width]);
+        self.originals.iter_mut().zip(self.columns).for_each(|(originals, words)| originals.push(words, row));
+    }
+}
+
+#[inline(always)]
+fn mix(word: u64) -> u64 {
+    let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
 }
 
 impl Table {
     fn new() -> Self {
         let seed = std::hash::RandomState::new().hash_one(0);
-        Self { slots: vec![(0, NONE); 8 * STEP], count: 0, number_of_null: NONE, seed }
+        Self { slots: vec![(0, NONE); 8 * STEP], count: 0, number_of_null: NONE, seed, firsts: Vec::new() }
     }
 
     #[inline(always)]
     fn home(seed: u64, word: u64) -> usize {
-        let product = u128::from(word ^ seed) * 0x9e37_79b9_7f4a_7c15;
-        ((product as u64 ^ (product >> 64) as u64).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as usize
+        (mix(word ^ seed).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as usize
     }
 
     fn grow(&mut self) {
@@ -110,6 +130,7 @@ impl Table {
 
     fn number(&mut self, words: &[u64], nulls: Option<&NullBuffer>, mut witness: impl Witness) -> Vec<u32> {
         let (mut numbers, nulls) = (vec![0; words.len()], nulls.filter(|nulls| nulls.null_count() > 0));
+        self.firsts.clear();
         for (step, (words, numbers)) in words.chunks(STEP).zip(numbers.chunks_mut(STEP)).enumerate() {
             // A small table is kept emptier, since each collision costs a mispredicted branch.
             if (self.count as usize + STEP) * if self.slots.len() < 16 * SMALL_TABLE { 6 } else { 2 }
@@ -117,7 +138,7 @@ impl Table {
             {
                 self.grow();
             }
-            let Self { slots, count, number_of_null, seed } = self;
+            let Self { slots, count, number_of_null, seed, firsts } = self;
             let (slots, seed, mut homes) = (&mut slots[..], *seed, [0; STEP]);
             let wrap = slots.len() - 1;
             homes.iter_mut().zip(words).for_each(|(home, &word)| *home = Self::home(seed, word) & wrap);
@@ -145,104 +166,79 @@ impl Table {
                 };
                 if *known == NONE {
                     (*known, *count) = (*count, *count + 1);
-                    witness.note_new((!is_null).then_some(row));
+                    witness.note_new(row);
+                    firsts.push(row as u32);
                 }
                 *number = *known;
             }
         }
         numbers
     }
-
-    fn number_column(&mut self, values: &ArrayRef, originals: &mut Originals) -> Vec<u32> {
-        let (data, rows, seed) = (values.to_data(), values.len(), self.seed);
-        let hash = |bytes: &[u8]| RandomState::with_seed(seed).hash_one(bytes) | 0xFF << 56;
-        if let Some(texts) = values.as_string_opt::<i32>() {
-            let (words, are_inline) = text_words(texts, hash);
-            let witness = ByBytes(originals, |row| texts.value(row).as_bytes());
-            return if are_inline {
-                self.number(&words, values.nulls(), Inline(witness))
-            } else {
-                self.number(&words, values.nulls(), witness)
-            };
-        }
-        let words: Vec<u64> = match values.data_type().primitive_width() {
-            Some(1) => data.buffer::<u8>(0)[..rows].iter().map(|&value| value.into()).collect(),
-            Some(2) => data.buffer::<u16>(0)[..rows].iter().map(|&value| value.into()).collect(),
-            Some(4) => data.buffer::<u32>(0)[..rows].iter().map(|&value| value.into()).collect(),
-            Some(8) => return self.number(&data.buffer::<u64>(0)[..rows], values.nulls(), WordAlone),
-            Some(width) => {
-                let bytes = &data.buffers()[0][data.offset() * width..][..rows * width];
-                let words = Vec::from_iter(bytes.chunks(width).map(hash));
-                return self.number(
-                    &words,
-                    values.nulls(),
-                    ByBytes(originals, |row| &bytes[row * width..][..width]),
-                );
-            }
-            None => values.as_boolean().values().iter().map(u64::from).collect(),
-        };
-        self.number(&words, values.nulls(), WordAlone)
-    }
-}
-
-/// For text that is all short. New values are still noted, as later text may be long.
-struct Inline<W>(W);
-
-impl<W: Witness> Witness for Inline<W> {
-    fn note_new(&mut self, row: Option<usize>) {
-        self.0.note_new(row);
-    }
-}
-
-/// Also says whether every value is its own word.
-fn text_words(texts: &StringArray, hash: impl Fn(&[u8]) -> u64) -> (Vec<u64>, bool) {
-    let (bytes, mut are_inline) = (texts.value_data(), true);
-    let word = |ends: &[i32]| {
-        let (start, length) = (ends[0] as usize, (ends[1] - ends[0]) as usize);
-        if length > INLINE_BYTES {
-            are_inline = false;
-            return hash(&bytes[start..start + length]);
-        }
-        head(bytes, start, length)
-    };
-    (texts.value_offsets().windows(2).map(word).collect(), are_inline)
 }
 
 impl Numbering {
-    pub(super) fn supports(of: &DataType) -> bool {
-        of.is_primitive() || matches!(of, DataType::Utf8 | DataType::Boolean)
+    pub(super) fn supports(key: &[DataType]) -> bool {
+        (1..=u64::BITS as usize).contains(&key.len())
+            && key.iter().all(|of| of.is_primitive() || matches!(of, DataType::Utf8 | DataType::Boolean))
     }
 
-    /// For keys of at least one column.
     pub(super) fn new(columns: usize) -> Self {
-        Self {
-            columns: (0..columns).map(|_| (Table::new(), Originals::default())).collect(),
-            pairs: (1..columns).map(|_| Table::new()).collect(),
-        }
+        Self { table: Table::new(), words: Vec::new(), originals: vec![Originals::default(); columns] }
+    }
+
+    /// Forgets every key. It keeps its size, which saves growing to that again.
+    pub(super) fn clear(&mut self) {
+        self.table.slots.fill((0, NONE));
+        (self.table.count, self.table.number_of_null) = (0, NONE);
+        self.words.clear();
+        self.originals.iter_mut().for_each(Originals::clear);
     }
 
     /// How many numbers it has given out.
     pub(super) fn count(&self) -> usize {
-        self.pairs.last().unwrap_or(&self.columns[0].0).count as usize
+        self.table.count as usize
+    }
+
+    /// The rows that got new numbers in the last call.
+    pub(super) fn firsts(&self) -> &[u32] {
+        &self.table.firsts
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let tables = self.columns.iter().map(|(table, _)| table).chain(&self.pairs);
-        let originals = self.columns.iter().map(|(_, kept)| kept.bytes.capacity() + 8 * kept.ends.capacity());
-        tables.map(|table| size_of_val(&table.slots[..])).chain(originals).sum()
+        size_of_val(&self.table.slots[..])
+            + 8 * self.words.capacity()
+            + self.originals.iter().map(Originals::bytes).sum::<usize>()
     }
 
     pub(super) fn number(&mut self, keys: &[ArrayRef]) -> Vec<u32> {
-        let mut each = self
-            .columns
-            .iter_mut()
-            .zip(keys)
-            .map(|((table, kept), values)| table.number_column(values, kept));
-        let first = each.next().unwrap_or_default();
-        self.pairs.iter_mut().zip(each).fold(first, |so_far, (pairs, next)| {
-            let words =
-                so_far.iter().zip(next).map(|(&first, second)| u64::from(first) << 32 | u64::from(second));
-            pairs.number(&Vec::from_iter(words), None, WordAlone)
-        })
+        let (table, originals) = (&mut self.table, &mut self.originals[..]);
+        let columns = Vec::from_iter(keys.iter().map(|values| Words::of(values, table.seed)));
+        if let ([column], [originals]) = (&columns[..], &mut *originals) {
+            return if column.has_hashes {
+                table.number(&column.words, keys[0].nulls(), OneColumn::<true>(column, originals))
+            } else {
+                table.number(&column.words, keys[0].nulls(), OneColumn::<false>(column, originals))
+            };
+        }
+        let (count, width) = (keys[0].len(), keys.len() + 1);
+        let (mut rows, mut hashes) = (vec![0; count * width], vec![table.seed; count]);
+        for (at, (column, values)) in columns.iter().zip(keys).enumerate() {
+            for ((row, hash), &word) in rows.chunks_exact_mut(width).zip(&mut hashes).zip(column.words.iter())
+            {
+                (row[at], *hash) = (word, mix(*hash ^ word));
+            }
+            for row in
+                values.nulls().map(|present| !present.inner()).iter().flat_map(|nulls| nulls.set_indices())
+            {
+                rows[row * width + keys.len()] |= 1 << at;
+                hashes[row] = !hashes[row];
+            }
+        }
+        let hashed = (0..keys.len()).filter(|&at| columns[at].has_hashes).collect();
+        table.number(
+            &hashes,
+            None,
+            SeveralColumns { columns: &columns, rows: &rows, kept: &mut self.words, originals, hashed },
+        )
     }
 }

@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{PhysicalExpr, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use quayside_functions::Lift;
 use quayside_types::Result;
 
+use super::numbering::Numbering;
 use crate::operator::{self, BatchStream, Operator, Plan};
 
 pub(super) type Expr = Arc<dyn PhysicalExpr>;
@@ -46,6 +47,8 @@ pub(super) struct Run {
     pub(super) schema: SchemaRef,
     pub(super) ready: VecDeque<RecordBatch>,
     pub(super) memory: MemoryReservation,
+    /// Of all queries together.
+    pub(super) memory_limit: usize,
 }
 
 /// The step with the properties of `model`, which are what the steps above were promised.
@@ -66,6 +69,12 @@ pub(super) fn evaluate(exprs: &[Expr], batch: &RecordBatch) -> Result<Vec<ArrayR
         .iter()
         .map(|expr| expr.evaluate(batch).and_then(|values| values.into_array(batch.num_rows())).lift())
         .collect()
+}
+
+/// Whether [`Numbering`] can take the values of `key`.
+pub(super) fn can_number(key: &[Expr], input: &Schema) -> bool {
+    let types: Result<Vec<_>, _> = key.iter().map(|part| part.data_type(input)).collect();
+    types.is_ok_and(|types| Numbering::supports(&types))
 }
 
 pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -108,10 +117,14 @@ impl<S: Step> Operator for Planned<S> {
         context: Arc<TaskContext>,
     ) -> Result<BatchStream> {
         let memory = MemoryConsumer::new(S::NAME).with_can_spill(true).register(context.memory_pool());
+        let memory_limit = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => bytes,
+            _ => usize::MAX,
+        };
         let driver = Driver {
             input: Some(operator::run(&inputs[0], partition, context)?),
             state: self.step.start()?,
-            run: Run { schema: self.schema(), ready: VecDeque::new(), memory },
+            run: Run { schema: self.schema(), ready: VecDeque::new(), memory, memory_limit },
             metrics: BaselineMetrics::new(&self.metrics, partition),
             planned: self,
         };

@@ -167,7 +167,11 @@ impl Exact {
         let groups = sums.iter().zip(counts).map(|(&sum, &count)| (count > 0).then_some((sum, count)));
         let Some((_, scale)) = self.result.digits() else {
             // From 128 bits the conversion is a call, and many times as slow.
-            let float = |sum: i128| i64::try_from(sum).map_or_else(|_| sum as f64, |sum| sum as f64);
+            #[inline(never)]
+            fn large(sum: i128) -> f64 {
+                sum as f64
+            }
+            let float = |sum: i128| i64::try_from(sum).map_or_else(|_| large(sum), |sum| sum as f64);
             let means = sums.iter().zip(counts).map(|(&sum, &count)| float(sum) / count as f64);
             return Ok(Arc::new(Float64Array::new(means.collect(), seen(counts))));
         };

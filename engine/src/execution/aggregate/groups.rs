@@ -78,22 +78,19 @@ impl Grouping {
         self.calls.iter().map(|call| call.function.name())
     }
 
+    fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
+        self.calls.iter().map(|call| call.function.create_groups_accumulator().lift()).collect()
+    }
+
     pub(super) fn groups(self: &Arc<Self>) -> Result<Groups> {
-        let accumulators = self.calls.iter().map(|call| call.function.create_groups_accumulator().lift());
         Ok(Groups {
             grouping: Arc::clone(self),
             numbering: Numbering::new(self.keys),
             keys: vec![Vec::new(); self.keys],
             key_bytes: 0,
-            accumulators: accumulators.collect::<Result<_>>()?,
+            accumulators: self.accumulators()?,
             rows: 0,
         })
-    }
-
-    pub(super) fn groups_of(self: &Arc<Self>, pieces: Vec<Piece>) -> Result<Groups> {
-        let mut groups = self.groups()?;
-        pieces.into_iter().try_for_each(|piece| groups.add(&piece))?;
-        Ok(groups)
     }
 
     /// Each row as the state of a group of its own.
@@ -103,9 +100,8 @@ impl Grouping {
             Piece::Rows(rows) => rows,
         };
         let mut columns = rows.columns()[..self.keys].to_vec();
-        for call in &self.calls {
+        for (call, accumulator) in self.calls.iter().zip(self.accumulators()?) {
             let (arguments, filter) = call.read(&rows)?;
-            let accumulator = call.function.create_groups_accumulator().lift()?;
             columns.extend(
                 accumulator.convert_to_state(&arguments, filter.as_ref().map(AsArray::as_boolean)).lift()?,
             );
@@ -160,42 +156,30 @@ impl Groups {
 
     /// Each row's group. It keeps the keys of the new ones.
     fn number(&mut self, keys: &[ArrayRef]) -> Result<Vec<usize>> {
-        let mut next = self.count();
         let numbers = Vec::from_iter(self.numbering.number(keys).into_iter().map(|number| number as usize));
-        if self.count() - next == numbers.len()
-            && keys.iter().all(|values| values.get_buffer_memory_size() < 1 << 20)
-        {
-            self.keep(keys.to_vec());
-        } else if self.count() > next {
-            let mut is_first = |row: &u32| {
-                let is_first = numbers[*row as usize] == next;
-                next += usize::from(is_first);
-                is_first
-            };
-            let firsts = UInt32Array::from_iter_values((0..numbers.len() as u32).filter(&mut is_first));
-            self.keep(keys.iter().map(|values| take(values, &firsts, None)).collect::<Result<_, _>>()?);
+        if !self.numbering.firsts().is_empty() {
+            let firsts = UInt32Array::from(self.numbering.firsts().to_vec());
+            for (kept, values) in self.keys.iter_mut().zip(keys) {
+                let values = take(values, &firsts, None)?;
+                self.key_bytes += values.get_array_memory_size();
+                kept.push(values);
+            }
         }
         Ok(numbers)
     }
 
-    fn keep(&mut self, keys: Vec<ArrayRef>) {
-        for (kept, values) in self.keys.iter_mut().zip(keys) {
-            self.key_bytes += values.get_array_memory_size();
-            kept.push(values);
-        }
-    }
-
-    pub(super) fn into_states(self) -> Result<Vec<RecordBatch>> {
+    pub(super) fn take_states(&mut self) -> Result<Vec<RecordBatch>> {
         let schema = Arc::clone(&self.grouping.states);
-        self.into_batches(&schema, |accumulator| accumulator.state(EmitTo::All).lift())
+        self.take(&schema, |accumulator| accumulator.state(EmitTo::All).lift())
     }
 
-    pub(super) fn into_results(self, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        self.into_batches(schema, |accumulator| Ok(vec![accumulator.evaluate(EmitTo::All).lift()?]))
+    pub(super) fn take_results(&mut self, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.take(schema, |accumulator| Ok(vec![accumulator.evaluate(EmitTo::All).lift()?]))
     }
 
-    fn into_batches(
-        mut self,
+    /// Leaves it empty.
+    fn take(
+        &mut self,
         schema: &SchemaRef,
         emit: impl Fn(&mut dyn GroupsAccumulator) -> Result<Vec<ArrayRef>>,
     ) -> Result<Vec<RecordBatch>> {
@@ -204,10 +188,13 @@ impl Groups {
             return Ok(Vec::new());
         }
         let joined = |pieces: Vec<ArrayRef>| concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)));
-        let mut columns = self.keys.into_iter().map(joined).collect::<Result<Vec<_>, _>>()?;
-        for accumulator in &mut self.accumulators {
+        let mut columns =
+            self.keys.iter_mut().map(std::mem::take).map(joined).collect::<Result<Vec<_>, _>>()?;
+        for mut accumulator in std::mem::replace(&mut self.accumulators, self.grouping.accumulators()?) {
             columns.extend(emit(accumulator.as_mut())?);
         }
+        self.numbering.clear();
+        (self.key_bytes, self.rows) = (0, 0);
         let all = with_schema(schema, columns, count)?;
         Ok((0..count)
             .step_by(BLOCK_ROWS)
