@@ -32,6 +32,19 @@ fn first_not(mut range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usiz
     range.start
 }
 
+/// Compares one of `keys` with one of the `stored` rows.
+fn key_comparator(
+    keys: &[ArrayRef],
+    stored: &[ArrayRef],
+) -> Result<impl Fn(usize, usize) -> Ordering + use<>> {
+    let comparators = keys.iter().zip(stored).map(|(keys, stored)| comparator(keys, stored));
+    let comparators = comparators.collect::<Result<Vec<_>>>()?;
+    Ok(move |key, row| {
+        let mut orders = comparators.iter().map(|compare| compare(key, row));
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    })
+}
+
 impl Storage {
     /// The row of a Unique tablet that a query sees for one key, with these columns.
     pub fn visible_row(
@@ -97,19 +110,24 @@ impl Storage {
         let (mut found, allowance) = (Vec::new(), self.blocks.allowance());
         for (group, mut wanted) in self.keys_by_group(rowset, &columns[0], &keys[0])? {
             let group = self.row_group(rowset, group)?;
-            let blocks = Vec::from_iter(group.blocks());
+            let mut blocks = group.blocks();
+            // A block that the cache lacks ends the search, since the rest are best decoded together.
+            while wanted.len() == 1 && blocks.len() > 1 {
+                let middle = blocks.start.midpoint(blocks.end);
+                let Some(stored) = group.cached(&Vec::from_iter(columns), &[middle], &allowance)? else {
+                    break;
+                };
+                let is_before = key_comparator(keys, &stored[0])?(wanted.start, 0).is_lt();
+                if is_before { blocks.end = middle } else { blocks.start = middle }
+            }
+            let blocks = Vec::from_iter(blocks);
             for (&block, stored) in
                 blocks.iter().zip(group.read(&Vec::from_iter(columns), &blocks, &allowance)?)
             {
                 if wanted.is_empty() {
                     break;
                 }
-                let comparators = keys.iter().zip(&stored).map(|(keys, stored)| comparator(keys, stored));
-                let comparators = comparators.collect::<Result<Vec<_>>>()?;
-                let compare = |key, row| {
-                    let mut orders = comparators.iter().map(|compare| compare(key, row));
-                    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-                };
+                let compare = key_comparator(keys, &stored)?;
                 let (positions, mut rows) = (group.positions(block), 0..stored[0].len());
                 let beyond = first_not(wanted.clone(), |key| compare(key, rows.end - 1).is_le());
                 for key in wanted.start..beyond {
