@@ -1,8 +1,8 @@
 """Queries, key operations and many partitions, beside DuckDB and ClickHouse. Every answer is checked."""
 
 import argparse
+import asyncio
 import datetime
-import multiprocessing
 import random
 import statistics
 import tempfile
@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import asyncpg
 import data
 import duckdb
-import psycopg
 from answers import Runner, check, medians, milliseconds, peers
 from harness import CACHE, Server, quayside, timed
 
@@ -185,22 +185,23 @@ def key_operations(server: Server, duck: Runner | None, rows: int) -> dict[str, 
     if duck:
         for query in totals, statements["Row by key"].format(keys[0]):
             check(server.sql(query), duck(query), query)
-        print(f"Prepared lookups from two clients: {lookups_a_second(server, table, keys):,.0f} a second.\n")
+        for connections in 1, 16:
+            rate = asyncio.run(lookups_a_second(server, table, keys, connections))
+            print(f"Prepared lookups with {connections} at a time: {rate:,.0f} a second.\n")
     return {title: [statistics.median(each) for each in zip(*times, strict=True)] for title, times in turns.items()}
 
 
-def look_up(port: int, table: str, keys: list[int]) -> float:
-    with psycopg.connect(host="127.0.0.1", port=port, user="root", dbname="bench", autocommit=True) as connection:
-        cursor, start = connection.cursor(), time.perf_counter()
-        for key in keys:
-            row = cursor.execute(f"SELECT id, url, status FROM {table} WHERE id = %s", [key], prepare=True).fetchone()
-            assert row and row[0] == key
-        return len(keys) / (time.perf_counter() - start)
+async def lookups_a_second(server: Server, table: str, keys: list[int], connections: int) -> float:
+    async def look_up(connection: asyncpg.Connection) -> None:
+        statement = await connection.prepare(f"SELECT id, url, status FROM {table} WHERE id = $1")
+        for key in random.sample(keys, 4000):
+            assert (await statement.fetchrow(key))[0] == key
+        await connection.close()
 
-
-def lookups_a_second(server: Server, table: str, keys: list[int]) -> float:
-    with multiprocessing.get_context("spawn").Pool(2) as clients:
-        return sum(clients.map(partial(look_up, server.postgres_port, table), [keys, keys[::-1]], 1))
+    address = f"postgres://root@127.0.0.1:{server.postgres_port}/bench"
+    clients, start = [await asyncpg.connect(address) for _ in range(connections)], time.perf_counter()
+    await asyncio.gather(*map(look_up, clients))
+    return 4000 * connections / (time.perf_counter() - start)
 
 
 def compare_keys(rows: int) -> None:
