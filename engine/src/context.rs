@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast;
 use quayside_catalog::State;
@@ -24,6 +24,8 @@ use crate::variables::Variables;
 pub(crate) struct Context {
     pub(crate) core: Arc<Core>,
     pub(crate) state: LazyState,
+    /// Whether `state` is an embedding program's. Otherwise the core's serves where nothing is planned.
+    pub(crate) is_embedded: bool,
     /// The snapshot.
     pub(crate) catalog: Arc<State>,
     pub(crate) variables: Variables,
@@ -107,6 +109,7 @@ impl Context {
             env: Env { checked: variables.flag("enable_strict_cast"), ..Env::new(variables.zone()) },
             variables,
             database: None,
+            is_embedded: false,
             is_dry_run: false,
             cancel: core.closing.clone(),
         }
@@ -165,7 +168,14 @@ impl Context {
         schema: &Schema,
         role: Role,
     ) -> Result<(Arc<dyn PhysicalExpr>, ColumnType)> {
-        self.dialect(self.database.as_deref()).expression(expr, schema, role)
+        let state = if self.is_embedded { &*self.state } else { &self.core.state };
+        let (env, database) = (self.env, self.database.as_deref());
+        Dialect { state, env, session: &self.variables, database }.expression(expr, schema, role)
+    }
+
+    /// For a plan that has skipped the optimizer.
+    pub(crate) fn task_context(&self) -> Arc<TaskContext> {
+        if self.is_embedded { self.state.task_ctx() } else { self.core.task_context() }
     }
 
     /// Evaluates an expression that refers to no column, as an array of one value.

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use parking_lot::{Mutex, RwLock};
@@ -58,6 +59,7 @@ pub(crate) struct Core {
     pub(crate) settings: RwLock<Arc<Settings>>,
     /// DataFusion's state, for statements that bring no context of their own.
     pub(crate) state: SessionState,
+    task_context: OnceLock<Arc<TaskContext>>,
     /// Each request whose body is loading holds a clone.
     loading: Arc<()>,
     /// Tables whose rows must stay where they are, for as long as each pin lives.
@@ -130,6 +132,7 @@ impl Core {
             metrics: Metrics::default(),
             settings: RwLock::new(Arc::new(settings)),
             state: quayside_dialect::with_workarounds(state),
+            task_context: OnceLock::new(),
             loading: Arc::default(),
             pins: Mutex::default(),
             table_locks: Mutex::default(),
@@ -141,6 +144,11 @@ impl Core {
             address: OnceLock::new(),
             _lock: lock,
         })
+    }
+
+    /// That of `state`. Making one copies the list of functions.
+    pub(crate) fn task_context(&self) -> Arc<TaskContext> {
+        Arc::clone(self.task_context.get_or_init(|| self.state.task_ctx()))
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

@@ -17,6 +17,7 @@ use crate::operator::Plan;
 use crate::output::Rows;
 use crate::pipeline::mapper::Mapper;
 use crate::plan::explain;
+use crate::plan::join_order;
 use crate::plan::load::{LoadInput, LoadNode, physical_plan};
 use crate::plan::operators::{CommitExec, WriteExec, load_operators, run_plan};
 use crate::scan::stream_scan::StreamScanExec;
@@ -38,7 +39,7 @@ impl LoadPlan {
     /// There is one input for each of the load's writes.
     pub(crate) async fn new(load: LoadTxn, inputs: Vec<LoadInput>, state: &SessionState) -> Result<Self> {
         let load = Arc::new(load);
-        let logical = state.optimize(&LoadNode::plan(&load, inputs)?).lift()?;
+        let logical = join_order::optimize(&LoadNode::plan(&load, inputs)?, state).await.lift()?;
         let physical = physical_plan(&logical, state).await?;
         let physical = DistributeLoads.optimize(physical, state.config_options()).lift()?;
         Ok(Self { load, logical: Some(logical), physical, context: state.task_ctx() })
@@ -49,19 +50,14 @@ impl LoadPlan {
         load: LoadTxn,
         values: RecordBatch,
         mapper: Mapper,
-        state: &SessionState,
+        context: Arc<TaskContext>,
     ) -> Result<Self> {
         let load = Arc::new(load);
         let schema = values.schema();
         let rows: Plan = MemorySourceConfig::try_new_exec(&[vec![values]], schema, None).lift()?;
         let physical = load_operators(&load, [(Arc::clone(&rows), Some(&mapper))]);
         let input = LoadInput::scan("values", rows, Some(mapper))?;
-        Ok(Self {
-            logical: Some(LoadNode::plan(&load, vec![input])?),
-            load,
-            physical,
-            context: state.task_ctx(),
-        })
+        Ok(Self { logical: Some(LoadNode::plan(&load, vec![input])?), load, physical, context })
     }
 
     /// A plan that skips the optimizer, for a load of one table from a stream.

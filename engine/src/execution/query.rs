@@ -14,8 +14,8 @@ use crate::cluster;
 use crate::cluster::distribute::{DistributedPlan, distribute_query};
 use crate::deadline::Deadline;
 use crate::output::Rows;
-use crate::plan::explain;
 use crate::plan::planner::Planner;
+use crate::plan::{explain, join_order};
 
 async fn finished_plan(planner: &Planner, planned: &mut Planned) -> Result<DistributedPlan> {
     let mut finished = distribute_query(planner, planner.physical(planned).await?).await?;
@@ -69,6 +69,6 @@ pub(crate) async fn explain_query(
         let batches = execute_stream(Arc::clone(&physical), context).lift()?;
         deadline.limit(batches.map(Lift::lift).try_for_each(|_| async { Ok(()) })).await?;
     }
-    let logical = planner.state.optimize(&planned.plan).lift()?;
+    let logical = join_order::optimize(&planned.plan, &planner.state).await.lift()?;
     explain::rows(&explain::text(Some(&logical), &physical, analyze, verbose))
 }

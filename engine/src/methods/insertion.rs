@@ -150,7 +150,7 @@ impl Insertion {
             Source::Values(batch) | Source::Computed(batch) => {
                 let types = batch.schema().fields().iter().map(|field| ColumnType::of_field(field)).collect();
                 let mapper = self.mapper(target, columns, types, origin)?;
-                return LoadPlan::of_values(load, batch, mapper, &self.planner.state);
+                return LoadPlan::of_values(load, batch, mapper, self.planner.task_context());
             }
         };
         let origin = if reads_files(&plan) { Origin::Files } else { origin };

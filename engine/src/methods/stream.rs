@@ -263,7 +263,7 @@ pub(super) fn load_table<'a>(
         let mut shorter = receipt::request(&planner.catalog, &target, &mut load, &mut headers)?;
         let (reader, mapper) =
             plan_mapping(&planner, &target, &rows, &options, ReadOptions::take(&mut headers)?)?;
-        let task_context = planner.state.task_ctx();
+        let task_context = planner.task_context();
         // The planner holds a snapshot of the catalog, which would keep old segments on disk.
         drop((planner, table));
         let _abortable = two_phase::allow_abort(&load, target.table.id);

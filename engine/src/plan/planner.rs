@@ -20,6 +20,7 @@ use quayside_dialect::{Planned, Relation};
 use quayside_functions::Lift;
 use quayside_types::{ColumnType, ErrorKind, Privileges, Result, Scope, bail, error};
 
+use super::join_order;
 use crate::context::{Context, no_database};
 use crate::core::Core;
 use crate::rights::{Rights, is_system_database};
@@ -84,6 +85,7 @@ impl Planner {
         state: Option<SessionState>,
         variables: Variables,
     ) -> Self {
+        let is_embedded = state.is_some();
         let state = |core: &Core| {
             let mut state = state.unwrap_or_else(|| core.state.clone());
             state.config_mut().set_extension(Arc::new(ReadLog::default()));
@@ -91,7 +93,7 @@ impl Planner {
             state
         };
         Self {
-            context: Context::new(&txns.core, state, variables),
+            context: Context { is_embedded, ..Context::new(&txns.core, state, variables) },
             txns: Arc::clone(txns),
             system_tables: None,
             overrides: HashMap::new(),
@@ -259,8 +261,9 @@ impl Planner {
 
     /// Where DataFusion settles on another type than it first gave, the heading follows it.
     pub(crate) async fn physical(&self, planned: &mut Planned) -> Result<Arc<dyn ExecutionPlan>> {
-        let optimized = self.state.create_physical_plan(&planned.plan).await;
-        let physical = optimized.and_then(unseal_views).lift()?;
+        let logical = join_order::optimize(&planned.plan, &self.state).await.lift()?;
+        let physical = self.state.query_planner().create_physical_plan(&logical, &*self.state).await;
+        let physical = physical.and_then(unseal_views).lift()?;
         for (heading, field) in planned.headings.iter_mut().zip(physical.schema().fields()) {
             let actual = ColumnType::of_arrow(field.data_type());
             if actual.arrow() != heading.column_type.arrow() {

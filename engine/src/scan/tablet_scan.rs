@@ -18,6 +18,7 @@ use quayside_storage::{Allowance, ReadMode, Storage, TabletScan};
 use quayside_types::{ColumnType, KeyModel, Result};
 
 pub(super) use self::choose::ScanRequest;
+pub(crate) use self::choose::UNKNOWN_SELECTIVITY;
 pub(crate) use self::pack::PackedTabletScan;
 use super::paths::{self, ScanColumn};
 use super::reads::TableRead;

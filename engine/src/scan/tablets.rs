@@ -75,6 +75,14 @@ impl TabletTable {
         Self::new(core, table, partitions, columns, mode)
     }
 
+    pub(crate) fn stored_rows(&self) -> u64 {
+        self.partitions
+            .iter()
+            .flat_map(|partition| partition.rowsets())
+            .map(|rowset| rowset.extent.rows)
+            .sum()
+    }
+
     /// The stored rows with their positions. An Aggregate table's values mean nothing unmerged, so it has only keys.
     pub(crate) fn with_positions(
         core: &Arc<Core>,

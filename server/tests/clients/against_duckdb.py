@@ -89,6 +89,10 @@ def query() -> str:
             f"ON {key} {rand.choice(['=', '=', 'IS NOT DISTINCT FROM'])} other"
         ),
         f"SELECT {totals} FROM {table} WHERE {key} {rand.choice(['', 'NOT'])} IN {side}",
+        (
+            f"SELECT {totals}, sum(twin) FROM {table} JOIN (SELECT k AS id, g AS twin FROM {other}) AS t ON k = id + 1 "
+            f"JOIN (SELECT k AS last FROM uniq) AS u ON last = id JOIN {side} AS s ON {key} = other AND last > twin"
+        ),
         f"SELECT {totals} FROM {table} WHERE {rand.choice(['', 'NOT'])} EXISTS (SELECT 1 FROM {side} AS s WHERE other = {key})",
         f"SELECT count(*), sum(k) FROM (SELECT k, {rank} AS n FROM {table} {where}) AS t WHERE n = 1",
         f"SELECT * FROM {rand.choice(['uniq', 'sequenced'])} WHERE k = {rand.randrange(ROWS + 99)}",

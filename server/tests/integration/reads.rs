@@ -124,3 +124,82 @@ fn a_second_scan_reads_no_file_and_the_cache_stays_within_its_share() {
     assert_eq!([server.sql(notes), server.sql(notes)], ["12800000"; 2]);
     assert!(!analyzed(notes).contains("file_reads=0"));
 }
+
+#[test]
+fn many_groups_have_the_same_results_in_buckets_after_merging_those_and_on_disk() {
+    const ROWS: i64 = 600_000;
+    const KEYS: i64 = 150_001;
+    let rows = format!(
+        "(SELECT nullif(number % {KEYS}, 5) AS k, concat('the key ', number % {KEYS} DIV 3) AS name, \
+         nullif(number, 7) AS v FROM numbers('number' = '{ROWS}')) AS t"
+    );
+    let groups = format!(
+        "(SELECT k, name, count(v) AS n, sum(v) AS s, max(v) AS m, avg(v) AS a FROM {rows} GROUP BY k, name)"
+    );
+    let query = format!(
+        "SELECT count(*), count(k), sum(n * n), sum(s * (k % 10)), sum(m), sum(floor(a)) FROM {groups} AS g"
+    );
+    let mut totals = [0; 4];
+    for key in 0..KEYS {
+        let values = Vec::from_iter((key..ROWS).step_by(KEYS as usize).filter(|&value| value != 7));
+        let (count, sum) = (values.len() as i64, values.iter().sum::<i64>());
+        let own = [
+            count * count,
+            if key == 5 { 0 } else { sum * (key % 10) },
+            values[values.len() - 1],
+            sum / count,
+        ];
+        totals.iter_mut().zip(own).for_each(|(total, own)| *total += own);
+    }
+    let wanted = format!("{KEYS}|{}|{}", KEYS - 1, totals.map(|total| total.to_string()).join("|"));
+    for (mem_limit, stays_in_memory) in [("8000000000", true), ("400000000", true), ("60000000", false)] {
+        let server = Server::with(&[("QUAYSIDE_MEM_LIMIT", mem_limit)]);
+        assert_eq!(server.sql(&query), wanted, "{mem_limit}");
+        let plan = server.sql(&format!("EXPLAIN ANALYZE {query}"));
+        let second = plan.lines().find(|line| line.contains("mode=FinalPartitioned")).unwrap();
+        assert_eq!(second.contains("output_rows=0,"), stays_in_memory, "{mem_limit}: {plan}");
+        // Each side's partitions must hold the keys that the other's do.
+        let sums = format!("(SELECT k, sum(v) AS s FROM {rows} GROUP BY k)");
+        let joined =
+            format!("SELECT count(*) FROM {sums} AS a JOIN {sums} AS b USING (k) WHERE a.s = b.s + a.k * 0");
+        assert_eq!(server.sql(&joined), (KEYS - 1).to_string());
+    }
+}
+
+#[test]
+fn the_join_that_leaves_few_rows_goes_first() {
+    let server = Server::start();
+    for (table, columns, rows) in [
+        ("sales", "number % 1000 AS day, number % 499 AS shop", 50_000),
+        ("days", "number % 7 AS weekday", 1000),
+        ("shops", "number % 100 AS city", 499),
+    ] {
+        server.sql(&format!(
+            "CREATE TABLE {table} AS SELECT number AS id, {columns} FROM numbers('number' = '{rows}')"
+        ));
+    }
+    let query = "SELECT count(*), sum(weekday), sum(s.id) FROM sales s JOIN days d ON s.day = d.id \
+        JOIN shops p ON s.shop = p.id AND weekday + city > 5 WHERE city = 3";
+    let sales = Vec::from_iter((0..50_000).filter(|id| id % 499 % 100 == 3 && id % 1000 % 7 > 2));
+    let (weekdays, ids): (i64, i64) = (sales.iter().map(|id| id % 1000 % 7).sum(), sales.iter().sum());
+    assert_eq!(server.sql(query), format!("{}|{weekdays}|{ids}", sales.len()));
+    let plan = server.sql(&format!("EXPLAIN {query}"));
+    assert_has(plan.lines().rfind(|line| line.contains("HashJoinExec")).unwrap(), "shop");
+}
+
+#[test]
+fn a_common_member_of_a_variant_is_read_without_its_documents() {
+    let server = Server::start();
+    server.sql("CREATE TABLE t (id INT, v VARIANT) DUPLICATE KEY(id) DISTRIBUTED BY HASH(id) BUCKETS 1");
+    server.sql(
+        r#"INSERT INTO t SELECT number, concat('{"a":{"b":', number % 3, '},"note":"', md5(number), '"}')
+           FROM numbers('number' = '9000')"#,
+    );
+    let segment = server.segments().remove(0);
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let among_documents = bytes.len() / 2;
+    bytes[among_documents] ^= 1;
+    std::fs::write(&segment, bytes).unwrap();
+    assert_eq!(server.sql("SELECT sum(CAST(v['a']['b'] AS INT)) FROM t"), "9000");
+    assert_has(server.error("SELECT max(CAST(v['note'] AS STRING)) FROM t"), "damaged");
+}

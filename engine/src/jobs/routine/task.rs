@@ -224,7 +224,7 @@ impl Tasks {
         let plan =
             WriteExec::plan(&load.add_write(&target), Some(placement), operator::plan(rows, Vec::new()));
         log_plan(load, None, &plan);
-        let context = self.manager.core.state.task_ctx();
+        let context = self.manager.core.task_context();
         writers.spawn(async move { run_plan(&plan, context).await });
         Ok((reader, sink))
     }

@@ -20,7 +20,7 @@ use crate::scan::row_filter::RowFilter;
 use crate::scan::tablets::TabletTable;
 
 /// The share of rows that is taken to pass filters which have not been tried. It is DataFusion's own guess.
-const UNKNOWN_SELECTIVITY: f64 = 0.2;
+pub(crate) const UNKNOWN_SELECTIVITY: f64 = 0.2;
 /// Filters are tried on this many places in the table, and on this many rows of each.
 const SAMPLES: usize = 4;
 const SAMPLE_ROWS: usize = 2048;
