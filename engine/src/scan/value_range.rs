@@ -16,11 +16,13 @@ use quayside_types::vectorised;
 pub(super) struct ValueRange {
     least: i128,
     most: i128,
+    /// Whether it is the values outside the bounds that count, as for `<>`.
+    is_inverted: bool,
     /// Whether the condition holds for all of them, and for no NULL.
     pub(super) is_exact: bool,
 }
 
-const ANY: ValueRange = ValueRange { least: i128::MIN, most: i128::MAX, is_exact: false };
+const ANY: ValueRange = ValueRange { least: i128::MIN, most: i128::MAX, is_inverted: false, is_exact: false };
 
 fn ordered_bits(bits: i64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
@@ -29,6 +31,13 @@ fn ordered_bits(bits: i64) -> i64 {
 impl ValueRange {
     /// The range of the input's first column, which is of type `of`. `None` if the condition does not bound it.
     pub(super) fn of(condition: &Arc<dyn PhysicalExpr>, of: &DataType) -> Option<Self> {
+        if let Some(test) =
+            condition.downcast_ref::<BinaryExpr>().filter(|test| *test.op() == Operator::NotEq)
+        {
+            let equal = BinaryExpr::new(Arc::clone(test.left()), Operator::Eq, Arc::clone(test.right()));
+            let equal = Self::find(&(Arc::new(equal) as _), of);
+            return equal.is_exact.then_some(Self { is_inverted: true, ..equal });
+        }
         Some(Self::find(condition, of)).filter(|range| (range.least, range.most) != (ANY.least, ANY.most))
     }
 
@@ -37,7 +46,7 @@ impl ValueRange {
             side.downcast_ref::<Column>().is_some_and(|column| column.index() == 0)
         };
         if condition.downcast_ref::<IsNullExpr>().is_some_and(|test| is_first(test.arg())) {
-            return Self { least: i128::MAX, most: i128::MIN, is_exact: false };
+            return Self { least: i128::MAX, most: i128::MIN, ..ANY };
         }
         let Some(binary) = condition.downcast_ref::<BinaryExpr>() else { return ANY };
         if let Operator::And | Operator::Or = binary.op() {
@@ -47,8 +56,9 @@ impl ValueRange {
                     least: a.least.max(b.least),
                     most: a.most.min(b.most),
                     is_exact: a.is_exact && b.is_exact,
+                    ..ANY
                 },
-                _ => Self { least: a.least.min(b.least), most: a.most.max(b.most), is_exact: false },
+                _ => Self { least: a.least.min(b.least), most: a.most.max(b.most), ..ANY },
             };
         }
         let literal = binary.right().downcast_ref::<Literal>().map(Literal::value);
@@ -78,7 +88,7 @@ impl ValueRange {
             Operator::LtEq => (i128::MIN, value + slack),
             _ => return ANY,
         };
-        Self { least, most, is_exact }
+        Self { least, most, is_exact, ..ANY }
     }
 
     /// The rows that are in the range. Unless it is exact, NULLs and NaNs count as being so.
@@ -112,6 +122,7 @@ impl ValueRange {
             // No literal of another type gives a range, so only IS NULL has.
             _ => BooleanBuffer::new_unset(data.len()),
         };
+        let inside = if self.is_inverted { !&inside } else { inside };
         match values.nulls() {
             Some(present) if self.is_exact => &inside & present.inner(),
             Some(present) => &inside | &!present.inner(),
