@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::context::SQLOptions;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, TableSource};
 use datafusion::sql::sqlparser::ast::{self, Query, VisitMut};
 use quayside_functions::{self as functions, Lift};
 use quayside_types::format::Formatter;
@@ -141,7 +141,8 @@ pub fn renamed(plan: LogicalPlan, names: impl IntoIterator<Item = String>) -> Re
         .zip(names)
         .map(|(column, name)| Expr::Column(Column::from(column)).alias(name))
         .collect();
-    LogicalPlanBuilder::from(plan).project(columns).and_then(LogicalPlanBuilder::build).lift()
+    // The builder would search the schema for each column, which on a wide table is much of a short query.
+    Projection::try_new(columns, plan.into()).map(LogicalPlan::Projection).lift()
 }
 
 /// The table with lower-case column names. How they were spelt goes into `spellings`.
