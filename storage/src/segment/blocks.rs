@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef};
+use foldhash::quality::RandomState;
 use quayside_types::ColumnId;
 
 /// What an entry takes beside its values.
@@ -25,7 +26,7 @@ pub(super) struct BlockKey {
 
 /// The least recently used blocks go first.
 pub struct BlockCache {
-    blocks: moka::sync::Cache<BlockKey, (ArrayRef, u32)>,
+    blocks: moka::sync::Cache<BlockKey, (ArrayRef, u32), RandomState>,
     capacity: usize,
     /// The memory that queries are not using.
     room: AtomicUsize,
@@ -45,7 +46,10 @@ impl Allowance {
 impl BlockCache {
     pub fn new(capacity: usize) -> Arc<Self> {
         let builder = moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
-        let blocks = builder.max_capacity(capacity as u64).weigher(|_, entry: &(_, u32)| entry.1).build();
+        let blocks = builder
+            .max_capacity(capacity as u64)
+            .weigher(|_, entry: &(_, u32)| entry.1)
+            .build_with_hasher(RandomState::default());
         Arc::new(Self { blocks, capacity, room: usize::MAX.into() })
     }
 
