@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, BooleanArray};
 use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::DFSchema;
 use datafusion::functions_aggregate::approx_distinct::approx_distinct_udaf;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
@@ -168,6 +169,20 @@ fn count_members(mut call: Expr, schema: &DFSchema, env: Env) -> Result<Expr> {
         _ => return Ok(call),
     };
     let given = arguments.first().and_then(|argument| argument.get_type(schema).ok());
+    // DataFusion would keep each nested value as a slice of its batch, and charge it the memory of the whole batch.
+    if given
+        .as_ref()
+        .is_some_and(|of| of.is_nested() && RowConverter::supports_fields(&[SortField::new(of.clone())]))
+    {
+        let as_bytes =
+            |arguments: &mut Vec<Expr>| *arguments = vec![scalar("__tuple", std::mem::take(arguments), env)];
+        match &mut call {
+            Expr::AggregateFunction(count) => as_bytes(&mut count.params.args),
+            Expr::WindowFunction(count) => as_bytes(&mut count.params.args),
+            _ => {}
+        }
+        return Ok(call);
+    }
     let Some(sketch) = given.map(|given| ColumnType::of_arrow(&given)).filter(ColumnType::is_sketch) else {
         return Ok(call);
     };

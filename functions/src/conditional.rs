@@ -3,10 +3,13 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, make_comparator, new_null_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, make_comparator, new_null_array,
+};
 use datafusion::arrow::compute::{SortOptions, interleave};
+use datafusion::arrow::datatypes::{Float32Type, Float64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
-use quayside_types::convert::convert;
+use quayside_types::convert::{convert, map_leaves};
 use quayside_types::{ColumnType, Result, error};
 
 use crate::definition::{
@@ -105,6 +108,15 @@ fn extreme(name: &'static str, better: Ordering) -> Definition {
     })
 }
 
+/// -0 + 0 is 0.
+fn with_one_zero(values: ArrayRef) -> ArrayRef {
+    match (values.as_primitive_opt::<Float32Type>(), values.as_primitive_opt::<Float64Type>()) {
+        (Some(floats), _) => Arc::new(floats.unary::<_, Float32Type>(|value| value + 0.0)),
+        (_, Some(doubles)) => Arc::new(doubles.unary::<_, Float64Type>(|value| value + 0.0)),
+        _ => values,
+    }
+}
+
 pub(crate) fn definitions() -> Vec<Definition> {
     let if_types = |types: &[ColumnType], _: &str| {
         expect_count(types, 3, 3)?;
@@ -190,6 +202,9 @@ pub(crate) fn definitions() -> Vec<Definition> {
         define_varying("__tuple", 1, MANY, &[ANY], ColumnType::Varbinary).by_array(|arguments| {
             let columns =
                 (0..arguments.arrays.len()).map(|at| arguments.full(at)).collect::<Result<Vec<_>>>()?;
+            let named = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
+            let (_, columns, _) =
+                map_leaves(&named, &mut |_, values| Ok(with_one_zero(values)))?.into_parts();
             let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
             let tuples = RowConverter::new(fields)?.convert_columns(&columns)?;
             let is_whole = |index| !(0..columns.len()).any(|at| Row { arguments, index }.is_null(at));
