@@ -108,7 +108,8 @@ pub(crate) fn key_of(def: &TableDef, condition: &Expr) -> Option<Vec<ArrayRef>> 
 
 impl Lookup {
     pub(crate) fn of(planner: &Planner, query: &Query) -> Option<Self> {
-        if planner.reads_in.is_some() || planner.variables.flag("show_hidden_columns") {
+        // A REPEATABLE READ transaction must note what it reads.
+        if planner.repeatable_transaction().is_some() || planner.variables.flag("show_hidden_columns") {
             return None;
         }
         let (items, mut from, condition) = clauses(query)?;
@@ -151,7 +152,7 @@ impl Lookup {
 
     pub(crate) async fn run(self, planner: &Planner) -> Result<Rows> {
         let Self { table, key, columns, headings } = self;
-        let row = row_of_key(&planner.core, table, key, columns).await?;
+        let row = row_of_key(&planner.core, planner.with_own_writes(&table).await?, key, columns).await?;
         let row = row.map(|row| with_schema(&Heading::schema(&headings), row, 1));
         Ok(Rows { headings, batches: stream::iter(row).boxed() })
     }
