@@ -5,6 +5,8 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
@@ -50,6 +52,9 @@ fn replacement(step: &Plan) -> Result<Option<Plan>> {
             .unwrap_or_else(|| Arc::clone(input));
         return Ok(Some(step::plan(aggregate, step, input)));
     }
+    if let Some(aggregate) = step.downcast_ref::<AggregateExec>() {
+        return aggregate_of_paths(aggregate);
+    }
     if let Some(projection) = step.downcast_ref::<ProjectionExec>() {
         let mut outputs = projection.expr().to_vec();
         let input = scan_of_paths(
@@ -64,6 +69,35 @@ fn replacement(step: &Plan) -> Result<Option<Plan>> {
         return scan_of_paths(step, &mut []);
     }
     first_rows::add(step)
+}
+
+/// DataFusion's aggregate over a scan that gives the paths which it reads, if there are any.
+fn aggregate_of_paths(step: &AggregateExec) -> Result<Option<Plan>> {
+    let is_ordered = step.aggr_expr().iter().any(|call| !call.order_bys().is_empty());
+    if is_ordered
+        || step.group_expr().has_grouping_set()
+        || step.mode().input_mode() != AggregateInputMode::Raw
+    {
+        return Ok(None);
+    }
+    let (mut keys, mut filters) = (step.group_expr().expr().to_vec(), step.filter_expr().to_vec());
+    let mut arguments = Vec::from_iter(step.aggr_expr().iter().map(|call| call.expressions()));
+    let readers = keys
+        .iter_mut()
+        .map(|(key, _)| key)
+        .chain(arguments.iter_mut().flatten())
+        .chain(filters.iter_mut().flatten());
+    let Some(input) = scan_of_paths(step.input(), &mut Vec::from_iter(readers))? else { return Ok(None) };
+    let calls = step.aggr_expr().iter().zip(arguments).map(|(call, arguments)| {
+        let builder =
+            AggregateExprBuilder::new(Arc::new(call.fun().clone()), arguments).schema(input.schema());
+        let builder = builder.with_distinct(call.is_distinct()).with_ignore_nulls(call.ignore_nulls());
+        builder.alias(call.name()).with_reversed(call.is_reversed()).build().map(Arc::new).lift()
+    });
+    let calls = calls.collect::<Result<_>>()?;
+    let (keys, schema) = (PhysicalGroupBy::new_single(keys), input.schema());
+    let rebuilt = AggregateExec::try_new(*step.mode(), keys, calls, filters, input, schema).lift()?;
+    Ok(Some(Arc::new(rebuilt.with_limit_options(step.limit_options()))))
 }
 
 /// If `input` is a scan, one that gives the paths into VARIANTs that `readers` and its filters read.
