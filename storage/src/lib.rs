@@ -35,7 +35,7 @@ pub use delete_vectors::DeleteVectors;
 pub use in_memory::from_memory;
 pub use memtable::{Memtable, Run};
 pub use partition_key::{PartitionKeys, auto_partition};
-pub use patch::{Erasures, NewKeys, staged_def};
+pub use patch::{Erasures, NewKeys, TabletPatches, staged_def};
 use quayside_catalog::{Column, Reclaim, Segment, SegmentFile, State};
 use quayside_types::{ColumnId, ColumnType, Result, RowsetId, bail, pause_point};
 pub use route::{Destination, MAX_BUCKETS, MAX_PARTITIONS, Router, Slot, check_partition_count};

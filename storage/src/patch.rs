@@ -6,6 +6,7 @@
 
 mod erasure;
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -17,7 +18,7 @@ use quayside_types::{ColumnType, KeyModel, Result, bail};
 pub use self::erasure::Erasures;
 use crate::merge::{comparator, concatenate};
 use crate::sort::sort;
-use crate::{Storage, TabletScan, batch, internal_column};
+use crate::{BLOCK_ROWS, Run, SegmentWriter, Slot, Storage, TabletScan, batch, internal_column};
 
 /// What a partial update does with a key that the table lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -39,10 +40,67 @@ pub fn staged_def(def: &TableDef) -> TableDef {
     }
 }
 
+/// Fewer patches are not worth a thread.
+const ROWS_PER_THREAD: u64 = 100;
+
+/// One tablet's part of a partial update.
+pub struct TabletPatches {
+    pub tablet: Slot,
+    pub stored: Vec<Arc<Rowset>>,
+    pub staged: Arc<Rowset>,
+}
+
 impl Storage {
+    /// Writes the whole rows that the patches make, working on up to `threads` tablets at a time. `None` if every patch
+    /// has lost to a stored row's sequence.
+    pub fn write_patched(
+        self: &Arc<Self>,
+        def: &TableDef,
+        mut tablets: &[TabletPatches],
+        new_keys: NewKeys,
+        threads: usize,
+        erasures: &mut Erasures,
+    ) -> Result<Option<Run>> {
+        let patch = |some: &[TabletPatches]| {
+            let mut erasures = Erasures::default();
+            let patch = |one: &TabletPatches| {
+                self.apply_patches(def, &one.stored, &one.staged, new_keys, &mut erasures)
+            };
+            some.iter().map(patch).collect::<Result<Vec<_>>>().map(|rows| (rows, erasures))
+        };
+        let mut writer = SegmentWriter::new(self, def)?;
+        while !tablets.is_empty() {
+            // A round is held in memory, so it has about a block of rows or one tablet for each thread.
+            let (mut count, mut rows, round) = (0, 0, tablets);
+            while count < round.len() && (count < threads || rows < (threads * BLOCK_ROWS) as u64) {
+                (count, rows) = (count + 1, rows + round[count].staged.extent.rows);
+            }
+            let (round, busy) = (&round[..count], threads.min((rows / ROWS_PER_THREAD) as usize).max(1));
+            tablets = &tablets[count..];
+            let shares = std::thread::scope(|scope| {
+                let mut shares = round.chunks(count.div_ceil(busy));
+                let own = shares.next();
+                let others = Vec::from_iter(shares.map(|share| scope.spawn(move || patch(share))));
+                let others = others
+                    .into_iter()
+                    .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+                own.map(patch).into_iter().chain(others).collect::<Result<Vec<_>>>()
+            })?;
+            let (rows, erased): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
+            round
+                .iter()
+                .zip(rows.iter().flatten())
+                .try_for_each(|(one, rows)| writer.write(one.tablet, rows))?;
+            for (rowset, rows) in erased.into_iter().flat_map(|erased| erased.0) {
+                *erasures.0.entry(rowset).or_default() |= rows;
+            }
+        }
+        writer.finish()
+    }
+
     /// The whole rows, sorted by key, that the staged `patches` make of a tablet's `rowsets`. The stored
     /// rows that must go for them to win are added to `erasures`.
-    pub fn apply_patches(
+    fn apply_patches(
         self: &Arc<Self>,
         def: &TableDef,
         rowsets: &[Arc<Rowset>],

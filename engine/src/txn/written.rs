@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use quayside_catalog::{Extent, Rowset, Segment, State, Table, TableDef};
-use quayside_storage::{Destination, Erasures, NewKeys, PartitionKeys, Run, SegmentWriter, Slot, Storage};
+use quayside_storage::{Destination, Erasures, NewKeys, PartitionKeys, Run, Slot, Storage, TabletPatches};
 use quayside_types::{PartitionId, Result, RowsetId, TableId, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::pipeline::table_write::TableWrite;
 use crate::pipeline::target::{Effect, has_exact_sums};
+use crate::settings::cores;
 
 /// A prepared load stores this, so it is part of the format.
 #[derive(Clone, Serialize, Deserialize)]
@@ -136,17 +137,17 @@ impl Written {
     ) -> Result<Option<Run>> {
         let (def, destinations) = (&self.def, &self.destinations);
         state.edit_table(self.table, |table, state| {
-            let mut writer = SegmentWriter::new(storage, def)?;
+            let mut tablets = Vec::new();
             for (slot, extent) in &staged.rowsets {
                 let partition = resolve(table, state, &destinations[slot.destination()], def.buckets)?;
-                let stored = &table.partition_mut(partition)?.tablets[slot.bucket()];
-                let patches = unpublished_rowset(&staged.segment, extent);
-                writer.write(
-                    *slot,
-                    &storage.apply_patches(def, stored, &patches, new_keys, &mut self.erasures)?,
-                )?;
+                let stored = table.partition_mut(partition)?.tablets[slot.bucket()].to_vec();
+                tablets.push(TabletPatches {
+                    tablet: *slot,
+                    stored,
+                    staged: unpublished_rowset(&staged.segment, extent),
+                });
             }
-            writer.finish()
+            storage.write_patched(def, &tablets, new_keys, cores(), &mut self.erasures)
         })
     }
 
