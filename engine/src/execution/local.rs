@@ -13,7 +13,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{PhysicalExpr, replace_children_if_necessary};
+use datafusion::physical_plan::{Partitioning, PhysicalExpr, replace_children_if_necessary};
 use quayside_functions::Lift;
 use quayside_types::Result;
 
@@ -100,12 +100,14 @@ fn aggregate_of_paths(step: &AggregateExec) -> Result<Option<Plan>> {
     Ok(Some(Arc::new(rebuilt.with_limit_options(step.limit_options()))))
 }
 
-/// If `input` is a scan, one that gives the paths into VARIANTs that `readers` and its filters read.
+/// If `input` is a scan or only hands on its batches, a plan that gives the paths into VARIANTs that `readers` and its filters read.
 fn scan_of_paths(input: &Plan, readers: &mut [&mut Arc<dyn PhysicalExpr>]) -> Result<Option<Plan>> {
-    if let Some(above) = input.downcast_ref::<CooperativeExec>() {
-        return Ok(
-            scan_of_paths(above.input(), readers)?.map(|scan| Arc::new(CooperativeExec::new(scan)) as Plan)
-        );
+    let deals_batches = input.downcast_ref::<RepartitionExec>().is_some_and(|step| {
+        matches!(step.partitioning(), Partitioning::RoundRobinBatch(_)) && !step.preserve_order()
+    });
+    if deals_batches || input.is::<CooperativeExec>() || input.is::<CoalescePartitionsExec>() {
+        let above = |scan| replace_children_if_necessary(Arc::clone(input), vec![scan]).lift();
+        return scan_of_paths(input.children()[0], readers)?.map(above).transpose();
     }
     let scan =
         operator::find::<TabletScanExec>(input).map(|scan| scan.with_paths(readers)).transpose()?.flatten();

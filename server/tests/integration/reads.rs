@@ -195,6 +195,8 @@ fn a_common_member_of_a_variant_is_read_without_its_documents() {
         r#"INSERT INTO t SELECT number, concat('{"a":{"b":', number % 3, '},"note":"', md5(number), '"}')
            FROM numbers('number' = '9000')"#,
     );
+    server.sql("ADMIN COMPACT TABLE t");
+    wait_until("one segment is left", || server.segments().len() == 1);
     let segment = server.segments().remove(0);
     let mut bytes = std::fs::read(&segment).unwrap();
     let among_documents = bytes.len() / 2;
