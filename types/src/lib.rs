@@ -18,6 +18,7 @@ pub mod parse;
 mod pause;
 mod privilege;
 pub mod properties;
+pub mod size;
 mod stats;
 pub mod variant;
 mod vector;
