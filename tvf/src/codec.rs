@@ -158,11 +158,11 @@ pub(crate) fn read_blocking<T: Send + 'static>(
         let input =
             input.take_until(async move { abandoned.closed().await }).map_err(io::Error::other).boxed();
         let mut input = SyncIoBridge::new(StreamReader::new(input));
-        let thread = tokio::task::spawn_blocking(move || {
+        let thread = tokio::task::spawn_blocking(quayside_watch::inherit_blocking(move || {
             read(&mut input, &|item| {
                 sender.blocking_send(item).map_err(|_| error!(Conflict, "the load has ended"))
             })
-        });
+        }));
         stream::try_unfold((receiver, thread), |(mut receiver, thread)| async move {
             match receiver.recv().await {
                 Some(item) => Ok(Some((item, (receiver, thread)))),

@@ -178,7 +178,9 @@ fn exact(zone: Zone) -> parse::Options {
 
 fn decode(reader: &Arc<Reader>, file: &File) -> BoxStream<'static, Result<Decoded>> {
     let decode = |piece: crate::Piece| async {
-        tokio::task::spawn_blocking(|| piece.decode()).await.map_err(|cause| error!(Internal, "{cause}"))?
+        tokio::task::spawn_blocking(quayside_watch::inherit_blocking(|| piece.decode()))
+            .await
+            .map_err(|cause| error!(Internal, "{cause}"))?
     };
     reader.read_split(Split::whole(file.clone())).map_ok(decode).try_buffered(4).boxed()
 }

@@ -10,6 +10,16 @@ const FREE_BYTES: u64 = 256 << 20;
 const MAX_RATIO: u64 = 1000;
 const MAX_VALUES: u64 = 1 << 28;
 const MAX_DEPTH: usize = 100;
+/// Rows are decoded in batches of about this many bytes, and at worst of the second.
+const BATCH_BYTES: u64 = 8 << 20;
+const WORST_BATCH_BYTES: u64 = 16 << 20;
+
+/// How many rows to decode at once. Each has about `stored` bytes, and gains at most `repeated` from dictionaries.
+pub(super) fn rows_of_batch(stored: u64, repeated: u64) -> Result<usize> {
+    quayside_watch::claim(stored.max(repeated) as usize).map_err(|error| error.about("a row of the file"))?;
+    let rows = (BATCH_BYTES / stored.max(1)).min(WORST_BATCH_BYTES / repeated.max(1));
+    Ok((rows as usize).clamp(1, super::BATCH_ROWS))
+}
 
 pub(super) fn check_expansion(part: &str, packed: u64, plain: u64) -> Result<()> {
     if plain > FREE_BYTES.max(packed.saturating_mul(MAX_RATIO)) {
@@ -19,7 +29,11 @@ pub(super) fn check_expansion(part: &str, packed: u64, plain: u64) -> Result<()>
             FREE_BYTES >> 20
         );
     }
-    Ok(())
+    if plain > BATCH_BYTES {
+        quayside_watch::claim(plain as usize).map_err(|error| error.about(part))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn check_values(part: &str, count: u64) -> Result<()> {

@@ -9,6 +9,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use futures::{Stream, StreamExt, TryStreamExt};
 use quayside_types::convert::{map_leaves, uuids_as_text};
+use quayside_types::size;
 use quayside_types::{Error, Result, error};
 
 use super::{Projection, claims};
@@ -21,6 +22,9 @@ const FILE_MAGIC: &[u8; 6] = b"ARROW1";
 const CONTINUATION: i32 = -1;
 /// A column of the type Null has no bytes to vouch for its length.
 const FREE_VALUES: u64 = 1 << 24;
+
+/// A batch that may be larger once its dictionaries are expanded is loaded in slices.
+const MAX_PIECE_BYTES: usize = 16 << 20;
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(Invalid, "the data is not a whole Arrow IPC stream: {cause}")
@@ -147,7 +151,12 @@ fn batches(input: ByteStream) -> impl Stream<Item = Result<RecordBatch>> {
         while !input.fill_buf()?.is_empty() {
             let messages = Messages { input: &mut *input, message: Cursor::default() };
             for batch in StreamReader::try_new(messages, None).map_err(invalid)? {
-                emit(with_uuids_as_text(batch.map_err(invalid)?)?)?;
+                let batch = with_uuids_as_text(batch.map_err(invalid)?)?;
+                if size::of_batch(&batch) <= MAX_PIECE_BYTES {
+                    emit(batch)?;
+                } else {
+                    size::slices(batch, MAX_PIECE_BYTES).try_for_each(emit)?;
+                }
             }
             if is_file {
                 return take_file_end(input);

@@ -11,7 +11,7 @@ use arrow::array::UInt64Array;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
@@ -22,57 +22,56 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use quayside_types::{ColumnStats, ColumnType, Error, Result, error};
 
 use self::values::Leaf;
-use super::{BATCH_ROWS, Projection, claims};
+use super::{Projection, claims};
 use crate::reader::Pieces;
 use crate::{File, Reader, Split};
-
-/// Rows are decoded in batches of about this many bytes, if that is fewer than [`BATCH_ROWS`].
-const BATCH_BYTES: i64 = 8 << 20;
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(Invalid, "the data is not a whole Parquet file: {cause}")
 }
 
-fn failure(error: ParquetError) -> Error {
-    match &error {
-        ParquetError::External(cause) if let Some(ours) = cause.downcast_ref::<Error>() => ours.clone(),
-        other => damaged(other),
-    }
-}
-
-/// Fetches the column chunks of one row group.
-struct Fetcher {
-    file: File,
+/// The column chunks of one row group that are to be read, by their place in the file.
+struct Chunks {
     footer: Arc<ParquetMetaData>,
-    group: usize,
+    by_range: HashMap<Range<u64>, Bytes>,
+    /// The most that a row may gain in decoding, from values that are stored once for many rows.
+    repeated_bytes: u64,
 }
 
-impl Fetcher {
-    async fn chunks(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        let fetched = object_store::coalesce_ranges(&ranges, |range| self.file.read(range), 64 << 10).await?;
-        let by_range: HashMap<_, _> = ranges.into_iter().zip(&fetched).collect();
-        let group = self.footer.row_group(self.group);
-        for chunk in group.columns() {
-            let (start, length) = chunk.byte_range();
-            if let Some(bytes) = by_range.get(&(start..start + length)) {
-                checks::check_pages(chunk, group.num_rows() as u64, bytes)
-                    .map_err(|error| error.about(format_args!("column {}", chunk.column_path().string())))?;
-            }
+impl Chunks {
+    async fn fetch(
+        file: &File,
+        footer: &Arc<ParquetMetaData>,
+        group: usize,
+        mask: &ProjectionMask,
+    ) -> Result<Self> {
+        let group = footer.row_group(group);
+        let rows = group.num_rows() as u64;
+        let wanted = || group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
+        let ranges =
+            wanted().map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length);
+        let ranges = Vec::from_iter(ranges);
+        quayside_watch::claim(ranges.iter().map(|range| (range.end - range.start) as usize).sum())?;
+        let fetched = object_store::coalesce_ranges(&ranges, |range| file.read(range), 64 << 10).await?;
+        let mut repeated_bytes = 0_u64;
+        for ((_, chunk), bytes) in wanted().zip(&fetched) {
+            let repeated = checks::check_pages(chunk, rows, bytes)
+                .map_err(|error| error.about(format_args!("column {}", chunk.column_path().string())))?;
+            repeated_bytes = repeated_bytes.saturating_add(repeated);
         }
-        Ok(fetched)
+        Ok(Self {
+            footer: Arc::clone(footer),
+            by_range: ranges.into_iter().zip(fetched).collect(),
+            repeated_bytes,
+        })
     }
 }
 
-impl AsyncFileReader for Fetcher {
+impl AsyncFileReader for Chunks {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        self.get_byte_ranges(vec![range]).map_ok(|mut fetched| fetched.remove(0)).boxed()
-    }
-
-    fn get_byte_ranges(
-        &mut self,
-        ranges: Vec<Range<u64>>,
-    ) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        self.chunks(ranges).map_err(|error| ParquetError::External(Box::new(error))).boxed()
+        let chunk = self.by_range.get(&range).cloned();
+        future::ready(chunk.ok_or_else(|| ParquetError::General(format!("{range:?} is not a column chunk"))))
+            .boxed()
     }
 
     fn get_metadata<'a>(
@@ -87,9 +86,9 @@ impl AsyncFileReader for Fetcher {
 async fn metadata(file: &File) -> Result<(ArrowReaderMetadata, Vec<Leaf>)> {
     let (footer, end_of_data) = footer::read(file).await?;
     let leaves = values::leaves(footer.file_metadata());
-    let footer = Arc::new(footer::repair(footer, end_of_data).map_err(failure)?);
+    let footer = Arc::new(footer::repair(footer, end_of_data).map_err(damaged)?);
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options).map_err(failure)?;
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options).map_err(damaged)?;
     let is_int96 = || plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
     if !is_int96().any(|found| found) {
         return Ok((plain, leaves));
@@ -98,7 +97,7 @@ async fn metadata(file: &File) -> Result<(ArrowReaderMetadata, Vec<Leaf>)> {
     let fields: Vec<FieldRef> =
         plain.schema().fields().iter().map(|field| int96_as_micros(field, &mut is_int96)).collect();
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    Ok((ArrowReaderMetadata::try_new(footer, options).map_err(failure)?, leaves))
+    Ok((ArrowReaderMetadata::try_new(footer, options).map_err(damaged)?, leaves))
 }
 
 /// As nanoseconds, the default, INT96 times outside 1677 to 2262 would wrap. Hive and Spark write UTC.
@@ -179,16 +178,12 @@ pub(crate) async fn read(reader: &Arc<Reader>, split: Split, name: String) -> Re
         let rows = group.num_rows() as u64;
         if may_match[index] && left > 0 && rows > 0 && split.owns(start, group.compressed_size() as u64) {
             let row_bytes = (group.total_byte_size() / group.num_rows()).max(fixed_bytes).max(1);
-            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
-                Fetcher { file: split.file.clone(), footer: Arc::clone(metadata.metadata()), group: index },
-                metadata.clone(),
-            )
-            .with_row_groups(vec![index])
-            .with_projection(mask.clone())
-            .with_batch_size(((BATCH_BYTES / row_bytes) as usize).clamp(1, BATCH_ROWS));
-            let builder = if (left as u64) < rows { builder.with_limit(left) } else { builder };
-            let fetched = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-            streams.push((builder, first_row, fetched.map(|(_, chunk)| chunk.byte_range().1).sum::<u64>()));
+            streams.push((
+                index,
+                first_row,
+                row_bytes as u64,
+                Some(left).filter(|left| (*left as u64) < rows),
+            ));
             left = left.saturating_sub(rows as usize);
         }
         first_row = first_row.saturating_add(rows);
@@ -196,15 +191,27 @@ pub(crate) async fn read(reader: &Arc<Reader>, split: Split, name: String) -> Re
     let included = leaves.into_iter().enumerate().filter(|(index, _)| mask.leaf_included(*index));
     let leaves: Arc<[Leaf]> = included.map(|(_, leaf)| leaf).collect();
     let zone = reader.conversion.zone;
-    let pieces = stream::iter(streams).map(move |(builder, mut next_row, mut bytes)| {
-        let projection = Arc::clone(&projection);
-        let leaves = Arc::clone(&leaves);
-        Ok::<_, Error>(builder.build().map_err(failure)?.map(move |batch| {
-            let batch = values::restore(batch.map_err(failure)?, &leaves, zone)?;
-            let first_row = next_row;
-            next_row += batch.num_rows() as u64;
-            Ok(projection.piece(batch, first_row, std::mem::take(&mut bytes)))
-        }))
+    let source = Arc::new((split.file, metadata, mask));
+    let pieces = stream::iter(streams).then(move |(group, mut next_row, row_bytes, limit)| {
+        let (projection, leaves, source) =
+            (Arc::clone(&projection), Arc::clone(&leaves), Arc::clone(&source));
+        async move {
+            let (file, metadata, mask) = &*source;
+            let chunks = Chunks::fetch(file, metadata.metadata(), group, mask).await?;
+            let mut bytes = chunks.by_range.values().map(|chunk| chunk.len() as u64).sum();
+            let batch_rows = claims::rows_of_batch(row_bytes, chunks.repeated_bytes)?;
+            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(chunks, metadata.clone())
+                .with_row_groups(vec![group])
+                .with_projection(mask.clone())
+                .with_batch_size(batch_rows);
+            let builder = limit.into_iter().fold(builder, ParquetRecordBatchStreamBuilder::with_limit);
+            Ok::<_, Error>(builder.build().map_err(damaged)?.map(move |batch| {
+                let batch = values::restore(batch.map_err(damaged)?, &leaves, zone)?;
+                let first_row = next_row;
+                next_row += batch.num_rows() as u64;
+                Ok(projection.piece(batch, first_row, std::mem::take(&mut bytes)))
+            }))
+        }
     });
     Ok(pieces.try_flatten().boxed())
 }

@@ -50,7 +50,7 @@ fn entry(path: String, metadata: &Metadata) -> Entry {
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work)
+    tokio::task::spawn_blocking(quayside_watch::inherit_blocking(work))
         .await
         .map_err(|cause| error!(Internal, "reading a file failed: {cause}"))?
 }

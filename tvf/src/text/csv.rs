@@ -11,6 +11,9 @@ use crate::Reader;
 use crate::matching::Matching;
 use crate::options::{BlankRows, CsvOptions};
 
+/// Of a line with more fields than any table has, this many are kept, and the rest are only counted.
+const KEPT_FIELDS: usize = 1 << 16;
+
 /// Walks records under any options. The framer and the splitter share it, so they cannot disagree.
 pub(super) struct Scanner<'a> {
     options: &'a CsvOptions,
@@ -128,7 +131,8 @@ impl<'a> Scanner<'a> {
         self.record(0, |field| {
             let text = &self.bytes[field.text.clone()];
             let opens = text.first().is_some_and(|&first| Some(first) == self.options.enclose);
-            fields.push((text, opens && !field.trails && field.ending != Ending::InsideQuotes));
+            let is_enclosed = opens && !field.trails && field.ending != Ending::InsideQuotes;
+            fields.extend((fields.len() < KEPT_FIELDS).then_some((text, is_enclosed)));
         });
         fields
     }
@@ -204,7 +208,9 @@ pub(super) fn first_record(options: &CsvOptions, bytes: &[u8]) -> Vec<String> {
     let mut start = 0;
     while start < bytes.len() {
         let (mut cells, mut scratch) = (Vec::new(), Vec::new());
-        let last = scanner.record(start, |field| cells.push(scanner.cell(field, &mut scratch)));
+        let last = scanner.record(start, |field| {
+            cells.extend((cells.len() < KEPT_FIELDS).then(|| scanner.cell(field, &mut scratch)));
+        });
         if !scanner.without_return(start..last.text.end).is_empty() {
             let all = [bytes, &scratch].concat();
             return cells
@@ -229,6 +235,8 @@ pub(super) fn cells(reader: &Reader, chunk: Chunk) -> Result<Cells> {
     if let Some(messages) = &chunk.messages {
         splitter.split_messages(messages, chunk.first_line);
     } else if options.postgres_null.is_none()
+        // Only a very long line makes a chunk so large, and the quick way would keep a cell for each of its fields.
+        && chunk.bytes.len() <= 8 * super::CHUNK_BYTES
         && let Some(marks) = Marks::find(options, &chunk.bytes)
     {
         splitter.split_marked(&marks);
@@ -245,6 +253,8 @@ pub(super) struct Splitter<'a> {
     line: u64,
     /// Whether every cell is sure to be UTF-8.
     all_text: bool,
+    /// The fields of this record that were not kept.
+    surplus: usize,
 }
 
 impl<'a> Splitter<'a> {
@@ -255,7 +265,7 @@ impl<'a> Splitter<'a> {
                 .iter()
                 .all(|part| simdutf8::basic::from_utf8(part).is_ok());
         out.cells.reserve((bytes.len() / 6).min(super::CHUNK_BYTES));
-        Self { scanner: Scanner::new(options, bytes), out, line, all_text }
+        Self { scanner: Scanner::new(options, bytes), out, line, all_text, surplus: 0 }
     }
 
     pub(super) fn split_any(&mut self) {
@@ -263,10 +273,14 @@ impl<'a> Splitter<'a> {
         let mut start = 0;
         while start < bytes.len() {
             let Cells { cells, scratch, .. } = &mut self.out;
-            let mut quoted = false;
+            let (mut quoted, most) = (false, cells.len() + KEPT_FIELDS);
             let last = self.scanner.record(start, |field| {
                 quoted |= field.needs_unescaping || bytes.get(field.text.start).copied() == options.enclose;
-                cells.push(self.scanner.cell(field, scratch));
+                if cells.len() < most {
+                    cells.push(self.scanner.cell(field, scratch))
+                } else {
+                    self.surplus += 1
+                }
             });
             self.end_record(start..last.text.end);
             if quoted {
@@ -365,7 +379,8 @@ impl<'a> Splitter<'a> {
             Some(_) => bytes[record.clone()] == *b"\\." || record.is_empty() && out.width > 1,
             None => record.is_empty(),
         };
-        let separators = out.cells.len() - first - 1;
+        let found = out.cells.len() - first + std::mem::take(&mut self.surplus);
+        let separators = found - 1;
         let is_blank = separators > 0 && record.len() == separators * options.separator.len();
         if is_skipped || is_blank && options.blank_rows == Some(BlankRows::Skip) {
             out.cells.truncate(first);
@@ -378,10 +393,10 @@ impl<'a> Splitter<'a> {
                 "Invalid file encoding: all CSV files must be UTF-8 encoded".to_owned(),
                 &bytes[record],
             );
-        } else if out.cells.len() - first != out.width {
+        } else if found != out.width {
             let [separator, delimiter] =
                 [&options.separator, &options.delimiter].map(|text| excerpt(text, 64).replace('\t', "\\t"));
-            let (expected, found) = (out.width, out.cells.len() - first);
+            let expected = out.width;
             let reason = format!(
                 "Column count mismatch: expected {expected}, but found {found} (sep:{separator} delim:{delimiter})"
             );

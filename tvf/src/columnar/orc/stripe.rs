@@ -21,8 +21,7 @@ use super::integers::Integers;
 use super::tail::{Storage, Tail};
 use super::values::{Leaves, Withheld};
 use crate::File;
-use crate::columnar::BATCH_ROWS;
-use crate::columnar::claims::check_values;
+use crate::columnar::claims::{check_values, rows_of_batch};
 
 /// Streams that are no further apart than this are fetched together.
 const GAP_BYTES: u64 = 1 << 20;
@@ -55,6 +54,9 @@ pub(super) async fn read(
     // The library gets a stripe of its own, with no zone and only the streams that it is to decode.
     let mut withheld = Withheld { zone: footer.writer_timezone.take(), ..Withheld::default() };
     let mut data = Vec::with_capacity(fetched.iter().map(Bytes::len).sum());
+    let rows = stripe.number_of_rows().max(1);
+    // For a row on average: the most values in any list, the longest values of the dictionaries, and the other text.
+    let (mut items, mut repeated, mut stored) = (1, 0_u64, 0_u64);
     for (mut stream, bytes) in streams.into_iter().zip(fetched) {
         let id = stream.column() as usize;
         let is_version_2 = matches!(footer.columns[id].kind(), Encoding::DirectV2 | Encoding::DictionaryV2);
@@ -67,7 +69,22 @@ pub(super) async fn read(
             (Storage::UnboundedDecimal, Kind::Secondary) => stream.set_kind(Kind::Data),
             (_, Kind::Length) if is_list => {
                 let lengths = Integers::lengths(tail.compression.decompress(&bytes)?, is_version_2);
-                check_values("a column of an ORC stripe", lengths.fold(0, u64::saturating_add))?;
+                let count = lengths.fold(0, u64::saturating_add);
+                check_values("a column of an ORC stripe", count)?;
+                items = items.max(count / rows);
+            }
+            (_, Kind::Length)
+                if matches!(footer.columns[id].kind(), Encoding::Dictionary | Encoding::DictionaryV2) =>
+            {
+                let lengths = Integers::lengths(tail.compression.decompress(&bytes)?, is_version_2);
+                let entries = lengths.take(footer.columns[id].dictionary_size() as usize);
+                repeated = repeated.saturating_add(entries.max().unwrap_or(0));
+            }
+            (_, Kind::Length) => {
+                let lengths = Integers::lengths(tail.compression.decompress(&bytes)?, is_version_2);
+                stored = stored.saturating_add(
+                    lengths.take(rows.saturating_mul(items) as usize).fold(0, u64::saturating_add) / rows,
+                );
             }
             _ => {}
         }
@@ -76,7 +93,8 @@ pub(super) async fn read(
         footer.streams.push(stream);
     }
     let mut leaves = Leaves::new(tail, &root, withheld)?;
-    let batches = decoder(tail, &root, data, &footer, stripe.number_of_rows())?;
+    let batch_rows = rows_of_batch(stored, repeated.max(8).saturating_mul(items))?;
+    let batches = decoder(tail, &root, data, &footer, stripe.number_of_rows(), batch_rows)?;
     Ok(batches.map(move |batch| leaves.restore(batch.map_err(damaged)?)))
 }
 
@@ -116,6 +134,7 @@ fn decoder(
     mut data: Vec<u8>,
     footer: &StripeFooter,
     rows: u64,
+    batch_rows: usize,
 ) -> Result<NaiveStripeDecoder> {
     let footer = tail.compression.frame(footer.encode_to_vec());
     let layout = StripeInformation {
@@ -128,5 +147,5 @@ fn decoder(
     let layout = StripeMetadata::try_from(&layout).map_err(damaged)?;
     let stripe = Stripe::new(&mut Bytes::from(data), &tail.metadata, root, &layout).map_err(damaged)?;
     let schema = Arc::new(root.create_arrow_schema(&Default::default()));
-    NaiveStripeDecoder::new(stripe, schema, BATCH_ROWS).map_err(damaged)
+    NaiveStripeDecoder::new(stripe, schema, batch_rows).map_err(damaged)
 }

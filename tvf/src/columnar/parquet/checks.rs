@@ -5,19 +5,21 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type};
 use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescriptor;
 use quayside_types::Result;
 
+use super::damaged;
 use super::thrift::{self, Found};
-use super::{damaged, failure};
-use crate::columnar::claims::{check_depth, check_expansion, check_values, varint};
+use crate::columnar::claims::{check_depth, check_expansion, check_values, signed_varint, varint};
 
 /// DELTA_LENGTH_BYTE_ARRAY and DELTA_BYTE_ARRAY, whose lengths the library decodes all at once.
 const DELTA_ENCODINGS: [i64; 2] = [6, 7];
+/// The size of such a dictionary is a close enough bound on its values.
+const SMALL_DICTIONARY: u64 = 256;
 
 pub(super) fn check_footer(mut footer: &[u8]) -> Result<()> {
     // The schema is a tree in a list. For each group that is open, how many children are still to come.
@@ -38,9 +40,10 @@ pub(super) fn check_footer(mut footer: &[u8]) -> Result<()> {
     check_depth(deepest)
 }
 
-pub(super) fn check_pages(chunk: &ColumnChunkMetaData, rows: u64, bytes: &Bytes) -> Result<()> {
+/// Returns how many bytes a row may have, on average over the values of its lists, beyond those stored for it.
+pub(super) fn check_pages(chunk: &ColumnChunkMetaData, rows: u64, bytes: &Bytes) -> Result<u64> {
     let (mut rest, mut has_deltas) = (&bytes[..], false);
-    let mut all_values = 0;
+    let (mut all_values, mut widest) = (0, 0);
     while !rest.is_empty() {
         let (mut plain, mut packed, mut values, mut entries) = (0, 0, 0, 0);
         let mut visit = |path: &[i16], found| match (path, found) {
@@ -57,6 +60,7 @@ pub(super) fn check_pages(chunk: &ColumnChunkMetaData, rows: u64, bytes: &Bytes)
         check_expansion("a Parquet page", packed as u64, plain)?;
         check_values("a Parquet page", values)?;
         all_values += values;
+        widest = if entries > 0 { plain } else { widest };
         if entries > plain.max(packed as u64) {
             return Err(damaged(format_args!("a dictionary of {plain} bytes claims {entries} values")));
         }
@@ -65,26 +69,52 @@ pub(super) fn check_pages(chunk: &ColumnChunkMetaData, rows: u64, bytes: &Bytes)
     if all_values < rows || all_values > rows && chunk.column_descr().max_rep_level() == 0 {
         return Err(damaged(format_args!("a row group of {rows} rows has {all_values} values")));
     }
-    if has_deltas { check_deltas(chunk, bytes) } else { Ok(()) }
+    let each = match chunk.column_type() {
+        Type::BYTE_ARRAY if has_deltas || widest > SMALL_DICTIONARY => {
+            widest_repeated(chunk, bytes, has_deltas)?
+        }
+        Type::BYTE_ARRAY => widest,
+        _ if has_deltas => widest_repeated(chunk, bytes, true).map(|_| 0)?,
+        _ => 0,
+    };
+    Ok(each.max(8).saturating_mul(all_values.div_ceil(rows.max(1))))
 }
 
-/// These pages count their values again, inside the compression.
-fn check_deltas(chunk: &ColumnChunkMetaData, bytes: &Bytes) -> Result<()> {
+/// The longest value of the dictionary, or the longest prefix that a value takes from the one before. It also checks
+/// the pages that count their values again, inside the compression.
+fn widest_repeated(chunk: &ColumnChunkMetaData, bytes: &Bytes, has_deltas: bool) -> Result<u64> {
     let alone = chunk.clone().into_builder().set_dictionary_page_offset(None).set_data_page_offset(0).build();
-    let pages = SerializedPageReader::new(Arc::new(bytes.clone()), &alone.map_err(failure)?, 0, None);
-    for page in pages.map_err(failure)? {
-        let page = page.map_err(failure)?;
-        let runs = match page.encoding() {
-            Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
-            Encoding::DELTA_BYTE_ARRAY => 2,
+    let pages = SerializedPageReader::new(Arc::new(bytes.clone()), &alone.map_err(damaged)?, 0, None);
+    let mut widest = 0;
+    for page in pages.map_err(damaged)?.take(if has_deltas { usize::MAX } else { 1 }) {
+        let page = page.map_err(damaged)?;
+        let runs = match (&page, page.encoding()) {
+            (Page::DictionaryPage { buf, .. }, _) => {
+                let mut values = &buf[..];
+                while let Some((length, rest)) = values.split_first_chunk()
+                    && let Some((value, rest)) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+                {
+                    (widest, values) = (widest.max(value.len()), rest);
+                }
+                continue;
+            }
+            (_, Encoding::DELTA_LENGTH_BYTE_ARRAY) => 1,
+            (_, Encoding::DELTA_BYTE_ARRAY) => 2,
             _ => continue,
         };
         let mut data = after_levels(&page, chunk.column_descr()).unwrap_or_default();
+        let first_run = data;
         if (0..runs).map_while(|_| take_deltas(&mut data)).any(|count| count > page.num_values().into()) {
             return Err(damaged("a page has more lengths than values"));
         }
+        if runs == 2 {
+            // No prefix is longer than all the suffixes together.
+            widest = widest.max(
+                highest_of_deltas(first_run).map_or(data.len(), |prefix| data.len().min(prefix as usize)),
+            );
+        }
     }
-    Ok(())
+    Ok(widest as u64)
 }
 
 fn after_levels<'a>(page: &'a Page, column: &ColumnDescriptor) -> Option<&'a [u8]> {
@@ -121,4 +151,27 @@ fn take_deltas(data: &mut &[u8]) -> Option<u64> {
         }
     }
     Some(count)
+}
+
+/// The highest number of a DELTA_BINARY_PACKED run, whose count has been checked.
+fn highest_of_deltas(mut data: &[u8]) -> Option<i64> {
+    let (block, miniblocks, count) = (varint(&mut data)?, varint(&mut data)?, varint(&mut data)?);
+    let (each, mut left) = (block.checked_div(miniblocks).filter(|each| *each > 0)?, count.saturating_sub(1));
+    let mut number = signed_varint(&mut data)?;
+    let mut highest = number;
+    while left > 0 {
+        let (least, widths) = (signed_varint(&mut data)?, data.split_off(..miniblocks as usize)?);
+        for width in widths.iter().map(|width| u64::from(*width)) {
+            for bit in (0..each.min(left)).map(|index| index * width) {
+                let bytes = data.get(bit as usize / 8..)?.iter().take(5);
+                let bits = bytes.rfold(0, |bits, byte| bits << 8 | i64::from(*byte));
+                number =
+                    number.wrapping_add(least).wrapping_add(bits >> (bit % 8) & ((1 << width.min(32)) - 1));
+                highest = highest.max(number);
+            }
+            data = data.get(each.saturating_mul(width) as usize / 8..).unwrap_or_default();
+            left = left.saturating_sub(each);
+        }
+    }
+    Some(highest)
 }

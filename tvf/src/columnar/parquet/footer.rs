@@ -11,7 +11,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use quayside_types::{Result, bail};
 
 use super::thrift::{self, Found};
-use super::{checks, damaged, failure};
+use super::{checks, damaged};
 use crate::File;
 
 /// Most footers come with the first read.
@@ -22,7 +22,7 @@ pub(super) async fn read(file: &File) -> Result<(ParquetMetaData, u64)> {
     let tail = file.read(file.size().saturating_sub(TAIL_BYTES)..file.size()).await?;
     let (before, ending) = tail.split_last_chunk().ok_or_else(|| damaged("it is too short"))?;
     let end = file.size() - ending.len() as u64;
-    let ending = FooterTail::try_new(ending).map_err(failure)?;
+    let ending = FooterTail::try_new(ending).map_err(damaged)?;
     if ending.is_encrypted_footer() {
         bail!(Unsupported, "encrypted Parquet files are not supported");
     }
@@ -32,7 +32,7 @@ pub(super) async fn read(file: &File) -> Result<(ParquetMetaData, u64)> {
         None => file.read(start..end).await?,
     };
     checks::check_footer(&footer)?;
-    let footer = ParquetMetaDataReader::decode_metadata(&without_private_fields(&footer)).map_err(failure)?;
+    let footer = ParquetMetaDataReader::decode_metadata(&without_private_fields(&footer)).map_err(damaged)?;
     for group in footer.row_groups() {
         let has_values = group.columns().iter().any(|chunk| chunk.num_values() > 0);
         if group.num_rows() < i64::from(has_values) {
