@@ -9,6 +9,7 @@ mod aliases;
 mod ambiguity;
 mod calls;
 mod coercion;
+mod expansion;
 mod expression;
 mod frames;
 mod names;
@@ -31,7 +32,7 @@ use quayside_functions::Env;
 use quayside_types::Result;
 pub use query::{Heading, Planned, Rewritten, renamed};
 pub use rewrite::{Relation, takes_properties};
-pub use workarounds::{PassExec, window_calls, with_workarounds, workaround_names};
+pub use workarounds::{PassExec, Preparation, window_calls, with_workarounds, workaround_names};
 
 /// What a statement's meaning depends on, apart from its tables.
 pub struct Dialect<'a> {

@@ -91,7 +91,7 @@ impl ContextProvider for Provider<'_> {
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
         functions::scalar(name, self.env)
             .or_else(|| functions::refused(name, self.state))
-            .or_else(|| self.state.scalar_functions().get(name).cloned())
+            .or_else(|| self.state.scalar_functions().get(name).map(functions::borrowed))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -16,6 +16,7 @@ use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, Result};
 
 use crate::ambiguity::Qualified;
+use crate::expansion;
 use crate::names::{Names, headings};
 use crate::provider::Provider;
 use crate::rewrite::{Relation, Rewriter};
@@ -94,6 +95,7 @@ impl Dialect<'_> {
             let folded = table.and_then(|table| fold_names(&key, table, &mut names.spellings));
             provider.tables.insert(key, folded);
         }
+        expansion::check(&query, &provider)?;
         if merges_keys {
             using::rewrite(&mut query, &provider)?;
         }

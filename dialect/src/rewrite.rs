@@ -339,6 +339,8 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
             return Ok(join(truth(left), op, truth(right)));
         }
         (BinaryOperator::Xor, ..) => return Ok(join(truth(left), BinaryOperator::NotEq, truth(right))),
+        (BinaryOperator::PGRegexNotMatch, ..) => return Ok(not(call("regexp", [left, right]))),
+        (BinaryOperator::PGRegexMatch, ..) => "regexp",
         (BinaryOperator::Plus, ..) => "add",
         (BinaryOperator::Minus, ..) => "subtract",
         (BinaryOperator::Multiply, ..) => "multiply",
@@ -432,6 +434,12 @@ impl VisitorMut for Rewriter<'_> {
 /// Turns the functions that have a syntax of their own into plain calls.
 fn special_syntax(expr: Expr) -> Expr {
     match expr {
+        Expr::Like { negated, any: false, expr, pattern, escape_char: None }
+            if literal_text(&pattern).is_none_or(|text| text.len() > quayside_functions::SHORT_PATTERN) =>
+        {
+            let fits = call("like", [call("__text", [*expr]), *pattern]);
+            if negated { not(fits) } else { fits }
+        }
         Expr::Like { negated, any, expr, pattern, escape_char } => {
             let pattern = if literal_text(&pattern).is_some() && !is_number(&pattern) || any {
                 pattern

@@ -27,7 +27,9 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 pub use forget::window_calls;
 pub use pass::PassExec;
+use quayside_functions::Lift;
 pub(crate) use simplifier::simplify;
+pub use subqueries::spool::Preparation;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rewritten = Result<Transformed<LogicalPlan>>;
@@ -134,6 +136,7 @@ impl OptimizerRule for Guarded<dyn OptimizerRule + Send + Sync, Guard> {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+        quayside_watch::check().lift()?;
         (self.guard)(self.rule.as_ref(), plan, config)
     }
 }
@@ -144,6 +147,7 @@ impl PhysicalOptimizerRule for Guarded<dyn PhysicalOptimizerRule + Send + Sync, 
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        quayside_watch::check().lift()?;
         (self.guard)(self.rule.as_ref(), plan, options)
     }
 

@@ -11,16 +11,15 @@ use datafusion::arrow::datatypes::{Float64Type, i256};
 use datafusion::arrow::row::{self, RowConverter, Rows, SortField};
 use quayside_types::convert::{convert, exact_values};
 use quayside_types::parse::assemble;
-use quayside_types::{ColumnType, Result, bail, error};
+use quayside_types::{ColumnType, Result, bail, error, size};
 
 use crate::conditional::{as_number, common};
 use crate::definition::{
     Arguments, Behavior, Definition, INT, MANY, Row, TEXT, TIME, Typing, Value, array_of, define,
-    define_typed, define_varying, expect_count, int, parameters, text,
+    define_typed, define_varying, expect_count, int, parameters,
 };
-
-/// The most elements that a function makes for one batch of rows.
-const MAX_ELEMENTS: usize = 1 << 26;
+use crate::limits::{self, Growth};
+use crate::text::joined;
 
 /// An argument, and a position among its elements.
 type Element = (usize, usize);
@@ -58,19 +57,19 @@ fn gather_from(
     sources: &[&dyn Array],
     mut choose: impl FnMut(Row, &mut Vec<Element>) -> Option<()>,
 ) -> Result<ArrayRef> {
+    limits::reserve(sources.iter().map(|source| 2 * source.len() * size_of::<Element>()).sum())?;
     let mut chosen = Vec::new();
     let mut lengths = Vec::with_capacity(arguments.rows);
     let mut valid = Vec::with_capacity(arguments.rows);
-    let mut one = Vec::new();
+    let (mut one, mut growth, mut bytes) = (Vec::new(), Growth::default(), 0);
     for index in 0..arguments.rows {
         one.clear();
         let is_valid = choose(Row { arguments, index }, &mut one).is_some();
         if !is_valid {
             one.clear();
         }
-        if chosen.len() + one.len() > MAX_ELEMENTS {
-            bail!(Limit, "the results for one batch of rows have more than {MAX_ELEMENTS} elements");
-        }
+        bytes += one.len() * size_of::<Element>();
+        growth.to(bytes, index + 1)?;
         chosen.extend_from_slice(&one);
         lengths.push(one.len());
         valid.push(is_valid);
@@ -154,6 +153,9 @@ struct Keys(Vec<Rows>);
 
 impl Keys {
     fn new(arguments: &Arguments) -> Result<Self> {
+        // The encoded rows with their offsets, and the sets of them.
+        let bytes = |at| 2 * size::of_array(arguments.elements(at)) + 64 * arguments.elements(at).len();
+        limits::reserve((0..arguments.arrays.len()).map(bytes).sum())?;
         let converter = RowConverter::new(vec![SortField::new(arguments.elements(0).data_type().clone())])?;
         let keys = |at| Ok(converter.convert_columns(std::slice::from_ref(arguments.elements(at)))?);
         (0..arguments.arrays.len()).map(keys).collect::<Result<_>>().map(Self)
@@ -349,9 +351,17 @@ pub(crate) fn definitions() -> Vec<Definition> {
         define_typed("array_repeat", repeat_types)
             .behavior(Behavior::SeesNull)
             .by_array(|arguments| {
+                let count = |row: Row| if row.is_null(1) { 0 } else { row.int(1).max(0) as usize };
+                let bytes = |index| {
+                    let at = arguments.position(0, index);
+                    let each = size::of_rows(&arguments.arrays[0], at..at + 1) + size_of::<Element>();
+                    count(Row { arguments, index }).saturating_mul(each)
+                };
+                limits::reserve_value((0..arguments.rows).map(bytes).max().unwrap_or(0))?;
+                let all = (0..arguments.rows).map(bytes).fold(0, usize::saturating_add);
+                Growth::default().to(all, arguments.rows)?;
                 gather_from(arguments, &[arguments.arrays[0].as_ref()], |row, chosen| {
-                    let count = if row.is_null(1) { 0 } else { row.int(1).clamp(0, MAX_ELEMENTS as i64 + 1) };
-                    chosen.resize(count as usize, (0, arguments.position(0, row.index)));
+                    chosen.resize(count(row), (0, arguments.position(0, row.index)));
                     Some(())
                 })
             })
@@ -412,7 +422,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
         define_varying("array_join", 2, 3, &[array_of(TEXT), TEXT], TEXT)
             .by_row(|row| {
                 let stand_in = (row.len() == 3).then(|| row.text(2));
-                text(row.texts(0)?.filter_map(|part| part.or(stand_in)).collect::<Vec<_>>().join(row.text(1)))
+                joined(row.texts(0)?.filter_map(move |part| part.or(stand_in)), row.text(1))
             })
             .doc(
                 "The elements as text with a separator. NULLs are skipped, or replaced by a third \

@@ -21,9 +21,10 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 use quayside_types::convert::{convert, from_exact_values};
 use quayside_types::{ColumnType, Error, Result, bail, calendar};
 
+use crate::limits::Growth;
 pub(crate) use crate::registry::Definition;
 use crate::registry::{Kind, datafusion_scalar};
-use crate::{Env, Lift};
+use crate::{Env, Lift, limits};
 
 /// The types that the arguments are converted to, and the type of the result.
 pub(crate) type Typing = (Vec<ColumnType>, ColumnType);
@@ -225,7 +226,7 @@ impl Arguments {
         &'a self,
         body: impl Fn(Row<'a>) -> Option<Value<'a>>,
     ) -> Result<ArrayRef> {
-        build((0..self.rows).map(|index| body(Row { arguments: self, index })), &self.returns)
+        build(self.rows, |index| body(Row { arguments: self, index }), &self.returns)
     }
 
     /// The arguments with a row for the start of each period that their times span, and each row's period among
@@ -299,7 +300,7 @@ impl<'a> Row<'a> {
     }
 
     /// The elements of an array of text.
-    pub(crate) fn texts(self, argument: usize) -> Option<impl Iterator<Item = Option<&'a str>>> {
+    pub(crate) fn texts(self, argument: usize) -> Option<impl Iterator<Item = Option<&'a str>> + Clone> {
         let texts = self.arguments.elements(argument).as_string::<i32>();
         Some(self.items(argument)?.map(move |item| texts.is_valid(item).then(|| texts.value(item))))
     }
@@ -391,20 +392,33 @@ pub(crate) fn attempt(outcome: Result<Option<Value>>) -> Option<Value> {
     outcome.unwrap_or_else(|error| Some(Value::Error(error)))
 }
 
+/// The value that `make` gives, if there is memory for its `bytes`.
+pub(crate) fn large<'a>(bytes: usize, make: impl FnOnce() -> Option<Value<'a>>) -> Option<Value<'a>> {
+    attempt(limits::reserve_value(bytes).map(|()| make()))
+}
+
 /// It is not generic, so that its loop for each type is compiled once and not for every function.
 #[inline(never)]
 fn exact_array(values: Vec<Option<i128>>, of: &ColumnType) -> ArrayRef {
     from_exact_values(values.into_iter(), of).array
 }
 
-fn build<'a>(values: impl ExactSizeIterator<Item = Option<Value<'a>>>, of: &ColumnType) -> Result<ArrayRef> {
-    let mut failure = None;
-    let values = values.map(|value| match value {
-        Some(Value::Error(error)) => {
-            failure.get_or_insert(error);
-            None
+fn build<'a>(rows: usize, body: impl Fn(usize) -> Option<Value<'a>>, of: &ColumnType) -> Result<ArrayRef> {
+    let (mut failure, mut growth, mut bytes) = (None, Growth::default(), 0);
+    let values = (0..rows).map(|row| {
+        let value = failure.is_none().then(|| body(row))??;
+        bytes += match &value {
+            Value::Int(_) | Value::Float(_) => return Some(value),
+            Value::Text(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            Value::Texts(parts) => parts.iter().map(|part| part.len() + 4).sum(),
+            Value::Error(_) => 0,
+        };
+        match (value, growth.to(bytes, row + 1)) {
+            (Value::Error(error), _) | (_, Err(error)) => failure = Some(error),
+            (value, Ok(())) => return Some(value),
         }
-        value => value,
+        None
     });
     let as_int = |value| if let Some(Value::Int(value)) = value { Some(value) } else { None };
     let as_time = |value| calendar::in_range(as_int(value)?.try_into().ok()?);
@@ -436,9 +450,6 @@ fn build<'a>(values: impl ExactSizeIterator<Item = Option<Value<'a>>>, of: &Colu
             let mut texts = StringBuilder::new();
             for value in values {
                 match value {
-                    Some(Value::Text(text)) if texts.values_slice().len() + text.len() > 1 << 30 => {
-                        bail!(Limit, "the results for one batch of rows are larger than 1 GiB")
-                    }
                     Some(Value::Text(text)) => texts.append_value(text),
                     _ => texts.append_null(),
                 }

@@ -11,6 +11,9 @@ use regex::{Captures, Regex};
 /// What the dialect puts before the name of an outer query's table. An error leaves it out.
 pub const OUTER_PREFIX: &str = "__outer";
 
+/// DataFusion quotes a bad value in full.
+const MAX_MESSAGE_BYTES: usize = 2000;
+
 /// Converts a result to the other side's error type.
 pub trait Lift<T, E> {
     fn lift(self) -> Result<T, E>;
@@ -85,7 +88,8 @@ fn in_plain_words(message: &str) -> String {
     };
     let cut =
         message.split_once(": ").filter(|(_, rest)| rest.contains("(__")).map_or(message, |(start, _)| start);
-    TYPE.replace_all(cut, rename).into_owned()
+    let end = cut.floor_char_boundary(MAX_MESSAGE_BYTES);
+    TYPE.replace_all(&cut[..end], rename).into_owned() + if end < cut.len() { "..." } else { "" }
 }
 
 /// Names what DataFusion lacks, without the dump of its syntax tree or plan that it adds.

@@ -9,7 +9,7 @@ use quayside_types::{ColumnType, Result, bail, error, excerpt};
 
 use crate::definition::{
     ANY, Arguments, Behavior, Definition, INT, MANY, Row, TEXT, Value, attempt, define, define_varying, int,
-    text,
+    large, text,
 };
 
 /// `convert` gets the JSON text at the path. In a strict load, a value that it cannot convert is an error.
@@ -44,7 +44,8 @@ fn extract_json(row: Row<'_>) -> Option<Value<'_>> {
     attempt(paths.map(|paths| {
         let found: Vec<&str> = paths.iter().filter_map(|path| find(path, row)).collect();
         found.first()?;
-        text(json::compact(format!("[{}]", found.join(",")).as_bytes())?)
+        let bytes = found.iter().map(|value| value.len()).sum();
+        large(bytes, || text(json::compact(format!("[{}]", found.join(",")).as_bytes())?))
     }))
 }
 

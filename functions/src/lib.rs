@@ -12,12 +12,14 @@
 //!
 //! For `length(12.50)`, DataFusion's planner gets the function from [`scalar`]. One adapter, in `udf`, tells it
 //! the result's type, and later converts the decimal to text by Doris's rules and calls the body. Aggregates
-//! and window functions pass through [`Planner`]. A name that Doris has and the registry lacks is [`refused`].
+//! and window functions pass through [`Planner`]. A body whose result may be far larger than its arguments first asks
+//! `limits` for the memory. A name that Doris has and the registry lacks is [`refused`].
 
 mod aggregate;
 mod arithmetic;
 mod array;
 mod bitwise;
+mod borrowed;
 mod bytes;
 mod conditional;
 mod date_format;
@@ -26,9 +28,11 @@ mod definition;
 mod error;
 mod internal;
 mod json;
+mod limits;
 mod math;
 mod missing;
 mod nested;
+mod pattern;
 mod planner;
 pub mod reference;
 mod registry;
@@ -44,13 +48,15 @@ use datafusion::logical_expr::Expr;
 use quayside_types::{ColumnType, Zone, parse};
 
 pub use self::aggregate::{greatest, least};
+pub use self::borrowed::{borrowed, lender_of};
 pub use self::bytes::names_read_as_bytes;
 pub use self::date_format::print as print_time;
 pub use self::error::{Lift, OUTER_PREFIX};
+pub use self::limits::folding;
 pub use self::missing::{refusal, refused};
 pub use self::planner::{Planner, aggregate, for_planner};
 pub use self::registry::{aggregates, is_syntax, names, register, scalar, specialize, window};
-pub use self::udf::{checked, env_of, keeps_order};
+pub use self::udf::{SHORT_PATTERN, checked, env_of, keeps_order};
 
 /// What a statement's functions depend on besides their arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

@@ -1,12 +1,14 @@
 //! Functions that make and read BITMAP and HLL values.
 
+use std::fmt::Write;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quayside_types::bitmap::{self, Bitmap};
 use quayside_types::hll::Hll;
 use quayside_types::{ColumnType, Result, error, excerpt};
 
 use crate::definition::{
-    Behavior, Definition, INT, MANY, Row, TEXT, Value, attempt, define, define_varying, int, text,
+    Behavior, Definition, INT, MANY, Row, TEXT, Value, attempt, define, define_varying, int, large, text,
 };
 use crate::text::murmur3;
 
@@ -86,7 +88,13 @@ pub(crate) fn definitions() -> Vec<Definition> {
         define("bitmap_to_string", &[BITMAP], TEXT)
             .by_row(|row| {
                 with_bitmap(row, |set| {
-                    text(set.iter().map(|number| number.to_string()).collect::<Vec<_>>().join(","))
+                    let digits = set.max().map_or(0, |most| most.checked_ilog10().unwrap_or(0) as usize + 2);
+                    large(set.len() as usize * digits, || {
+                        let mut all = String::new();
+                        set.iter().for_each(|number| _ = write!(all, "{number},"));
+                        all.pop();
+                        text(all)
+                    })
                 })
             })
             .doc("The members in order, with commas", "bitmap_to_string(bitmap_from_string('3,1'))", "1,3"),

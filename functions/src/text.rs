@@ -1,17 +1,19 @@
 //! String functions. Positions count characters from 1; `length` counts bytes.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::compute::kernels::length::length;
 use quayside_types::{ColumnType, Result, error};
-use regex::Regex;
+use regex_automata::util::captures::Captures;
 
-use crate::array;
 use crate::definition::{
-    Behavior, Definition, INT, MANY, Row, TEXT, Value, array_of, define, define_typed, define_varying,
-    expect_count, int, text,
+    Behavior, Definition, INT, MANY, Row, TEXT, Value, array_of, attempt, define, define_typed,
+    define_varying, expect_count, int, large, text,
 };
+use crate::pattern::{Pattern, is_like};
+use crate::{array, limits};
 
 /// The longest text that `repeat`, `lpad` and `rpad` make.
 const MAX_MADE: usize = 16 << 20;
@@ -50,14 +52,81 @@ fn pad(row: Row<'_>, on_left: bool) -> Option<Value<'_>> {
         return too_long();
     }
     let missing = width - kept.chars().count();
-    let padding: String = row.text(2).chars().cycle().take(missing).collect();
-    text(if missing > 0 && padding.is_empty() {
-        String::new()
-    } else if on_left {
-        padding + kept
-    } else {
-        kept.to_owned() + &padding
+    let length = row.text(2).chars().count();
+    if missing > 0 && length == 0 {
+        return text("");
+    }
+    let (whole, rest) = (missing / length.max(1), keep(row.text(2), (missing % length.max(1)) as i64));
+    large(kept.len() + (whole + 1) * row.text(2).len(), || {
+        let padding = row.text(2).repeat(whole);
+        text(if on_left { [&padding, rest, kept] } else { [kept, &padding, rest] }.concat())
     })
+}
+
+/// `parts` with a separator between them.
+pub(crate) fn joined<'a>(parts: impl Iterator<Item = &'a str> + Clone, separator: &str) -> Option<Value<'a>> {
+    let bytes = parts.clone().map(|part| part.len() + separator.len()).sum();
+    large(bytes, || {
+        let mut all = String::with_capacity(bytes);
+        all.extend(parts.flat_map(|part| [separator, part]).skip(1));
+        text(all)
+    })
+}
+
+fn replace(row: Row<'_>) -> Option<Value<'_>> {
+    let (whole, old, new) = (row.text(0), row.text(1), row.text(2));
+    if old.is_empty() {
+        return text(whole);
+    }
+    // Counting is worth it only where the result could be large.
+    let could_be_large = whole.len() / old.len() * new.len() > 1 << 16;
+    let added = if could_be_large { whole.matches(old).count() * new.len() } else { 0 };
+    large(whole.len() + added, || text(whole.replace(old, new)))
+}
+
+fn replace_matches<'a>(pattern: &Pattern, whole: &'a str, new: &str) -> Result<Option<Value<'a>>> {
+    let (mut result, mut end, references) = (String::new(), 0, new.matches('$').count());
+    let mut skip_to = |range: Range<usize>, result: &mut String| -> Result<()> {
+        let bytes = result.len() + range.start - end + new.len() + references * range.len();
+        limits::reserve(if bytes > result.capacity() { 2 * bytes } else { 0 })?;
+        result.push_str(&whole[end..range.start]);
+        end = range.end;
+        Ok(())
+    };
+    if references == 0 {
+        pattern.find_all(whole).try_for_each(|found| skip_to(found?, &mut result).map(|()| result += new))?;
+    } else {
+        for groups in pattern.capture_all(whole) {
+            let groups = groups?;
+            groups.get_match().iter().try_for_each(|found| skip_to(found.range(), &mut result))?;
+            groups.interpolate_string_into(whole, new, &mut result);
+        }
+    }
+    Ok(if end == 0 && result.is_empty() { text(whole) } else { text(result + &whole[end..]) })
+}
+
+fn count_matches<'a>(pattern: &Pattern, whole: &str) -> Result<Option<Value<'a>>> {
+    pattern.find_all(whole).try_fold(0, |count, found| Ok(count + usize::from(!found?.is_empty()))).map(int)
+}
+
+fn edit_distance<'a>(from: &str, to: &str) -> Result<Option<Value<'a>>> {
+    limits::reserve(12 * to.len())?;
+    let (to, steps) = (Vec::from_iter(to.chars()), from.len() * to.len());
+    // For each start of `to`, its distance from the characters of `from` so far.
+    let (mut distances, mut unchecked) = (Vec::from_iter(0..=to.len()), 0);
+    for (done, character) in from.chars().enumerate() {
+        unchecked += to.len();
+        if unchecked > 1 << 12 {
+            unchecked = limits::spend(steps, 0).map(|()| 0)?;
+        }
+        let mut diagonal = std::mem::replace(&mut distances[0], done + 1);
+        for (at, other) in to.iter().enumerate() {
+            let best =
+                (diagonal + usize::from(character != *other)).min(distances[at].min(distances[at + 1]) + 1);
+            diagonal = std::mem::replace(&mut distances[at + 1], best);
+        }
+    }
+    Ok(int(distances[to.len()]))
 }
 
 fn trim(name: &'static str, start: bool, end: bool) -> Definition {
@@ -66,10 +135,6 @@ fn trim(name: &'static str, start: bool, end: bool) -> Definition {
         let rest = if start && !unwanted.is_empty() { whole.trim_start_matches(unwanted) } else { whole };
         text(if end && !unwanted.is_empty() { rest.trim_end_matches(unwanted) } else { rest })
     })
-}
-
-fn regex(pattern: &str) -> Result<Regex> {
-    Regex::new(pattern).map_err(|cause| error!(Invalid, "{cause}"))
 }
 
 /// Doris writes a group as `\1`, and the regex crate as `${1}`.
@@ -130,7 +195,7 @@ fn join(row: Row<'_>) -> Option<Value<'_>> {
             parts.push(row.text(at));
         }
     }
-    text(parts.join(row.text(0)))
+    joined(parts.into_iter(), row.text(0))
 }
 
 /// Text is always UTF-8 here, so bytes that are not come out as NULL.
@@ -285,12 +350,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
         define("split_by_string", &[TEXT, TEXT], array_of(TEXT))
             .by_row(|row| {
                 let (whole, separator) = (row.text(0), row.text(1));
-                Some(Value::Texts(
-                    whole
-                        .split(separator)
-                        .filter(|part| !part.is_empty() || !separator.is_empty() && !whole.is_empty())
-                        .collect(),
-                ))
+                let is_piece = |part: &&str| !part.is_empty() || !separator.is_empty() && !whole.is_empty();
+                let pieces = || whole.split(separator).filter(is_piece);
+                let count = if whole.len() > 1 << 12 { pieces().count() } else { 0 };
+                large(count * size_of::<&str>(), || Some(Value::Texts(pieces().collect())))
             })
             .doc(
                 "An array of the pieces between separators",
@@ -310,15 +373,14 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .by_row(|row| match row.int(1).max(0) as usize {
                 count if count.saturating_mul(row.text(0).len()) > MAX_MADE => too_long(),
                 _ if row.text(0).is_empty() => text(""),
-                count => text(row.text(0).repeat(count)),
+                count => large(count * row.text(0).len(), || text(row.text(0).repeat(count))),
             })
             .doc("The text a number of times", "repeat('ab', 2)", "abab"),
-        define("replace", &[TEXT, TEXT, TEXT], TEXT)
-            .by_row(|row| match row.text(1) {
-                "" => text(row.text(0)),
-                old => text(row.text(0).replace(old, row.text(2))),
-            })
-            .doc("Replaces every occurrence", "replace('a-b-c', '-', '+')", "a+b+c"),
+        define("replace", &[TEXT, TEXT, TEXT], TEXT).by_row(replace).doc(
+            "Replaces every occurrence",
+            "replace('a-b-c', '-', '+')",
+            "a+b+c",
+        ),
         define("translate", &[TEXT, TEXT, TEXT], TEXT).by_datafusion("translate").doc(
             "Replaces each character of the second argument with that of the third, or with \
                  nothing",
@@ -360,6 +422,13 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "find_in_set('b', 'a,b,c')",
             "2",
         ),
+        define("levenshtein", &[TEXT, TEXT], ColumnType::Int)
+            .by_row(|row| attempt(edit_distance(row.text(0), row.text(1))))
+            .doc(
+                "The fewest characters to add, remove or change to make one text the other",
+                "levenshtein('harbour', 'arbor')",
+                "2",
+            ),
         define("starts_with", &[TEXT, TEXT], ColumnType::Boolean).by_datafusion("starts_with").doc(
             "Whether text has a prefix",
             "starts_with('harbour', 'har')",
@@ -370,23 +439,27 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "ends_with('harbour', 'har')",
             "0",
         ),
+        define("like", &[TEXT, TEXT], ColumnType::Boolean)
+            .by_row(|row| attempt(is_like(row.text(0), row.text(1)).map(int)))
+            .doc("Whether text fits a pattern of `%` and `_`", "'berth 7' LIKE concat('b%', '_')", "1"),
         define("regexp_count", &[TEXT, TEXT], ColumnType::Int)
             .by_row(|row| {
-                let count =
-                    |regex: &Regex| regex.find_iter(row.text(0)).filter(|found| !found.is_empty()).count();
-                row.with_compiled(1, regex, |regex| int(count(regex)))
+                row.with_compiled(1, Pattern::new, |regex| attempt(count_matches(regex, row.text(0))))
             })
             .doc("How often a pattern matches", "regexp_count('a1b22', '[0-9]+')", "2"),
         define("regexp", &[TEXT, TEXT], ColumnType::Boolean)
-            .by_row(|row| row.with_compiled(1, regex, |regex| int(regex.is_match(row.text(0)))))
+            .by_row(|row| {
+                row.with_compiled(1, Pattern::new, |regex| attempt(regex.is_match(row.text(0)).map(int)))
+            })
             .aliases(&["rlike"])
             .doc("Whether a pattern matches anywhere", "'berth 7' REGEXP '[0-9]$'", "1"),
         define("regexp_extract", &[TEXT, TEXT, INT], TEXT)
             .by_row(|row| {
-                let group = |regex: &Regex| {
-                    Some(regex.captures(row.text(0))?.get(row.int(2).try_into().ok()?)?.as_str())
-                };
-                row.with_compiled(1, regex, |regex| text(group(regex).unwrap_or("")))
+                row.with_compiled(1, Pattern::new, |pattern| {
+                    let group = |groups: Captures| groups.get_group(row.int(2).try_into().ok()?);
+                    let first = pattern.capture_all(row.text(0)).next().transpose();
+                    attempt(first.map(|first| text(first.and_then(group).map_or("", |at| &row.text(0)[at]))))
+                })
             })
             .doc(
                 "A group of the first match, or empty text",
@@ -401,7 +474,9 @@ pub(crate) fn definitions() -> Vec<Definition> {
                     let new = constant
                         .as_deref()
                         .map_or_else(|| Cow::Owned(replacement(row.text(2))), Cow::Borrowed);
-                    row.with_compiled(1, regex, |regex| text(regex.replace_all(row.text(0), new)))
+                    row.with_compiled(1, Pattern::new, |regex| {
+                        attempt(replace_matches(regex, row.text(0), &new))
+                    })
                 })
             })
             .doc(

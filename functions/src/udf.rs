@@ -17,9 +17,12 @@ use quayside_types::convert::{canonical, convert};
 use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, Result, bail, excerpt};
 
-use crate::Env;
 use crate::definition::{Arguments, Behavior, Scalar, Typing};
 use crate::error::Lift;
+use crate::{Env, limits};
+
+/// Up to this many bytes, a constant pattern is left to DataFusion's LIKE, which is faster and cannot be interrupted.
+pub const SHORT_PATTERN: usize = 256;
 
 pub(crate) struct Function {
     name: String,
@@ -281,7 +284,9 @@ impl ScalarUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
-        self.evaluate(call).lift()
+        let is_volatile = self.definition.behavior == Behavior::Volatile;
+        limits::call_in_slices(self.plain_name(), is_volatile, call, &|_| 0, &|slice| self.evaluate(slice))
+            .lift()
     }
 
     /// Drops a cast that changes nothing, so that the optimizer sees the column or condition within.
@@ -296,6 +301,13 @@ impl ScalarUDFImpl for Function {
             let env = Env { now: Some(start.timestamp_micros()), ..self.env };
             let fixed = ScalarUDF::from(Self::new(&self.name, Arc::clone(&self.definition), env));
             return Ok(ExprSimplifyResult::Simplified(fixed.call(arguments)));
+        }
+        if let ("like", [value, pattern @ Expr::Literal(ScalarValue::Utf8(Some(text)), _)]) =
+            (self.name.as_str(), arguments.as_slice())
+            && text.len() <= SHORT_PATTERN
+            && context.get_data_type(value)? == DataType::Utf8
+        {
+            return Ok(ExprSimplifyResult::Simplified(value.clone().like(pattern.clone())));
         }
         if self.name == "__choose" {
             return self.lazy_choice(arguments, context).map(ExprSimplifyResult::Simplified);

@@ -10,6 +10,7 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use quayside_functions::{Lift, folding};
 
 use super::Rewritten;
 use crate::plans::map_expressions;
@@ -17,6 +18,10 @@ use crate::plans::map_expressions;
 const WRAPPER: &str = "__apart";
 
 pub(super) fn guard(rule: &dyn OptimizerRule, node: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+    folding(|| simplify_node(rule, node, config))
+}
+
+fn simplify_node(rule: &dyn OptimizerRule, node: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
     let context = SimplifyContext::builder()
         .with_config_options(config.options())
         .with_query_execution_start_time(config.query_execution_start_time());
@@ -41,8 +46,10 @@ pub(super) fn guard(rule: &dyn OptimizerRule, node: LogicalPlan, config: &dyn Op
 
 /// Simplifies a value by itself, under the same guard.
 pub(crate) fn simplify(simplifier: &ExprSimplifier, expr: Expr) -> Result<Expr> {
-    let expr = expr.transform_up(|part| plain_list(part, simplifier))?.data;
-    unwrap(simplifier.simplify(wrap(expr, Position::default())?.data)?).data()
+    folding(|| {
+        let expr = expr.transform_up(|part| plain_list(part, simplifier))?.data;
+        unwrap(simplifier.simplify(wrap(expr, Position::default())?.data)?).data()
+    })
 }
 
 /// As a balanced tree, since a list may be long.
@@ -116,6 +123,10 @@ fn unwrap(expr: Expr) -> Result<Transformed<Expr>> {
         Ok(match part {
             Expr::Alias(alias) if alias.name == WRAPPER => Transformed::yes(*alias.expr),
             Expr::InList(test) => with_both_zeros(test),
+            // It may be repeated for every row of a batch.
+            Expr::Literal(ref value, _) => {
+                quayside_watch::fit_row(value.size()).lift().map(|()| Transformed::no(part))?
+            }
             other => Transformed::no(other),
         })
     })

@@ -11,7 +11,7 @@ mod correlation;
 mod outer;
 mod references;
 mod single;
-mod spool;
+pub(super) mod spool;
 
 use std::cell::Cell;
 use std::sync::Arc;

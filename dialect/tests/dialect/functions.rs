@@ -202,3 +202,30 @@ async fn times() {
     ])
     .await;
 }
+
+#[tokio::test]
+async fn a_wide_pattern_finds_in_a_long_text_what_it_does_in_a_short_one() {
+    for count in [3, 100_000] {
+        let text = format!("concat('ab12 é', repeat('-', {count}), 'x345')");
+        let wide = "(?:z{500})?";
+        check([
+            (format!("SELECT regexp_count({text}, '{wide}[0-9]+'), {text} REGEXP '^b{wide}'"), "2|0"),
+            (format!("SELECT regexp_extract({text}, '-{wide}x([0-9]+)$', 1)"), "345"),
+            (format!("SELECT regexp_replace({text}, '{wide}-*', '.')"), ".a.b.1.2. .é.x.3.4.5."),
+        ])
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn like_means_the_same_with_a_pattern_from_a_column() {
+    let context = plain_context().await;
+    for pattern in ["", "%", "_", "a%", "%b", "%a%b", "a_b", "%é_", r"a\\%b", r"a\\_b", "%ab%ab", r"%\\\\"] {
+        for text in ["", "a", "ab", "a%b", "aéb", "aabab", "abb", r"a\\"] {
+            let sql = format!(
+                "SELECT ('{text}' LIKE '{pattern}') = ('{text}' LIKE if(id > 0, '{pattern}', city)) FROM orders"
+            );
+            assert_eq!(query(&context, &sql).await.unwrap(), "1\n1\n1\n1", "{sql}");
+        }
+    }
+}

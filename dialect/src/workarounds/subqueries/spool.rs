@@ -176,11 +176,18 @@ struct SpoolExec {
     properties: Arc<PlanProperties>,
 }
 
+/// An extension of the session's config: what is done to every plan before it runs, and so to a spool's hidden input too.
+pub struct Preparation(pub fn(Plan) -> Result<Plan>);
+
 async fn gather(
     input: Plan,
     context: Arc<TaskContext>,
 ) -> Result<Arc<(Vec<RecordBatch>, MemoryReservation)>> {
     let memory = MemoryConsumer::new("SpoolExec").register(context.memory_pool());
+    let input = match context.session_config().get_extension::<Preparation>() {
+        Some(preparation) => preparation.0(input)?,
+        None => input,
+    };
     let (mut source, mut batches) = (execute_stream(input, context)?, Vec::new());
     while let Some(batch) = source.next().await.transpose()? {
         memory.try_grow(batch.get_array_memory_size())?;
