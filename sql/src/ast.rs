@@ -243,6 +243,18 @@ pub struct Insert {
     pub label: Option<String>,
     pub columns: Option<Vec<String>>,
     pub source: Box<Query>,
+    /// If it is set, `source` is VALUES with only the first row.
+    pub more_rows: Option<crate::MoreRows>,
+}
+
+impl Insert {
+    /// The rows, if the source is plain VALUES.
+    pub fn values(&self) -> Option<&sqlparser::ast::Values> {
+        let Query { body, with: None, order_by: None, limit_clause: None, .. } = &*self.source else {
+            return None;
+        };
+        if let sqlparser::ast::SetExpr::Values(values) = &**body { Some(values) } else { None }
+    }
 }
 
 /// The rows that an UPDATE or DELETE acts on.

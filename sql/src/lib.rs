@@ -10,6 +10,7 @@ mod dialect;
 mod number;
 mod parser;
 mod precedence;
+mod rows;
 mod script;
 mod secrets;
 mod tokens;
@@ -18,6 +19,7 @@ pub use ast::Statement;
 pub use dialect::SqlMode;
 pub use number::{type_of_number, whole_number_digits};
 pub use parser::database_of_search_path;
+pub use rows::{Cell, MoreRows};
 pub use script::{HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
 
 use quayside_types::{ColumnType, Result};

@@ -1,19 +1,24 @@
 //! Statements as tokens: splitting, limits, parameters, and showing them.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use quayside_types::{ColumnType, Error, Result, bail, error};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
+use crate::ast::Insert;
 use crate::parser::Parser;
 use crate::secrets::redactions;
-use crate::{SqlMode, Statement};
+use crate::{MoreRows, SqlMode, Statement, rows};
 
 /// Brackets within brackets.
 const MAX_NESTING: usize = 64;
 /// Operators chained in one expression. The tree is that deep, and every pass over it recurses.
 const MAX_CHAIN: usize = 2000;
+/// The memory that each token takes while a script is split, and then in a statement's tree and plans.
+const TOKEN_BYTES: usize = 256;
+const TREE_BYTES: usize = 768;
 /// What is shown in place of a secret.
 pub const HIDDEN: &str = "*XXX";
 
@@ -22,6 +27,7 @@ pub const HIDDEN: &str = "*XXX";
 pub struct Unparsed {
     tokens: Vec<TokenWithSpan>,
     mode: SqlMode,
+    more_rows: Option<MoreRows>,
 }
 
 /// The value of `$n`.
@@ -41,7 +47,21 @@ pub enum Literal {
 }
 
 /// Splits a script at its semicolons, leaving out empty statements.
-pub fn split(script: &str, mode: SqlMode) -> Result<Vec<Unparsed>> {
+pub fn split(script: impl Into<String>, mode: SqlMode) -> Result<Vec<Unparsed>> {
+    let script = Arc::new(script.into());
+    if let Some((rest, lists)) = rows::cut(&script, mode)
+        && let Ok(mut statements) = split_tokens(&rest, mode)
+    {
+        let mut lists = lists.into_iter();
+        let holds = statements.iter_mut().all(|statement| statement.put_back(&mut lists));
+        if holds && lists.next().is_none() {
+            return Ok(statements);
+        }
+    }
+    split_tokens(&script, mode)
+}
+
+fn split_tokens(script: &str, mode: SqlMode) -> Result<Vec<Unparsed>> {
     let mut statements = vec![Vec::new()];
     for token in Unparsed::new(script, mode)?.tokens {
         match statements.last_mut() {
@@ -50,11 +70,21 @@ pub fn split(script: &str, mode: SqlMode) -> Result<Vec<Unparsed>> {
         }
     }
     statements.retain(|tokens| tokens.iter().any(|token| !is_space(token)));
-    Ok(statements.into_iter().map(|tokens| Unparsed { tokens, mode }).collect())
+    Ok(statements.into_iter().map(|tokens| Unparsed { tokens, mode, more_rows: None }).collect())
+}
+
+/// Asks for memory and for a thread of its own, if the statement is long enough to matter.
+fn claim(bytes: usize) -> Result<()> {
+    if bytes < 1 << 20 {
+        return Ok(());
+    }
+    quayside_watch::threads::hand_over_worker();
+    quayside_watch::claim(bytes).map_err(|error| error.about("the statement is too long"))
 }
 
 impl Unparsed {
     pub(crate) fn new(text: &str, mode: SqlMode) -> Result<Self> {
+        claim(rows::count_tokens(text, mode) * TOKEN_BYTES + 2 * text.len())?;
         let mut tokens = Tokenizer::new(&mode, text)
             .tokenize_with_location()
             .map(crate::tokens::recut)
@@ -73,7 +103,17 @@ impl Unparsed {
                 _ => {}
             }
         }
-        Ok(Self { tokens, mode })
+        Ok(Self { tokens, mode, more_rows: None })
+    }
+
+    /// Takes the next of `lists` in place of a mark. Returns false if it has a mark where no rows can be.
+    fn put_back(&mut self, lists: &mut impl Iterator<Item = MoreRows>) -> bool {
+        let is_mark =
+            |token: &TokenWithSpan| matches!(&token.token, Token::Placeholder(name) if name == rows::MARK);
+        let Some(mark) = self.tokens.iter().position(is_mark) else { return true };
+        let is_last = self.tokens.drain(mark..).skip(1).all(|token| is_space(&token));
+        self.more_rows = lists.next();
+        is_last && self.more_rows.is_some() && self.clone().parse().is_ok()
     }
 
     /// Whether `text` ends with a semicolon outside any string or comment.
@@ -84,12 +124,37 @@ impl Unparsed {
         Self::new(text, mode).is_ok_and(ends)
     }
 
-    pub fn parse(self) -> Result<Statement> {
-        self.parse_with(|parser| parser.statement())
+    pub fn parse(mut self) -> Result<Statement> {
+        let more_rows = self.more_rows.take();
+        match (self.parse_with(|parser| parser.statement())?, more_rows) {
+            (statement, None) => Ok(statement),
+            (Statement::Insert(insert), more_rows) if insert.values().is_some() => {
+                Ok(Statement::Insert(Box::new(Insert { more_rows, ..*insert })))
+            }
+            _ => bail!(Internal, "only an INSERT can have more rows"),
+        }
+    }
+
+    fn keywords(&self) -> impl Iterator<Item = Keyword> {
+        self.tokens
+            .iter()
+            .filter_map(|token| if let Token::Word(word) = &token.token { Some(word.keyword) } else { None })
+    }
+
+    /// Whether it runs a SELECT, by itself or for a write.
+    pub fn has_query(&self) -> bool {
+        !matches!(self.keywords().next(), Some(Keyword::GRANT | Keyword::REVOKE))
+            && self.keywords().any(|word| word == Keyword::SELECT)
+    }
+
+    /// Whether it reads rows through a plan, and can be run again after it has failed.
+    pub fn reads_rows(&self) -> bool {
+        self.has_query() || matches!(self.keywords().next(), Some(Keyword::UPDATE | Keyword::DELETE))
     }
 
     pub(crate) fn parse_with<T>(mut self, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
         self.check_depth()?;
+        claim(self.tokens.iter().filter(|token| !is_space(token)).count() * TREE_BYTES)?;
         self.simplify_partition_clauses();
         let mut inner = sqlparser::parser::Parser::new(&self.mode)
             .with_recursion_limit(MAX_NESTING * 4)
@@ -157,7 +222,7 @@ impl Unparsed {
                 }
             }
         }
-        Ok(Self { tokens, mode: self.mode })
+        Ok(Self { tokens, mode: self.mode, more_rows: self.more_rows.clone() })
     }
 
     /// The highest `n` among the statement's `$n`.
@@ -188,7 +253,7 @@ impl Unparsed {
             let literal = if column_type.is_text() && text.is_some() { &literal[2..3] } else { &literal };
             tokens.extend(literal.iter().map(|part| TokenWithSpan::new(part.clone(), token.span)));
         }
-        Ok(Self { tokens, mode: self.mode })
+        Ok(Self { tokens, mode: self.mode, more_rows: self.more_rows.clone() })
     }
 
     /// Bounds the depth of the tree before there is one: dropping a deep tree would overflow the stack.

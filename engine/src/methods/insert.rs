@@ -8,7 +8,6 @@ use quayside_sql::ast::{CreateTable, Insert, PartitionChoice};
 use quayside_types::{Result, TxnId, bail};
 
 use super::insertion::{Insertion, Source};
-use super::values::as_values;
 use crate::ddl;
 use crate::options::GroupMode;
 use crate::output::{Done, Rows};
@@ -34,7 +33,7 @@ pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<L
     let database = planner.database(&insert.table.database)?.to_owned();
     let tracker = planner.track(INSERT, &insert.table.database)?;
     tracker.add_table(&table);
-    let may_group = planner.transaction.is_none() && as_values(&insert.source).is_some();
+    let may_group = planner.transaction.is_none() && insert.values().is_some();
     let group_mode =
         GroupMode::choose(planner.variables.if_set("group_commit"), &table.def)?.filter(|_| may_group);
     let label = insert.label.clone().or_else(|| group_mode.map(|_| generated_label("group_commit_")));

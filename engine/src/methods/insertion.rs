@@ -13,8 +13,9 @@ use quayside_types::{ColumnType, DatabaseId, Error, ErrorKind, KeyModel, Result,
 
 use super::modify::lock_and_refresh;
 use super::values;
-use super::values::{as_values, listed_columns};
+use super::values::listed_columns;
 use crate::execution::load::LoadPlan;
+use crate::operator::Plan;
 use crate::options::{parse_new_keys, parse_ratio};
 use crate::output::Done;
 use crate::pipeline::mapper::Mapper;
@@ -37,7 +38,7 @@ pub(super) struct Insertion {
 
 /// The rows to write.
 pub(super) enum Source {
-    Values(RecordBatch),
+    Values(Plan),
     /// What a query would have given.
     Computed(RecordBatch),
     Query(Planned),
@@ -135,6 +136,23 @@ impl Insertion {
         Mapper::new(target, types, sources, self.strict, conversion, replay_options)
     }
 
+    fn plan_in_memory(
+        &self,
+        load: LoadTxn,
+        target: &Arc<Target>,
+        columns: &[&Column],
+        rows: Plan,
+        origin: Origin,
+    ) -> Result<LoadPlan> {
+        let types = rows.schema().fields().iter().map(|field| ColumnType::of_field(field)).collect();
+        LoadPlan::of_values(
+            load,
+            rows,
+            self.mapper(target, columns, types, origin)?,
+            self.planner.task_context(),
+        )
+    }
+
     /// Like [`Self::plan`], but leaves it to the caller to say what the load has read.
     pub(super) async fn plan_write(
         &mut self,
@@ -147,10 +165,9 @@ impl Insertion {
         let origin = if matches!(source, Source::Values(_)) { Origin::Values } else { Origin::Query };
         let Planned { plan, headings, .. } = match source {
             Source::Query(planned) => planned,
-            Source::Values(batch) | Source::Computed(batch) => {
-                let types = batch.schema().fields().iter().map(|field| ColumnType::of_field(field)).collect();
-                let mapper = self.mapper(target, columns, types, origin)?;
-                return LoadPlan::of_values(load, batch, mapper, self.planner.task_context());
+            Source::Values(rows) => return self.plan_in_memory(load, target, columns, rows, origin),
+            Source::Computed(row) => {
+                return self.plan_in_memory(load, target, columns, values::in_memory(row)?, origin);
             }
         };
         let origin = if reads_files(&plan) { Origin::Files } else { origin };
@@ -162,7 +179,7 @@ impl Insertion {
             rows: if self.strict { check_conversions(plan).lift()? } else { plan },
             mapper: Some(self.mapper(target, columns, types, origin)?),
         };
-        LoadPlan::new(load, vec![input], &self.planner.state).await
+        load.deadline.clone().limit(LoadPlan::new(load, vec![input], &self.planner.state)).await
     }
 
     /// Plans `load`, which is an attempt at this statement's.
@@ -242,11 +259,10 @@ impl Insertion {
         let may_create = !insert.overwrite || variables.flag("enable_auto_create_when_overwrite");
         let target = Target::new(&self.planner, table, &insert.partitions, effect, may_create, false)?;
         load.tracker.iter().for_each(|tracker| tracker.add_table(table));
-        let source = match as_values(&insert.source) {
-            Some(rows) => {
-                let role = if self.strict { Role::CheckedValue } else { Role::Value };
-                Source::Values(values::batch(&self.planner, rows, &columns, role)?)
-            }
+        let role = if self.strict { Role::CheckedValue } else { Role::Value };
+        let values = async { values::plan(&self.planner, &insert, &columns, role) };
+        let source = match load.deadline.limit(values).await? {
+            Some(rows) => Source::Values(rows),
             None => Source::Query(load.deadline.limit(self.planner.query(insert.source)).await?),
         };
         self.plan(load, &target, &columns, source).await
@@ -266,7 +282,7 @@ impl Insertion {
     /// Runs the statement, and once more if it is on its own and what it read has changed.
     async fn run_with_retry(&mut self, table: &Arc<Table>, insert: Insert) -> Result<(Done, LoadPlan)> {
         // Only a query can meet a conflict, and a long list of VALUES is costly to copy.
-        let may_retry = self.planner.transaction.is_none() && as_values(&insert.source).is_none();
+        let may_retry = self.planner.transaction.is_none() && insert.values().is_none();
         let second_try = may_retry.then(|| insert.clone());
         let plan = self.plan_insert(self.load.new_attempt(), table, insert).await?;
         match (self.run(&plan, "INSERT").await, second_try) {

@@ -1,34 +1,35 @@
 //! `INSERT ... VALUES`. Literals go to the column parsers as text, without a plan for each.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringBuilder};
 use datafusion::arrow::compute::concat;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Value, Values};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::TaskContext;
+use datafusion::sql::sqlparser::ast::{Expr, Value};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use quayside_catalog::{Column, TableDef};
 use quayside_dialect::Role;
+use quayside_functions::Lift;
 use quayside_sql::ast::Insert;
 use quayside_sql::build::literal_text;
+use quayside_sql::{Cell, MoreRows};
 use quayside_types::convert::convert;
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Result, bail, parse, variant};
+use quayside_types::{ColumnType, Result, bail, error, parse, variant};
 
+use crate::backend::blocking;
 use crate::context::Context;
+use crate::operator::{self, BatchStream, Operator, Plan};
 use crate::output::with_schema;
 use crate::pipeline::mapping::default_text;
 
-pub(super) fn as_values(query: &Query) -> Option<&Values> {
-    match query.body.as_ref() {
-        SetExpr::Values(values)
-            if query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none() =>
-        {
-            Some(values)
-        }
-        _ => None,
-    }
-}
+/// A long list is read in batches of this much of its text.
+const BATCH_BYTES: usize = 512 << 10;
 
 /// The columns that an INSERT's values go to, in order.
 pub(super) fn listed_columns<'a>(def: &'a TableDef, names: Option<&[String]>) -> Result<Vec<&'a Column>> {
@@ -48,47 +49,150 @@ pub(super) fn is_default(cell: &Expr) -> bool {
     matches!(cell, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }
 
-pub(super) fn batch(
+/// The plan that gives an INSERT's rows as text, or as sketches.
+pub(super) fn plan(
     context: &Context,
-    values: &Values,
+    insert: &Insert,
     columns: &[&Column],
     role: Role,
-) -> Result<RecordBatch> {
-    if let Some(row) = values.rows.iter().position(|row| row.len() != columns.len()) {
-        bail!(
-            Invalid,
-            "Column count doesn't match value count at row {}: expected {}, found {}",
-            row + 1,
-            columns.len(),
-            values.rows[row].len()
-        );
+) -> Result<Option<Plan>> {
+    let Some(values) = insert.values() else { return Ok(None) };
+    let mut rows = RowBuilder::new(columns.iter().copied().cloned().collect(), role);
+    for row in &values.rows {
+        rows.add(context, row.len(), |index| Cell::Other(Cow::Borrowed(&row[index])))?;
     }
-    let mut arrays: Vec<ArrayRef> = Vec::new();
-    for (index, column) in columns.iter().enumerate() {
-        let cells = values.rows.iter().map(|row| &row[index]);
-        let about = |error: quayside_types::Error| error.about(format_args!("column {}", column.name));
-        if column.column_type.is_sketch() {
-            let sketches = cells
-                .map(|cell| sketch(context, cell, column, role))
-                .collect::<Result<Vec<_>>>()
-                .map_err(about)?;
-            arrays.push(concat(&sketches.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
-        } else {
-            let mut texts = StringBuilder::new();
-            for cell in cells {
-                texts.append_option(text(context, cell, column, role).map_err(about)?);
-            }
-            arrays.push(Arc::new(texts.finish()));
+    let mut more = insert.more_rows.clone();
+    if let Some(few) = more.take_if(|more| more.bytes() <= BATCH_BYTES).as_mut() {
+        rows.add_more(context, few)?;
+    }
+    let first = rows.finish()?;
+    Ok(Some(match more {
+        None => in_memory(first)?,
+        Some(more) => {
+            operator::plan(ValuesExec { first, rest: Some((context.clone(), rows, more)).into() }, Vec::new())
         }
+    }))
+}
+
+pub(super) fn in_memory(rows: RecordBatch) -> Result<Plan> {
+    let schema = rows.schema();
+    Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], schema, None).lift()?)
+}
+
+enum Values {
+    Texts(StringBuilder),
+    Sketches(Vec<ArrayRef>),
+}
+
+struct RowBuilder {
+    columns: Vec<Column>,
+    role: Role,
+    values: Vec<Values>,
+    /// Including those of earlier batches.
+    rows: usize,
+}
+
+impl RowBuilder {
+    fn new(columns: Vec<Column>, role: Role) -> Self {
+        let values = |column: &Column| match column.column_type.is_sketch() {
+            true => Values::Sketches(Vec::new()),
+            false => Values::Texts(StringBuilder::with_capacity(0, 0)),
+        };
+        Self { values: columns.iter().map(values).collect(), columns, role, rows: 0 }
     }
-    let field = |(column, values): (&&Column, &ArrayRef)| {
-        ColumnType::of_arrow(values.data_type()).field(&column.name, true)
-    };
-    with_schema(
-        &Arc::new(Schema::new(columns.iter().zip(&arrays).map(field).collect::<Vec<_>>())),
-        arrays,
-        values.rows.len(),
-    )
+
+    fn add<'a>(&mut self, context: &Context, count: usize, cell: impl Fn(usize) -> Cell<'a>) -> Result<()> {
+        self.rows += 1;
+        if count != self.columns.len() {
+            bail!(
+                Invalid,
+                "Column count doesn't match value count at row {}: expected {}, found {count}",
+                self.rows,
+                self.columns.len()
+            );
+        }
+        for (index, (column, values)) in self.columns.iter().zip(&mut self.values).enumerate() {
+            let added = match (values, cell(index)) {
+                (Values::Texts(texts), Cell::Null) => {
+                    texts.append_null();
+                    continue;
+                }
+                (Values::Texts(texts), Cell::Text(plain) | Cell::Number(plain)) => {
+                    texts.append_value(plain);
+                    continue;
+                }
+                (Values::Texts(texts), other) => {
+                    text(context, &other.expr(), column, self.role).map(|text| texts.append_option(text))
+                }
+                (Values::Sketches(all), other) => {
+                    sketch(context, &other.expr(), column, self.role).map(|one| all.push(one))
+                }
+            };
+            added.map_err(|error| error.about(format_args!("column {}", column.name)))?;
+        }
+        Ok(())
+    }
+
+    /// Takes about a batch of rows off the front of `more`.
+    fn add_more(&mut self, context: &Context, more: &mut MoreRows) -> Result<()> {
+        more.take(BATCH_BYTES, |cells| {
+            let cells = cells.map_err(|error| error.about(format_args!("row {}", self.rows + 1)))?;
+            if self.rows.is_multiple_of(256) {
+                quayside_watch::check()?;
+            }
+            self.add(context, cells.len(), |index| cells[index].borrowed())
+        })
+    }
+
+    fn finish(&mut self) -> Result<RecordBatch> {
+        let array = |values: &mut Values| match values {
+            Values::Texts(texts) => Ok(Arc::new(texts.finish()) as ArrayRef),
+            Values::Sketches(all) => concat(&Vec::from_iter(std::mem::take(all).iter().map(AsRef::as_ref))),
+        };
+        let arrays = self.values.iter_mut().map(array).collect::<Result<Vec<_>, _>>()?;
+        let field = |(column, values): (&Column, &ArrayRef)| {
+            ColumnType::of_arrow(values.data_type()).field(&column.name, true)
+        };
+        let schema = Arc::new(Schema::new(Vec::from_iter(self.columns.iter().zip(&arrays).map(field))));
+        let rows = arrays.first().map_or(self.rows, |values| values.len());
+        with_schema(&schema, arrays, rows)
+    }
+}
+
+/// Reads a long list of VALUES a batch at a time.
+struct ValuesExec {
+    first: RecordBatch,
+    rest: Mutex<Option<(Context, RowBuilder, MoreRows)>>,
+}
+
+impl Operator for ValuesExec {
+    const NAME: &'static str = "ValuesExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.first.schema()
+    }
+
+    fn partitions(&self) -> Option<usize> {
+        Some(1)
+    }
+
+    fn describe(&self) -> String {
+        format!("columns={}", self.first.num_columns())
+    }
+
+    fn execute(self: Arc<Self>, _: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {
+        let rest = self.rest.lock().take().ok_or_else(|| error!(Internal, "VALUES can be read only once"))?;
+        let rest = stream::try_unfold(rest, |(context, mut rows, mut more)| {
+            blocking(move || {
+                if more.bytes() == 0 {
+                    return Ok(None);
+                }
+                rows.add_more(&context, &mut more)?;
+                Ok(Some((rows.finish()?, (context, rows, more))))
+            })
+        });
+        Ok(stream::iter([Ok(self.first.clone())]).chain(rest).boxed())
+    }
 }
 
 fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<Option<String>> {
@@ -151,7 +255,7 @@ pub(crate) fn parameters_of_values(
     context: &Context,
     insert: &Insert,
 ) -> Result<Option<HashMap<String, ColumnType>>> {
-    let Some(values) = as_values(&insert.source) else { return Ok(None) };
+    let Some(values) = insert.values() else { return Ok(None) };
     let table = context.table(&insert.table)?;
     let columns = listed_columns(&table.def, insert.columns.as_deref())?;
     let parameter = |(cell, column): (&Expr, &&Column)| match cell {

@@ -63,6 +63,7 @@ impl Parser<'_, '_> {
             label,
             columns,
             source: self.query()?,
+            more_rows: None,
         })))
     }
 
