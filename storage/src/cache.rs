@@ -31,6 +31,8 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cac
             compute()
                 .map(|(value, bytes)| (Arc::new(value), (bytes + ENTRY_BYTES).try_into().unwrap_or(u32::MAX)))
         };
-        self.0.try_get_with_by_ref(key, weighed).map(|entry| entry.0).map_err(Arc::unwrap_or_clone)
+        // Other statements may be waiting for the same value.
+        let entry = quayside_watch::outside(|| self.0.try_get_with_by_ref(key, weighed));
+        entry.map(|entry| entry.0).map_err(Arc::unwrap_or_clone)
     }
 }

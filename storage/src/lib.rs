@@ -21,11 +21,13 @@ mod route;
 mod scan;
 mod segment;
 mod sort;
+mod spill;
 mod store;
 mod sums;
 mod uncommitted;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -49,9 +51,17 @@ pub use sums::{SAFE_FILL, fill_of_rows};
 use crate::cache::Cache;
 
 /// The least memory that footers have, and that delete vectors have.
-const MIN_CACHE_BYTES: usize = 64 << 20;
+const MIN_CACHE_BYTES: usize = 16 << 20;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// The memory and disk that every [`Storage`] of a process shares.
+#[derive(Clone)]
+pub struct Workspace {
+    pub blocks: Arc<BlockCache>,
+    /// A folder for short-lived files.
+    pub scratch: PathBuf,
+}
 
 pub struct Storage {
     store: Arc<dyn SegmentStore>,
@@ -61,18 +71,18 @@ pub struct Storage {
     footers: Arc<Cache<String, segment::Footer>>,
     /// By the rowsets that their tablet has.
     delete_vectors: Cache<Vec<RowsetId>, DeleteVectors>,
-    blocks: Arc<BlockCache>,
+    workspace: Workspace,
 }
 
 impl Storage {
-    pub fn new(store: Arc<dyn SegmentStore>, blocks: &Arc<BlockCache>) -> Arc<Self> {
-        Self::with_prefix(store, blocks, String::new())
+    pub fn new(store: Arc<dyn SegmentStore>, workspace: &Workspace) -> Arc<Self> {
+        Self::with_prefix(store, workspace, String::new())
     }
 
-    pub fn with_prefix(store: Arc<dyn SegmentStore>, blocks: &Arc<BlockCache>, prefix: String) -> Arc<Self> {
-        let storage = Self { prefix, ..Self::borrowing(store, blocks) };
+    pub fn with_prefix(store: Arc<dyn SegmentStore>, workspace: &Workspace, prefix: String) -> Arc<Self> {
+        let storage = Self { prefix, ..Self::borrowing(store, workspace) };
         let (store, footers, blocks) =
-            (Arc::clone(&storage.store), Arc::clone(&storage.footers), Arc::clone(blocks));
+            (Arc::clone(&storage.store), Arc::clone(&storage.footers), Arc::clone(&workspace.blocks));
         let reclaim: Reclaim = Arc::new(move |name| {
             pause_point("segment-unneeded");
             if let Some(footer) = footers.remove(&name.to_owned()) {
@@ -86,20 +96,24 @@ impl Storage {
     }
 
     /// For segments that another process owns. They stay, in the store and in the caches, when their handles go.
-    pub fn borrowing(store: Arc<dyn SegmentStore>, blocks: &Arc<BlockCache>) -> Self {
-        let bytes = MIN_CACHE_BYTES.max(blocks.capacity() / 16);
+    pub fn borrowing(store: Arc<dyn SegmentStore>, workspace: &Workspace) -> Self {
+        let bytes = MIN_CACHE_BYTES.max(workspace.blocks.capacity() / 16);
         Self {
             store,
             reclaim: Arc::new(|_| {}),
             prefix: String::new(),
             footers: Arc::new(Cache::new(bytes)),
             delete_vectors: Cache::new(bytes),
-            blocks: Arc::clone(blocks),
+            workspace: workspace.clone(),
         }
     }
 
     pub fn blocks(&self) -> &Arc<BlockCache> {
-        &self.blocks
+        &self.workspace.blocks
+    }
+
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
     }
 
     pub fn store(&self) -> &Arc<dyn SegmentStore> {
@@ -199,7 +213,7 @@ fn stamp(store_id: &str) -> String {
 }
 
 fn bytes_of(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + 128).sum()
+    quayside_types::size::of_batch(batch) + 128 * batch.num_columns()
 }
 
 /// A column that the store makes up for its own use. A table's ids start at 1.

@@ -107,7 +107,7 @@ impl Storage {
         columns: &[Column],
         keys: &[ArrayRef],
     ) -> Result<Vec<Found>> {
-        let (mut found, allowance) = (Vec::new(), self.blocks.allowance());
+        let (mut found, allowance) = (Vec::new(), self.blocks().allowance());
         for (group, mut wanted) in self.keys_by_group(rowset, &columns[0], &keys[0])? {
             let group = self.row_group(rowset, group)?;
             let mut blocks = group.blocks();
@@ -175,7 +175,7 @@ impl Storage {
         columns: &[Column],
         positions: &[u32],
     ) -> Result<RecordBatch> {
-        let (mut rest, mut parts, allowance) = (positions, Vec::new(), self.blocks.allowance());
+        let (mut rest, mut parts, allowance) = (positions, Vec::new(), self.blocks().allowance());
         for group in 0..rowset.extent.row_groups.len() {
             if rest.is_empty() {
                 break;

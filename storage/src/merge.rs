@@ -167,6 +167,7 @@ impl Merge {
 
     /// Merges every row up to the lowest key that ends a pending batch: no run has more rows below it.
     fn next_window(&mut self) -> Result<Option<RecordBatch>> {
+        quayside_watch::check()?;
         for (run, pending) in &mut self.runs {
             while pending.as_ref().is_none_or(|batch| batch.num_rows() == 0) {
                 *pending = run.next().transpose()?;

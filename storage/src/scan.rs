@@ -12,6 +12,7 @@ use quayside_catalog::{Column, DELETE_SIGN, Rowset, TableDef, sorted_runs};
 use quayside_types::{KeyModel, Result};
 
 use crate::merge::Merge;
+use crate::spill::MergeMemory;
 use crate::{Batches, Storage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -78,11 +79,14 @@ impl Storage {
     /// Every column of `def`, merged across the rowsets. Tombstones stay in.
     pub(crate) fn merged(self: &Arc<Self>, def: TableDef, scan: &TabletScan) -> Batches {
         let (columns, mut groups) = (def.columns.as_slice().into(), scan.row_groups.iter());
+        let input = MergeMemory::new(self, columns, sorted_runs(&scan.rowsets).count());
         let runs = sorted_runs(&scan.rowsets).map(|pieces| {
-            let read =
-                |(rowset, groups): (_, &Vec<usize>)| self.read_rowset(rowset, groups.clone(), &columns);
-            Box::new(Vec::from_iter(pieces.iter().zip(&mut groups).map(read)).into_iter().flatten())
-                as Batches
+            let pieces = pieces.iter().zip(&mut groups);
+            input.read(
+                pieces
+                    .flat_map(|(rowset, groups)| groups.iter().map(|&group| (Arc::clone(rowset), group)))
+                    .collect(),
+            )
         });
         let runs = runs.collect();
         Merge::batches(Arc::new(def), runs)

@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{Array, ArrayRef};
 use foldhash::quality::RandomState;
 use quayside_types::ColumnId;
+use quayside_watch::backstop::{self, Cache};
+use quayside_watch::outside;
 
 /// What an entry takes beside its values.
 const ENTRY_BYTES: usize = 256;
@@ -50,7 +52,9 @@ impl BlockCache {
             .max_capacity(capacity as u64)
             .weigher(|_, entry: &(_, u32)| entry.1)
             .build_with_hasher(RandomState::default());
-        Arc::new(Self { blocks, capacity, room: usize::MAX.into() })
+        let cache = Arc::new(Self { blocks, capacity, room: usize::MAX.into() });
+        backstop::add_cache(Arc::<Self>::downgrade(&cache));
+        cache
     }
 
     pub fn capacity(&self) -> usize {
@@ -68,19 +72,9 @@ impl BlockCache {
     /// Drops blocks until they take at most `room` bytes, and keeps no more than that until the next call.
     pub fn fit_into(&self, room: usize) {
         self.room.store(room, Relaxed);
-        if self.bytes() <= room {
-            return;
+        if self.bytes() > room {
+            outside(|| self.shed(self.bytes().saturating_sub(room)));
         }
-        // More than is needed, because a query that is growing will ask again.
-        let mut excess = self.bytes().saturating_sub(room) + self.capacity / 16;
-        for (key, (_, bytes)) in &self.blocks {
-            if excess == 0 {
-                break;
-            }
-            self.blocks.invalidate(&*key);
-            excess = excess.saturating_sub(bytes as usize);
-        }
-        self.blocks.run_pending_tasks();
     }
 
     /// Also gives its size.
@@ -98,16 +92,33 @@ impl BlockCache {
         }
         values.shrink_to_fit();
         let bytes = (values.get_array_memory_size() + ENTRY_BYTES).try_into().unwrap_or(u32::MAX);
-        self.blocks.insert(key, (Arc::clone(values), bytes));
+        quayside_watch::disown(bytes as usize);
+        outside(|| self.blocks.insert(key, (Arc::clone(values), bytes)));
         true
     }
 
     /// The library evicts lazily, which large blocks cannot wait for.
     pub(super) fn settle(&self) {
-        self.blocks.run_pending_tasks();
+        outside(|| self.blocks.run_pending_tasks());
     }
 
     pub(super) fn remove(&self, key: &BlockKey) {
         self.blocks.invalidate(key);
+    }
+}
+
+impl backstop::Cache for BlockCache {
+    fn shed(&self, bytes: usize) -> usize {
+        let mut dropped = 0;
+        for (key, (_, size)) in &self.blocks {
+            // More than is needed, because a query that is growing will ask again.
+            if dropped >= bytes + self.capacity / 16 {
+                break;
+            }
+            self.blocks.invalidate(&*key);
+            dropped += size as usize;
+        }
+        self.blocks.run_pending_tasks();
+        dropped
     }
 }

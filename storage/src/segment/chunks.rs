@@ -39,6 +39,15 @@ impl Storage {
     }
 }
 
+impl Footer {
+    /// The size of some column chunks as they are fetched, and once more decompressed.
+    pub(super) fn reading_bytes(&self, group: usize, mask: &ProjectionMask) -> usize {
+        let chunks = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        let read = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf));
+        read.map(|(_, chunk)| (chunk.compressed_size() + chunk.uncompressed_size()) as usize).sum()
+    }
+}
+
 /// Checked column chunks, by their offset in the file and in that order.
 pub(super) struct Chunks(Vec<(u64, Bytes)>);
 

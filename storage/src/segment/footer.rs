@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ParquetMetaDataReader;
 use quayside_catalog::{Column, Extent, Rowset, SegmentFile};
-use quayside_types::{ColumnId, ColumnStats, Error, Result, error};
+use quayside_types::{ColumnId, ColumnStats, Error, Result, error, pause_point};
 
 use super::blocks::{BlockCache, BlockKey};
 use super::{BLOCK_ROWS, CHECKSUMS_KEY, FORMAT_KEY, FORMAT_VERSION, MEMBERS_KEY, StoredMember};
@@ -143,6 +143,7 @@ impl Storage {
         }
         check_may_read_files()?;
         self.footers.get(&file.name, || {
+            pause_point("footer-read");
             let range = file.bytes - file.footer_bytes..file.bytes;
             let footer =
                 Footer::parse(file, &self.store.read(&file.name, std::slice::from_ref(&range))?.remove(0))?;
@@ -182,6 +183,7 @@ impl Storage {
         for (rowset, group) in groups {
             let number = *numbers.entry(Arc::as_ptr(&rowset.segment)).or_insert(files.len());
             if number == files.len() {
+                quayside_watch::check()?;
                 let footer = self.footer(&rowset.segment.file)?;
                 let stats = |column| {
                     footer.stats(column).cloned().unwrap_or_else(|| unknown(column, footer.groups()))

@@ -117,7 +117,7 @@ impl RowGroup {
             let mut arrays = Vec::with_capacity(columns.len());
             for column in columns {
                 let stored =
-                    self.is_stored(column).then(|| self.storage.blocks.get(&self.key(column, block)));
+                    self.is_stored(column).then(|| self.storage.blocks().get(&self.key(column, block)));
                 if let Some(None) = stored {
                     return Ok(None);
                 }
@@ -133,7 +133,7 @@ impl RowGroup {
 
     /// Decodes the blocks that the cache lacks, and keeps them there as far as `allowance` goes.
     pub fn read(&self, columns: &[&Column], blocks: &[usize], allowance: &Allowance) -> Result<Blocks> {
-        let cache = &self.storage.blocks;
+        let cache = self.storage.blocks();
         // By column, and then by block.
         let mut found: Vec<Vec<Option<ArrayRef>>> = Vec::new();
         let (mut lacking_columns, mut lacking_blocks) = (Vec::new(), Vec::new());
@@ -188,7 +188,7 @@ impl RowGroup {
     ) -> Result<Option<Vec<ArrayRef>>> {
         let key = |block| BlockKey { derivation: Some(Arc::clone(name)), ..self.key(column, block) };
         let mut found =
-            Vec::from_iter(blocks.iter().map(|&block| Some(self.storage.blocks.get(&key(block))?.0)));
+            Vec::from_iter(blocks.iter().map(|&block| Some(self.storage.blocks().get(&key(block))?.0)));
         let mut lacking = Vec::from_iter((0..blocks.len()).filter(|&at| found[at].is_none()));
         if !lacking.is_empty() {
             let Some(derive) = derive else { return Ok(None) };
@@ -207,7 +207,7 @@ impl RowGroup {
                 let values = found[at].insert(derive(stored)?);
                 self.offer(key(blocks[at]), values, allowance);
             }
-            self.storage.blocks.settle();
+            self.storage.blocks().settle();
         }
         let own = |(values, &block): (Option<ArrayRef>, _)| {
             let rows = self.rows_of(block);
@@ -217,20 +217,20 @@ impl RowGroup {
     }
 
     fn offer(&self, key: BlockKey, values: &mut ArrayRef, allowance: &Allowance) {
-        if self.storage.blocks.offer(key.clone(), values, allowance) {
+        if self.storage.blocks().offer(key.clone(), values, allowance) {
             self.footer.cached.lock().insert(BlockKey { block: 0, ..key });
         }
     }
 
     /// Every block in turn, without deleted rows. Only a row group that other rowsets share goes through the cache,
     /// since each of them would otherwise decode it again.
-    fn stream(self, columns: &Arc<[Column]>) -> Result<Batches> {
+    pub(crate) fn stream(self, columns: &Arc<[Column]>) -> Result<Batches> {
         let blocks: Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send> =
             if self.rows.len() < self.footer.rows_in(self.group) {
                 let read = self.read(
                     &Vec::from_iter(columns.iter()),
                     &Vec::from_iter(self.blocks()),
-                    &self.storage.blocks.allowance(),
+                    &self.storage.blocks().allowance(),
                 )?;
                 Box::new(read.into_iter().map(Ok))
             } else {
@@ -251,6 +251,13 @@ impl RowGroup {
                 None => rows,
             })
         })))
+    }
+
+    /// What a [stream](Self::stream) of these columns holds, beside the block that it has decoded.
+    pub(crate) fn reading_bytes(&self, columns: &[Column]) -> usize {
+        let fields = columns.iter().filter_map(|column| self.footer.fields.get(&column.id).copied());
+        self.footer
+            .reading_bytes(self.group, &ProjectionMask::roots(self.footer.metadata.parquet_schema(), fields))
     }
 
     fn is_stored(&self, column: &Column) -> bool {
@@ -284,6 +291,7 @@ impl RowGroup {
         let total = footer.rows_in(self.group);
         let rows = blocks.iter().map(|block| block * BLOCK_ROWS..total.min((block + 1) * BLOCK_ROWS));
         let selection = RowSelection::from_consecutive_ranges(rows, total);
+        quayside_watch::claim(footer.reading_bytes(self.group, &mask))?;
         let chunks = self.storage.fetch(&footer, self.group, &mask)?;
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, footer.metadata.clone())
             .with_row_groups(vec![self.group])
