@@ -122,6 +122,11 @@ impl Catalog {
         self.writer.submit(held, change).await
     }
 
+    /// Waits for the changes that have been asked for, and fails if no more can be made. It stores nothing.
+    pub async fn ping(&self) -> Result<()> {
+        self.writer.ping().await
+    }
+
     /// Starts a load, claiming its label until the returned value is dropped.
     pub fn begin(&self, database: DatabaseId, label: &str) -> Result<Txn> {
         self.writer.check_usable()?;

@@ -49,8 +49,11 @@ impl Edit {
 
 type Outcome = Result<Box<dyn Any + Send>>;
 
+type Change = Box<dyn FnOnce(&mut Edit) -> Outcome + Send>;
+
 struct Request {
-    change: Box<dyn FnOnce(&mut Edit) -> Outcome + Send>,
+    /// `None` only asks for a reply.
+    change: Option<Change>,
     held: Box<dyn Send>,
     reply: oneshot::Sender<Outcome>,
 }
@@ -114,14 +117,25 @@ impl Writer {
         held: impl Send + 'static,
         change: impl FnOnce(&mut Edit) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let stopped = || error!(Internal, "the catalog's writer has stopped");
-        let (reply, outcome) = oneshot::channel();
         let change =
             Box::new(|edit: &mut Edit| change(edit).map(|value| Box::new(value) as Box<dyn Any + Send>));
-        let (sender, _) = self.running.as_ref().ok_or_else(stopped)?;
-        sender.send(Request { change, held: Box::new(held), reply }).map_err(|_| stopped())?;
-        Ok(*outcome.await.map_err(|_| stopped())??.downcast().map_err(|_| stopped())?)
+        Ok(*self.ask(Some(change), Box::new(held)).await?.downcast().map_err(|_| stopped())?)
     }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        self.ask(None, Box::new(())).await.and_then(|_| self.check_usable())
+    }
+
+    async fn ask(&self, change: Option<Change>, held: Box<dyn Send>) -> Outcome {
+        let ((sender, _), (reply, outcome)) =
+            (self.running.as_ref().ok_or_else(stopped)?, oneshot::channel());
+        sender.send(Request { change, held, reply }).map_err(|_| stopped())?;
+        outcome.await.map_err(|_| stopped())?
+    }
+}
+
+fn stopped() -> Error {
+    error!(Internal, "the catalog's writer has stopped")
 }
 
 impl Drop for Writer {
@@ -142,6 +156,10 @@ impl Shared {
         let mut all = Edit::of(State::clone(&old));
         let mut waiting = Vec::new();
         for Request { change, held, reply } in batch {
+            let Some(change) = change else {
+                _ = reply.send(Ok(Box::new(())));
+                continue;
+            };
             let mut edit = Edit::of(all.state.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| change(&mut edit)))
                 .unwrap_or_else(|_| Err(error!(Internal, "a catalog change panicked and was left out")));
@@ -151,6 +169,9 @@ impl Shared {
                 all.afterwards.append(&mut edit.afterwards);
             }
             waiting.push((outcome, held, reply));
+        }
+        if waiting.is_empty() {
+            return;
         }
         let stored = self.store(connection, labels, &old, all);
         drop(old);

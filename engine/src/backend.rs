@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quayside_functions::Lift;
 use quayside_types::{BackendId, Result, error};
+use quayside_watch::{inherit, inherit_blocking, threads};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,11 +17,14 @@ pub(crate) struct Backend {
     pub(crate) compute_group: String,
     pub(crate) slots: usize,
     free: Arc<Semaphore>,
+    /// As many again, so that a load never waits for a slot that a query holds.
+    free_for_queries: Arc<Semaphore>,
 }
 
 impl Backend {
     pub(crate) fn busy_slots(&self) -> usize {
-        self.slots - self.free.available_permits()
+        (2 * self.slots - self.free.available_permits() - self.free_for_queries.available_permits())
+            .min(self.slots)
     }
 
     /// Runs blocking work off the async runtime, once a slot is free. A panic fails only this work.
@@ -37,8 +41,9 @@ impl Backend {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> AbortOnDropHandle<Result<T>> {
-        let (free, id) = (Arc::clone(&self.free), self.id);
-        AbortOnDropHandle::new(tokio::spawn(async move {
+        let free = if threads::is_query_thread() { &self.free_for_queries } else { &self.free };
+        let (free, id) = (Arc::clone(free), self.id);
+        AbortOnDropHandle::new(tokio::spawn(inherit(async move {
             let slot =
                 free.acquire_owned().await.map_err(|_| error!(Internal, "backend {id} has stopped"))?;
             blocking(move || {
@@ -46,14 +51,14 @@ impl Backend {
                 work()
             })
             .await
-        }))
+        })))
     }
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.lift()?
+    tokio::task::spawn_blocking(inherit_blocking(work)).await.lift()?
 }
 
 /// Where a statement's work can run.
@@ -83,6 +88,7 @@ impl Backends {
                 compute_group: group.to_owned(),
                 slots,
                 free: Arc::new(Semaphore::new(slots)),
+                free_for_queries: Arc::new(Semaphore::new(slots)),
             })
         };
         Self {

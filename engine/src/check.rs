@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use quayside_catalog::{Catalog, Clock};
+use quayside_storage::Workspace;
 use quayside_storage::{BlockCache, Storage};
 use quayside_types::{Result, bail};
 
@@ -32,7 +33,10 @@ pub fn check(directory: &Path, settings: &Settings) -> Result<CheckReport> {
     let _lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
     let local = Settings::default();
     let store = segments::open(directory, if segments::is_remote(directory) { settings } else { &local })?;
-    let storage = Storage::new(store, &BlockCache::new(0));
+    let storage = Storage::new(
+        store,
+        &Workspace { blocks: BlockCache::new(0), scratch: directory.join(directory::SCRATCH) },
+    );
     let catalog = Catalog::open(
         &directory.join(CATALOG_FILE),
         Duration::MAX,

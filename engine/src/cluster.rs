@@ -14,9 +14,11 @@ mod attempts;
 mod channel;
 mod codec;
 pub(crate) mod distribute;
+mod hang_up;
 mod process;
 mod relay;
 pub(crate) mod remote_write;
+mod stage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

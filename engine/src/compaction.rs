@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use quayside_catalog::{Edit, Partition, Rowset, Table};
 use quayside_storage::compaction::{MergeInput, Merged, SparseSegments, pick, pick_latest, pick_run};
-use quayside_types::{ErrorKind, Result, RowsetId, TableId, bail, error};
+use quayside_types::{Error, ErrorKind, Result, RowsetId, TableId, bail, error};
 use tokio_util::sync::CancellationToken;
 
 use crate::backend::blocking;
@@ -103,6 +103,11 @@ pub(crate) async fn compact_now(core: &Arc<Core>, table: &Table, partitions: &[S
     Compaction { core, table: id, choose: &last, turns, stop }.round().await.map(drop)
 }
 
+/// Whether the same merge may succeed a little later.
+fn is_passing(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Limit)
+}
+
 struct Compaction<'a> {
     core: &'a Arc<Core>,
     table: TableId,
@@ -147,7 +152,7 @@ impl Compaction<'_> {
     /// If a batch fails, its tablets are tried one by one, so that a damaged one does not hold back the rest.
     async fn run(&self, tablets: Vec<Tablet>) -> Result<()> {
         let outcome = self.merge(&tablets, false).await;
-        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Conflict) {
+        if outcome.as_ref().err().is_none_or(is_passing) {
             return outcome;
         }
         let mut failure = None;
@@ -160,7 +165,7 @@ impl Compaction<'_> {
                 tried => tried,
             };
             let Err(error) = tried else { continue };
-            if error.kind() != ErrorKind::Conflict && self.core.merges.failing.lock().insert(*tablet) {
+            if !is_passing(&error) && self.core.merges.failing.lock().insert(*tablet) {
                 tracing::warn!(
                     "cannot compact bucket {} of partition {}: {error}",
                     tablet.bucket,
@@ -173,7 +178,7 @@ impl Compaction<'_> {
     }
 
     fn check_allowed(&self) -> Result<()> {
-        if self.core.has_pinned_rows(self.table) {
+        if self.core.pins.hold(self.table) {
             bail!(Conflict, "an open transaction has deleted from the table: compact it after that ends");
         }
         if self.stop.is_cancelled() {
@@ -207,7 +212,8 @@ impl Compaction<'_> {
         drop(table);
         let (merged, inputs) = blocking(move || {
             let _turn = turn;
-            Ok((storage.compact(&def, &inputs, &|| stop.is_cancelled())?, inputs))
+            // A load that has come to help is not charged for it.
+            Ok((quayside_watch::outside(|| storage.compact(&def, &inputs, &|| stop.is_cancelled()))?, inputs))
         })
         .await?;
         // DELETE finds rows by their position, so they must not move while it runs.

@@ -8,17 +8,20 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast;
 use quayside_catalog::State;
-use quayside_dialect::{Dialect, Role};
+use quayside_dialect::{Dialect, Preparation, Role};
 use quayside_functions::{Env, Lift};
 use quayside_types::{ColumnType, Privileges, Result, Scope, error};
+use quayside_watch::Watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::backend::{Backends, RemoteBackends};
 use crate::core::Core;
+use crate::core::admission::Turn;
 use crate::deadline::Deadline;
 use crate::rights::Rights;
 use crate::settings::DEFAULT_GROUP;
 use crate::variables::Variables;
+use crate::watching::watched;
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -34,6 +37,8 @@ pub(crate) struct Context {
     /// Whether the statement must leave no trace in its tables.
     pub(crate) is_dry_run: bool,
     pub(crate) cancel: CancellationToken,
+    /// Set if the statement must wait for its turn before it reads a table.
+    pub(crate) turn: Option<Arc<Turn>>,
 }
 
 /// DataFusion's state for a statement. It is copied at its first use, since that takes longer than a lookup by key.
@@ -68,6 +73,10 @@ impl DerefMut for LazyState {
 
 fn for_statement(mut state: SessionState, core: &Core) -> SessionState {
     state.mark_start_execution();
+    state.config_mut().set_extension(Arc::new(Preparation(|plan| watched(plan).lift())));
+    if let Some(rows) = Watch::current().and_then(|watch| watch.batch_size.rows()) {
+        *state.config_mut() = state.config().clone().with_batch_size(rows);
+    }
     let options = state.config_mut().options_mut();
     // It compares field metadata, which here only guides printing.
     options.execution.skip_physical_aggregate_schema_check = true;
@@ -112,6 +121,7 @@ impl Context {
             is_embedded: false,
             is_dry_run: false,
             cancel: core.closing.clone(),
+            turn: None,
         }
     }
 

@@ -1,15 +1,17 @@
 //! An open data directory: its catalog, segments, settings, memory, clock and locks. It knows nothing of loads or sessions.
 
+pub(crate) mod admission;
 pub(crate) mod memory;
 pub(crate) mod merges;
 pub(crate) mod metrics;
+pub(crate) mod pins;
 mod query_pool;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use datafusion::execution::TaskContext;
@@ -18,15 +20,17 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use parking_lot::{Mutex, RwLock};
 use quayside_catalog::{Catalog, Clock};
 use quayside_functions::Lift;
-use quayside_storage::{BlockCache, SegmentStore, Storage};
+use quayside_storage::{BlockCache, SegmentStore, Storage, Workspace};
 use quayside_types::{Error, Result, TableId, bail};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::admission::Admission;
 use self::memory::MemoryBudget;
 use self::merges::Merges;
 use self::metrics::Metrics;
+use self::pins::Pins;
 use self::query_pool::QueryPool;
 use crate::backend::Backends;
 use crate::settings::Settings;
@@ -62,8 +66,8 @@ pub(crate) struct Core {
     task_context: OnceLock<Arc<TaskContext>>,
     /// Each request whose body is loading holds a clone.
     loading: Arc<()>,
-    /// Tables whose rows must stay where they are, for as long as each pin lives.
-    pins: Mutex<Vec<Weak<TableId>>>,
+    pub(crate) admission: Admission,
+    pub(crate) pins: Pins,
     table_locks: Mutex<HashMap<TableId, Arc<tokio::sync::RwLock<()>>>>,
     pub(crate) merges: Merges,
     pub(crate) last_housekeeping: AtomicI64,
@@ -94,8 +98,9 @@ impl Core {
         if is_in_bucket && store.is_some() {
             bail!(Invalid, "storage_uri cannot be used with a store of your own");
         }
-        let blocks = block_cache(&settings);
-        let storage = Storage::new(store.map_or_else(|| segments::open(&directory, &settings), Ok)?, &blocks);
+        let workspace = workspace(&settings, directory.join(directory::SCRATCH));
+        let storage =
+            Storage::new(store.map_or_else(|| segments::open(&directory, &settings), Ok)?, &workspace);
         let catalog = Catalog::open(
             &directory.join(directory::CATALOG_FILE),
             Duration::from_secs(settings.label_keep_max_second),
@@ -108,7 +113,6 @@ impl Core {
         }
         storage.recover(catalog.store_id(), &catalog.state())?;
         directory::empty_scratch(&directory)?;
-        let scratch = directory.join(directory::SCRATCH);
         directory::sync(&directory)?;
         if let Some(root) = &settings.user_files_secure_path {
             let root = root.canonicalize().map_err(|error| {
@@ -119,22 +123,23 @@ impl Core {
             }
         }
 
-        let (memory, runtime) = share_memory(&settings, &scratch, &blocks)?;
+        let (memory, runtime) = share_memory(&settings, &workspace)?;
         let state = SessionStateBuilder::new().with_runtime_env(runtime).with_default_features().build();
         Ok(Self {
             directory,
-            scratch,
+            scratch: workspace.scratch,
             catalog,
             storage,
             backends: Backends::new(&settings),
             memory,
             merges: Merges::new(&settings),
+            admission: Admission::new(&settings),
             metrics: Metrics::default(),
             settings: RwLock::new(Arc::new(settings)),
             state: quayside_dialect::with_workarounds(state),
             task_context: OnceLock::new(),
             loading: Arc::default(),
-            pins: Mutex::default(),
+            pins: Pins::default(),
             table_locks: Mutex::default(),
             last_housekeeping: AtomicI64::new(0),
             closing: CancellationToken::new(),
@@ -181,16 +186,6 @@ impl Core {
         }
     }
 
-    pub(crate) fn pin_rows(&self, pin: &Arc<TableId>) {
-        self.pins.lock().push(Arc::downgrade(pin));
-    }
-
-    pub(crate) fn has_pinned_rows(&self, table: TableId) -> bool {
-        let mut pins = self.pins.lock();
-        pins.retain(|pin| pin.strong_count() > 0);
-        pins.iter().any(|pin| pin.upgrade().is_some_and(|pinned| *pinned == table))
-    }
-
     /// Where a user can read the rejected rows of this log.
     pub(crate) fn error_log_url(&self, name: &str) -> String {
         match self.address.get() {
@@ -208,19 +203,17 @@ impl Drop for Core {
     }
 }
 
-pub(crate) fn block_cache(settings: &Settings) -> Arc<BlockCache> {
-    BlockCache::new(settings.mem_limit as usize / 2)
+pub(crate) fn workspace(settings: &Settings, scratch: PathBuf) -> Workspace {
+    Workspace { blocks: BlockCache::new(settings.mem_limit as usize / 2), scratch }
 }
 
 /// Divides `mem_limit` between the memtables of loads, and queries.
 pub(crate) fn share_memory(
     settings: &Settings,
-    scratch: &Path,
-    blocks: &Arc<BlockCache>,
+    workspace: &Workspace,
 ) -> Result<(Arc<MemoryBudget>, Arc<RuntimeEnv>)> {
     let for_loads = settings.mem_limit as usize / 8;
-    let pool = Arc::new(QueryPool::new(settings.mem_limit as usize - for_loads, blocks));
-    let runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(scratch).build_arc().lift()?;
-    Ok((Arc::new(MemoryBudget::new(for_loads)), runtime))
+    let pool = Arc::new(QueryPool::new(settings.mem_limit as usize - for_loads, &workspace.blocks));
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(&workspace.scratch);
+    Ok((Arc::new(MemoryBudget::new(for_loads)), runtime.build_arc().lift()?))
 }

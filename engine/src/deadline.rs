@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use quayside_types::{Error, Result, error};
+use quayside_watch::Watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -53,15 +54,21 @@ impl Deadline {
         self.timeout.as_secs()
     }
 
+    pub(crate) fn at(&self) -> Instant {
+        self.at
+    }
+
     pub(crate) fn has_passed(&self) -> bool {
         Instant::now() >= self.at
     }
 
     /// Runs `work`, and drops it at the deadline.
     pub(crate) async fn limit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        // For the loops within it that never yield.
+        Watch::current().inspect(|watch| watch.set_deadline(self.at.into(), || self.timed_out()));
         tokio::select! {
             biased;
-            () = self.cancel.cancelled() => Err(self.cancelled()),
+            () = self.cancel.cancelled() => Err(Watch::current().and_then(|watch| watch.reason()).unwrap_or_else(|| self.cancelled())),
             () = sleep_until(self.at) => Err(self.timed_out()),
             // Work that never yields outruns the timer. A load that has got this far keeps what it has done.
             outcome = work => if self.query_variable.is_some() && self.has_passed() { Err(self.timed_out()) } else { outcome },

@@ -1,6 +1,7 @@
 //! The API for programs that embed Quayside, and for its server.
 
 mod databases;
+pub(crate) mod health;
 mod loads;
 mod login;
 

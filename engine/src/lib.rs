@@ -16,6 +16,9 @@ mod options;
 mod output;
 mod settings;
 
+// Plans that can be stopped, and keep to their memory.
+mod watching;
+
 // Executors, the segment store, and the form in which plans travel.
 mod backend;
 mod segments;
@@ -84,6 +87,7 @@ pub use check::{CheckReport, check};
 pub use cluster::BackendProcess;
 pub use datafusion;
 pub use engine::Engine;
+pub use engine::health::Health;
 pub use methods::multi::MultiLoad;
 pub use methods::stream::{LoadReport, StreamLoad};
 pub use output::{Done, Heading, Outcome, Rows};

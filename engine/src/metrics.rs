@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use quayside_catalog::RoutineState;
+use quayside_watch::backstop;
 
 use crate::services::Services;
 
@@ -27,6 +28,10 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
             "SQL statements that failed before giving a row",
             metrics.failed_statements.get(),
         ),
+        ("running_queries", "Queries that have their turn", services.core.admission.running() as u64),
+        ("queued_queries", "Queries that wait for it", services.core.admission.waiting() as u64),
+        ("allocated_bytes", "Memory that the process has allocated", backstop::allocated() as u64),
+        ("memory_stops_total", "Statements that were stopped to keep within mem_limit", backstop::stopped()),
         ("stream_loads_total", "Stream Loads", metrics.stream_loads.get()),
         ("failed_stream_loads_total", "Stream Loads that failed", metrics.failed_stream_loads.get()),
         ("stream_load_bytes_total", "Bytes of Stream Load bodies", metrics.stream_load_bytes.get()),

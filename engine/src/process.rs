@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use quayside_types::{Result, error};
 use tokio_util::sync::CancellationToken;
 
+use crate::core::admission::Turn;
 use crate::rights::{Rights, User};
 
 #[derive(Default)]
@@ -35,6 +36,7 @@ pub(crate) struct Activity {
     /// Counts statements, because the rows of one may still be open when the next begins.
     serial: u64,
     cancel: CancellationToken,
+    pub(crate) turn: Arc<Turn>,
 }
 
 /// Shows a statement as running, until it is dropped.
@@ -42,10 +44,12 @@ pub(crate) struct Running {
     process: Arc<Process>,
     serial: u64,
     pub(crate) cancel: CancellationToken,
+    pub(crate) turn: Arc<Turn>,
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
+        self.turn.end();
         let mut activity = self.process.activity.lock();
         if activity.serial == self.serial {
             (activity.statement, activity.since) = (None, Instant::now());
@@ -58,8 +62,13 @@ impl Process {
         let (mut activity, cancel) = (self.activity.lock(), closing.child_token());
         (activity.statement, activity.since, activity.cancel) =
             (Some(statement), Instant::now(), cancel.clone());
-        activity.serial += 1;
-        Running { process: Arc::clone(self), serial: activity.serial, cancel }
+        (activity.serial, activity.turn) = (activity.serial + 1, Arc::default());
+        Running {
+            process: Arc::clone(self),
+            serial: activity.serial,
+            cancel,
+            turn: Arc::clone(&activity.turn),
+        }
     }
 
     /// Stops the running statement, unless it has begun to commit.
@@ -85,6 +94,7 @@ impl Processes {
             statement: None,
             serial: 0,
             cancel: CancellationToken::new(),
+            turn: Arc::default(),
         };
         let process = Arc::new(Process {
             id,

@@ -1,11 +1,13 @@
 //! The statement layer that every front door uses.
 
+mod delivery;
 pub(crate) mod describe;
 mod dry_run;
 mod set;
 mod transaction;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use datafusion::prelude::SessionContext;
@@ -16,10 +18,12 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use quayside_sql::ast::{Ddl, Statement};
 use quayside_sql::{SqlMode, Unparsed, build};
 use quayside_tvf::ByteStream;
-use quayside_types::{Properties, Result, bail, error};
+use quayside_types::{ErrorKind, Properties, Result, bail, error};
+use quayside_watch::{Ending, Watch};
 
 pub use self::transaction::TransactionState;
 use self::transaction::{OpenTransaction, WriteKind};
+use crate::core::admission::Turn;
 use crate::deadline::Deadline;
 use crate::execution::query::{explain_query, run_query};
 use crate::jobs::{broker, files, routine};
@@ -28,7 +32,7 @@ use crate::methods::{copy, insert, modify, replay};
 use crate::output::{Done, Outcome, Rows};
 use crate::plan::lookup::Lookup;
 use crate::plan::planner::Planner;
-use crate::process::Process;
+use crate::process::{Process, Running};
 use crate::rights::User;
 use crate::services::Services;
 use crate::settings::Settings;
@@ -124,7 +128,7 @@ impl Session {
         self.variables.sql_mode()
     }
 
-    pub fn split(&self, script: &str) -> Result<Vec<Unparsed>> {
+    pub fn split(&self, script: impl Into<String>) -> Result<Vec<Unparsed>> {
         quayside_sql::split(script, self.sql_mode())
     }
 
@@ -163,19 +167,62 @@ impl Session {
     /// The future's type is erased, or each crate that awaits it would compile the whole engine's state machines again.
     fn track(&mut self, statement: Unparsed, body: Option<ByteStream>) -> BoxFuture<'_, Result<Outcome>> {
         Box::pin(async move {
-            let running = self.process.begin(&self.services.core.closing, statement.summary());
+            let core = Arc::clone(&self.services.core);
+            let running = self.process.begin(&core.closing, statement.summary());
+            core.metrics.statements.add(1);
+            self.renew_pins(None);
+            let outcome = self.attempt(statement, body, running).await;
+            self.renew_pins(Some(Duration::from_secs(core.settings().idle_transaction_pin_second)));
+            outcome.inspect_err(|_| core.metrics.failed_statements.add(1))
+        })
+    }
+
+    fn renew_pins(&self, idle: Option<Duration>) {
+        self.transaction.iter().for_each(|open| open.writes.renew_pins(idle));
+    }
+
+    /// Runs the statement under a watch, up to its first rows, and again if that asks for smaller batches.
+    async fn attempt(
+        &mut self,
+        mut statement: Unparsed,
+        mut body: Option<ByteStream>,
+        running: Running,
+    ) -> Result<Outcome> {
+        // An embedding program's tables may not give the same rows twice, nor any until it has this result.
+        let is_eager = self.context.is_none();
+        let (batch_goes_on, mut batch_rows) = (std::mem::take(&mut self.batch_goes_on), None);
+        loop {
+            let ending = Ending(Watch::new(running.cancel.clone(), self.services.core.settings().mem_limit));
+            let (watch, again) =
+                (Arc::clone(&ending.0), (is_eager && statement.reads_rows()).then(|| statement.clone()));
+            again.iter().for_each(|_| watch.batch_size.allow_restart(batch_rows));
             let mut planner = self.planner();
             planner.cancel = running.cancel.clone();
-            self.services.core.metrics.statements.add(1);
-            match self.run(planner, statement, body).await {
-                Ok(Outcome::Rows(Rows { headings, batches })) => {
-                    // It is running until its rows have been read.
-                    let batches = batches.inspect(move |_| _ = &running).boxed();
-                    Ok(Outcome::Rows(Rows { headings, batches }))
+            let run = async {
+                let mut outcome =
+                    self.run(planner, statement, body.take(), batch_goes_on, &running.turn).await?;
+                if let (Outcome::Rows(rows), true) = (&mut outcome, is_eager) {
+                    delivery::compute_first(rows).await?;
                 }
-                other => other.inspect_err(|_| self.services.core.metrics.failed_statements.add(1)),
+                Ok(outcome)
+            };
+            let outcome: Result<Outcome> = Arc::clone(&watch).over(run).await;
+            let is_unfinished = match &outcome {
+                Ok(outcome) => {
+                    matches!(outcome, Outcome::Rows(_))
+                        && watch.batch_size.settle().is_some()
+                        && !watch.is_write()
+                }
+                Err(error) => error.kind() == ErrorKind::Limit && watch.batch_size.settle().is_some(),
+            };
+            match (again.filter(|_| is_unfinished), outcome) {
+                (Some(again), _) => (statement, batch_rows) = (again, watch.batch_size.settle()),
+                (None, Ok(Outcome::Rows(rows))) => {
+                    return Ok(Outcome::Rows(delivery::deliver(rows, ending, running)));
+                }
+                (None, outcome) => return outcome,
             }
-        })
+        }
     }
 
     async fn run(
@@ -183,13 +230,16 @@ impl Session {
         mut planner: Planner,
         statement: Unparsed,
         body: Option<ByteStream>,
+        batch_goes_on: bool,
+        turn: &Arc<Turn>,
     ) -> Result<Outcome> {
-        let batch_goes_on = std::mem::take(&mut self.batch_goes_on);
         let statement = statement.parse()?;
         self.check_runnable(&planner, &statement)?;
         let kind = WriteKind::of(&statement);
-        let uses_tables =
-            kind.is_some() || matches!(statement, Statement::Query(_) | Statement::Explain { .. });
+        let is_query = kind.is_none() && matches!(statement, Statement::Query(_) | Statement::Explain { .. });
+        let uses_tables = kind.is_some() || is_query;
+        planner.turn = is_query.then(|| Arc::clone(turn));
+        Watch::current().filter(|_| kind.is_some()).inspect(|watch| watch.mark_as_write());
         let outcome = async {
             if let Some(kind) = kind {
                 self.admit_write(&mut planner, &statement, kind, batch_goes_on).await?;

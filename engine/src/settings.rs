@@ -1,6 +1,8 @@
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use quayside_types::{Result, Zone, bail, error, parse_flag};
+use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// The compute group that everyone may use.
 pub(crate) const DEFAULT_GROUP: &str = "default";
@@ -156,6 +158,23 @@ pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Three quarters of what the process may have, less what it takes beyond its limit.
+fn default_mem_limit() -> u64 {
+    static AVAILABLE: LazyLock<Option<u64>> = LazyLock::new(|| {
+        let mut system = System::new().ok()?;
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let own = [Pid::from_u32(std::process::id())];
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&own),
+            false,
+            ProcessRefreshKind::nothing(),
+        );
+        let cgroup = system.process(own[0]).and_then(Process::cgroup_limits);
+        Some(cgroup.map_or(system.total_memory(), |limits| limits.total_memory)).filter(|bytes| *bytes > 0)
+    });
+    AVAILABLE.map_or(4 << 30, |bytes| (bytes / 4 * 3).saturating_sub(128 << 20).max(64 << 20))
+}
+
 settings! {
     /// How many backends share the work of loads and file scans
     fixed backends: u64 = cores().clamp(2, 64) as u64,
@@ -185,8 +204,10 @@ settings! {
     fixed backup_dir: Option<PathBuf> = None,
     /// Whether administrators may read S3 with the server's own AWS identity
     fixed enable_cloud_identity: bool = false,
-    /// Bytes for the memtables of all loads (an eighth) and for queries (the rest)
-    fixed mem_limit: u64 = 4 << 30,
+    /// Bytes for all loads, queries and caches; by default, most of the machine's memory or its cgroup's
+    fixed mem_limit: u64 = default_mem_limit(),
+    /// How many queries read tables at once, as far as mem_limit has 32 MiB a core for each
+    fixed max_running_queries: u64 = 64,
     /// The one folder that LOCAL may read; none if empty
     fixed user_files_secure_path: Option<PathBuf> = None,
     /// Seconds for which a committed label refuses a second load
@@ -199,6 +220,10 @@ settings! {
     fixed group_commit_queue_mem_limit: u64 = 256 << 20,
     /// How many SQL sessions may be open
     mutable qe_max_connection: u64 = 1024,
+    /// How many queries may wait for their turn
+    mutable max_queued_queries: u64 = 1000,
+    /// Seconds for which an idle transaction that has deleted rows keeps compaction from moving them
+    mutable idle_transaction_pin_second: u64 = 300,
     /// How many request bodies may be loading at once
     mutable max_concurrent_loads: u64 = 1024,
     /// The time zone of new sessions, and of loads that name none

@@ -11,13 +11,14 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use quayside_functions::{self as functions, Lift};
+use quayside_functions::{self as functions, Env, Lift};
 use quayside_types::{Result, error};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::expression::BUILT_IN;
 use crate::operator::Plan;
+use crate::watching::window_calls::{checked_aggregate, unchecked_aggregate};
 
 pub(crate) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(value).map_err(|cause| error!(Internal, "cannot encode a message: {cause}"))
@@ -70,39 +71,45 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> DataFusionResult<()> {
+        let is_built_in = |function: &ScalarUDF| {
+            BUILT_IN.scalar_functions().get(function.name()).is_some_and(|known| **known == *function)
+        };
         match functions::env_of(function) {
             Some(env) => to_json(&env).map(|json| *out = json).lift(),
-            None => require_built_in(
-                function.name(),
-                BUILT_IN.scalar_functions().get(function.name()).is_some_and(|known| **known == *function),
-            ),
+            // One that has taken in the session's options is no longer the one that a backend has.
+            None if functions::lender_of(function).is_some_and(is_built_in) => {
+                to_json(&None::<Env>).map(|json| *out = json).lift()
+            }
+            None => require_built_in(function.name(), is_built_in(function)),
         }
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> DataFusionResult<Arc<ScalarUDF>> {
-        functions::scalar(name, from_json(bytes).lift()?)
-            .ok_or_else(|| error!(Internal, "there is no function {name}"))
-            .lift()
+        let function = match from_json(bytes).lift()? {
+            Some(env) => functions::scalar(name, env),
+            None => BUILT_IN.scalar_functions().get(name).map(functions::borrowed),
+        };
+        function.ok_or_else(|| error!(Internal, "there is no function {name}")).lift()
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, out: &mut Vec<u8>) -> DataFusionResult<()> {
-        if functions::aggregates().any(|ours| **ours == *function) {
-            // Any bytes will do, to keep DataFusion from looking the name up.
-            out.push(1);
-            return Ok(());
-        }
-        require_built_in(
-            function.name(),
-            BUILT_IN.aggregate_functions().get(function.name()).is_some_and(|known| **known == *function),
-        )
+        let within = unchecked_aggregate(function);
+        let function = within.unwrap_or(function);
+        let is_ours = functions::aggregates().any(|ours| **ours == *function);
+        out.extend([u8::from(is_ours), u8::from(within.is_some())]);
+        let is_known =
+            || BUILT_IN.aggregate_functions().get(function.name()).is_some_and(|known| **known == *function);
+        require_built_in(function.name(), is_ours || is_known())
     }
 
-    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> DataFusionResult<Arc<AggregateUDF>> {
-        functions::aggregates()
-            .find(|ours| ours.name() == name)
-            .cloned()
-            .ok_or_else(|| error!(Internal, "there is no function {name}"))
-            .lift()
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> DataFusionResult<Arc<AggregateUDF>> {
+        let function = match bytes {
+            [1, _] => functions::aggregates().find(|ours| ours.name() == name),
+            _ => BUILT_IN.aggregate_functions().get(name),
+        };
+        let function =
+            function.cloned().ok_or_else(|| error!(Internal, "there is no function {name}")).lift()?;
+        Ok(if bytes.ends_with(&[1]) { checked_aggregate(function) } else { function })
     }
 
     fn try_encode_udwf(&self, function: &WindowUDF, _: &mut Vec<u8>) -> DataFusionResult<()> {

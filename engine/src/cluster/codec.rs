@@ -3,7 +3,6 @@
 //! datafusion-distributed cannot be given [`Codec`] for functions and expressions. So each stage is encoded here,
 //! and the library carries it as one opaque node: the envelope.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -19,7 +18,6 @@ use datafusion_proto::bytes::{
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use datafusion_proto::protobuf::PhysicalPlanNode;
-use futures::StreamExt;
 use prost::Message;
 use quayside_dialect::PassExec;
 use quayside_functions::Lift;
@@ -31,6 +29,7 @@ use serde::{Deserialize, Serialize};
 use super::channel;
 use super::process::Resources;
 use super::relay::{LoadHeading, LoadPart, RelayExec};
+use super::stage::StageExec;
 use crate::backend::Backends;
 use crate::operator;
 use crate::operator::{BatchStream, Operator, Plan};
@@ -235,20 +234,21 @@ impl EnvelopeCodec {
             bail!(Internal, "only a backend opens envelopes")
         };
         let host = resources.host(from_json(&bytes[..end])?)?;
+        let is_load = host.load.is_some();
         let codec = Codec(Some(Box::new(OperatorCodec(Some(host)))));
         let stage =
             physical_plan_from_bytes_with_proto_converter(&bytes[end + 1..], context, &codec, &Converter)
                 .lift()?;
-        let guard = |plan: &Plan| operator::plan(StageExec(plan.schema()), vec![Arc::clone(plan)]);
+        let guard = |plan: &Plan| StageExec::plan(plan, is_load, resources.mem_limit);
         // The library replaces these two, if it finds them on top.
         match stage.children()[..] {
             [input] if stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>() => Arc::clone(&stage)
                 .replace_children(
-                    vec![guard(input)],
+                    vec![guard(input)?],
                     ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
                 )
                 .lift(),
-            _ => Ok(guard(&stage)),
+            _ => guard(&stage),
         }
     }
 }
@@ -274,39 +274,5 @@ impl PhysicalExtensionCodec for EnvelopeCodec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<Plan> {
         self.open(bytes, context).map_err(channel::wrap).lift()
-    }
-}
-
-/// The top of a stage on a backend. A panic must not pass for the end of the rows.
-struct StageExec(SchemaRef);
-
-impl Operator for StageExec {
-    const NAME: &'static str = "StageExec";
-
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.0)
-    }
-
-    fn partitions(&self) -> Option<usize> {
-        None
-    }
-
-    fn describe(&self) -> String {
-        String::new()
-    }
-
-    fn execute(
-        self: Arc<Self>,
-        partition: usize,
-        inputs: &[Plan],
-        context: Arc<TaskContext>,
-    ) -> Result<BatchStream> {
-        let batches = AssertUnwindSafe(operator::run(&inputs[0], partition, context).map_err(channel::wrap)?)
-            .catch_unwind();
-        Ok(batches
-            .map(|batch| {
-                batch.unwrap_or_else(|_| bail!(Internal, "a backend's task panicked")).map_err(channel::wrap)
-            })
-            .boxed())
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use parking_lot::Mutex;
-use quayside_storage::{BlockCache, BucketStore, ReadCache, Storage};
+use quayside_storage::{BucketStore, ReadCache, Storage, Workspace};
 use quayside_tvf::Access;
 use quayside_types::{Error, Result, bail, error};
 use sha2::{Digest, Sha256};
@@ -18,10 +18,11 @@ use tonic::{Request, Status};
 
 use super::channel::Dialer;
 use super::codec::{EnvelopeCodec, Heading, Host};
+use super::hang_up::WithHangUp;
 use super::relay::LoadPart;
 use crate::backend::Backends;
 use crate::core::memory::MemoryBudget;
-use crate::core::{block_cache, share_memory};
+use crate::core::{share_memory, workspace};
 use crate::settings::Settings;
 
 /// For how many coordinators, or starts of one, a backend keeps its storage client and footers.
@@ -31,7 +32,8 @@ pub(super) struct Resources {
     backends: Backends,
     memory: Arc<MemoryBudget>,
     cache: Arc<ReadCache>,
-    blocks: Arc<BlockCache>,
+    workspace: Workspace,
+    pub(super) mem_limit: u64,
     access: Access,
     /// The latest last.
     storages: Mutex<Vec<(String, Arc<Storage>)>>,
@@ -46,7 +48,7 @@ impl Resources {
                 let has_identity = self.access.has_cloud_identity;
                 let store =
                     BucketStore::for_backend(&bucket_location, Arc::clone(&self.cache), has_identity)?;
-                Arc::new(Storage::borrowing(Arc::new(store), &self.blocks))
+                Arc::new(Storage::borrowing(Arc::new(store), &self.workspace))
             }
         };
         storages.push((run, Arc::clone(&storage)));
@@ -106,8 +108,8 @@ impl BackendProcess {
         std::fs::create_dir_all(folder)?;
         let scratch = tempfile::Builder::new().prefix("quayside-backend-").tempdir_in(folder)?;
         crate::directory::make_private(scratch.path(), 0o700)?;
-        let blocks = block_cache(settings);
-        let (memory, runtime) = share_memory(settings, scratch.path(), &blocks)?;
+        let workspace = workspace(settings, scratch.path().to_owned());
+        let (memory, runtime) = share_memory(settings, &workspace)?;
         let resources = Arc::new(Resources {
             backends: Backends::new(&Settings {
                 backends: 1,
@@ -115,7 +117,8 @@ impl BackendProcess {
                 ..settings.clone()
             }),
             memory,
-            blocks,
+            workspace,
+            mem_limit: settings.mem_limit,
             cache: ReadCache::new(scratch.path(), settings.storage_cache_bytes)?,
             // The coordinator has checked the user's privileges.
             access: Access {
@@ -146,7 +149,8 @@ impl BackendProcess {
             .map_err(|error| Error::from(error).about(format_args!("cannot listen on {address}")))?;
         Ok(Self {
             address: incoming.local_addr()?,
-            router: server.add_service(InterceptedService::new(worker.into_worker_server(), authenticate)),
+            router: server
+                .add_service(InterceptedService::new(WithHangUp(worker.into_worker_server()), authenticate)),
             incoming: incoming.with_nodelay(Some(true)),
             _scratch: scratch,
         })

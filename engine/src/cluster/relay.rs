@@ -81,7 +81,7 @@ impl LoadPart {
         memory: &Arc<MemoryBudget>,
         backends: &Backends,
     ) -> Result<Self> {
-        let storage = Storage::with_prefix(Arc::clone(storage.store()), storage.blocks(), heading.prefix);
+        let storage = Storage::with_prefix(Arc::clone(storage.store()), storage.workspace(), heading.prefix);
         let target = Arc::new(Target::of_routing(heading.routing, backends.clone())?);
         let resources =
             WriteResources { storage, memory: Arc::clone(memory), buffer_bytes: heading.buffer_bytes };

@@ -37,6 +37,8 @@ use crate::txn::load::LoadTxn;
 
 /// How often an attempt may fail although every backend answers afterwards.
 const MAX_UNEXPLAINED: usize = 3;
+/// How many attempts may each lose a backend. The load may be what ends them.
+const MAX_LOSSES: usize = 2;
 
 /// The physical rule that gives a load's writers to backend processes, by putting a `RemoteWriteExec` above them.
 #[derive(Debug)]
@@ -119,7 +121,7 @@ impl From<Error> for Failure {
 
 impl RemoteWriteExec {
     async fn write(&self, writes: &[Plan]) -> Result<()> {
-        let (mut shunned, mut unexplained, mut last) = (Vec::new(), 0, None::<Error>);
+        let (mut shunned, mut unexplained, mut losses, mut last) = (Vec::new(), 0, 0, None::<Error>);
         loop {
             let mut members = self.group.alive_or_revived().await;
             members.retain(|member| !shunned.contains(&member.id()));
@@ -146,11 +148,15 @@ impl RemoteWriteExec {
                 None => {
                     let lost = lost_among(&members).await;
                     unexplained += usize::from(lost.is_empty());
+                    losses += usize::from(!lost.is_empty());
                     shunned.extend(lost);
                 }
             }
             if unexplained == MAX_UNEXPLAINED {
                 return Err(error);
+            }
+            if losses == MAX_LOSSES {
+                bail!(Limit, "the load lost a backend twice, and is not run again: {error}");
             }
             last = Some(error);
         }

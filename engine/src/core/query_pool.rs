@@ -1,4 +1,7 @@
 //! The memory of queries, which the cache of decoded columns borrows while they do not need it.
+//!
+//! DataFusion's operators copy what they have reserved without asking, as when a join puts its batches together or a
+//! grouping gives its results. So each reserved byte counts twice.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,6 +11,7 @@ use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use quayside_storage::BlockCache;
+use quayside_watch::backstop::MARGIN;
 
 pub(super) struct QueryPool {
     queries: FairSpillPool,
@@ -17,11 +21,15 @@ pub(super) struct QueryPool {
 
 impl QueryPool {
     pub(super) fn new(limit: usize, cache: &Arc<BlockCache>) -> Self {
-        Self { queries: FairSpillPool::new(limit), limit, cache: Arc::clone(cache) }
+        Self {
+            queries: FairSpillPool::new(limit.min((limit + MARGIN / 2) / 2)),
+            limit,
+            cache: Arc::clone(cache),
+        }
     }
 
     fn fit_cache(&self) {
-        self.cache.fit_into(self.limit.saturating_sub(self.queries.reserved()));
+        self.cache.fit_into(self.limit.saturating_sub(2 * self.queries.reserved()));
     }
 }
 

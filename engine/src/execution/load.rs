@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -22,6 +20,7 @@ use crate::plan::load::{LoadInput, LoadNode, physical_plan};
 use crate::plan::operators::{CommitExec, WriteExec, load_operators, run_plan};
 use crate::scan::stream_scan::StreamScanExec;
 use crate::txn::load::LoadTxn;
+use crate::watching::watched;
 
 pub(crate) fn log_plan(load: &LoadTxn, logical: Option<&LogicalPlan>, physical: &Plan) {
     tracing::debug!(label = load.txn.label, plan = explain::text(logical, physical, false, false));
@@ -41,20 +40,19 @@ impl LoadPlan {
         let load = Arc::new(load);
         let logical = join_order::optimize(&LoadNode::plan(&load, inputs)?, state).await.lift()?;
         let physical = physical_plan(&logical, state).await?;
-        let physical = DistributeLoads.optimize(physical, state.config_options()).lift()?;
+        let distributed = DistributeLoads.optimize(Arc::clone(&physical), state.config_options()).lift()?;
+        let physical = if Arc::ptr_eq(&distributed, &physical) { watched(physical)? } else { distributed };
         Ok(Self { load, logical: Some(logical), physical, context: state.task_ctx() })
     }
 
     /// A plan that skips the optimizer, for rows in memory. That is most of the time of a small load.
     pub(crate) fn of_values(
         load: LoadTxn,
-        values: RecordBatch,
+        rows: Plan,
         mapper: Mapper,
         context: Arc<TaskContext>,
     ) -> Result<Self> {
         let load = Arc::new(load);
-        let schema = values.schema();
-        let rows: Plan = MemorySourceConfig::try_new_exec(&[vec![values]], schema, None).lift()?;
         let physical = load_operators(&load, [(Arc::clone(&rows), Some(&mapper))]);
         let input = LoadInput::scan("values", rows, Some(mapper))?;
         Ok(Self { logical: Some(LoadNode::plan(&load, vec![input])?), load, physical, context })

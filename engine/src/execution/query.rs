@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt, stream};
 use quayside_dialect::Planned;
 use quayside_functions::Lift;
-use quayside_types::{ErrorKind, Result};
+use quayside_types::{Error, ErrorKind, Result};
 
 use super::local::with_own_operators;
 use crate::cluster;
@@ -16,6 +19,7 @@ use crate::deadline::Deadline;
 use crate::output::Rows;
 use crate::plan::planner::Planner;
 use crate::plan::{explain, join_order};
+use crate::watching::watched;
 
 async fn finished_plan(planner: &Planner, planned: &mut Planned) -> Result<DistributedPlan> {
     let mut finished = distribute_query(planner, planner.physical(planned).await?).await?;
@@ -25,11 +29,35 @@ async fn finished_plan(planner: &Planner, planned: &mut Planned) -> Result<Distr
     Ok(finished)
 }
 
-/// Until it has given a row, a query that loses a backend starts again on the others.
+/// A query that reads no more than system tables takes no turn, so that a busy server can still be looked into.
+async fn wait_for_turn(planner: &Planner, plan: &LogicalPlan) -> Result<()> {
+    let reads_rows = |step: &LogicalPlan| match step {
+        LogicalPlan::TableScan(scan)
+            if !source_as_provider(&scan.source).is_ok_and(|table| table.is::<MemTable>()) =>
+        {
+            Ok(TreeNodeRecursion::Stop)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    match &planner.turn {
+        Some(turn) if plan.apply_with_subqueries(reads_rows).lift()? == TreeNodeRecursion::Stop => {
+            planner.core.admission.wait(turn, planner.core.settings().max_queued_queries).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Until it has given a row, a query that loses a backend starts again on the others. It does so only once, and never
+/// on the coordinator, since it may be what ended the backend.
 async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
+    wait_for_turn(planner, &planned.plan).await?;
+    let mut loss: Option<Error> = None;
     loop {
         let DistributedPlan { plan, context, members } = finished_plan(planner, planned).await?;
-        let batches = execute_stream(plan, context).lift()?;
+        if let Some(loss) = loss.as_ref().filter(|_| members.is_empty()) {
+            return Err(loss.clone().about("the query lost its last backend"));
+        }
+        let batches = execute_stream(watched(plan)?, context).lift()?;
         let rows = Rows::new(planned.headings.clone(), batches, planner.env.casting());
         if members.is_empty() {
             return Ok(rows);
@@ -39,7 +67,11 @@ async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
             Err(error)
                 if error.kind() == ErrorKind::Io && !cluster::lost_among(&members).await.is_empty() =>
             {
-                tracing::warn!("a query starts again: {error}");
+                if loss.is_some() {
+                    return Err(error.about("the query lost a backend twice, and is not run again"));
+                }
+                tracing::warn!("a query has lost a backend: {error}");
+                loss = Some(error);
             }
             first => return Ok(Rows { batches: stream::iter(first?.map(Ok)).chain(rest).boxed(), ..rows }),
         }
@@ -64,8 +96,13 @@ pub(crate) async fn explain_query(
 ) -> Result<Rows> {
     let deadline = Deadline::of_query(planner.variables.query_timeout(), &planner.cancel);
     let mut planned = deadline.limit(planner.query(query)).await?;
-    let DistributedPlan { plan: physical, context, .. } = finished_plan(planner, &mut planned).await?;
     if analyze {
+        deadline.limit(wait_for_turn(planner, &planned.plan)).await?;
+    }
+    let DistributedPlan { plan: mut physical, context, .. } =
+        deadline.limit(finished_plan(planner, &mut planned)).await?;
+    if analyze {
+        physical = watched(physical)?;
         let batches = execute_stream(Arc::clone(&physical), context).lift()?;
         deadline.limit(batches.map(Lift::lift).try_for_each(|_| async { Ok(()) })).await?;
     }

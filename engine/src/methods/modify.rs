@@ -250,8 +250,7 @@ async fn commit_mask(
         return commit.with_lock(txns, lock).await?.publish(txns).await;
     };
     transaction.txn(&txns.core, table.database)?;
-    mask.pin(&txns.core);
-    transaction.add_mask(mask);
+    transaction.add_mask(&txns.core, mask);
     transaction.depend_on(reads);
     Ok(())
 }

@@ -97,7 +97,7 @@ fn scratch_storage(core: &Core) -> Result<Arc<Storage>> {
     let (real, own) = (Arc::clone(core.storage.store()), LocalStore::open(folder.path().to_owned())?);
     Ok(Storage::with_prefix(
         Arc::new(Overlay { real, own, _folder: folder }),
-        core.storage.blocks(),
+        core.storage.workspace(),
         PREFIX.to_owned(),
     ))
 }

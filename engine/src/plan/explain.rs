@@ -8,6 +8,7 @@ use crate::operator;
 use crate::operator::Plan;
 use crate::output::{Heading, Rows};
 use crate::scan::view_barrier::ViewExec;
+use crate::watching::unwatched;
 
 pub(crate) fn headings() -> Vec<Heading> {
     Heading::text(&["Explain String"])
@@ -29,6 +30,7 @@ pub(crate) fn rows(text: &str) -> Result<Rows> {
 
 /// Writes an operator and those below it, except the inside of a view that the user may not look into.
 fn describe(plan: &Plan, depth: usize, has_run: bool, verbose: bool, text: &mut String) {
+    let plan = unwatched(plan);
     let line = if has_run {
         DisplayableExecutionPlan::with_metrics(plan.as_ref())
     } else {

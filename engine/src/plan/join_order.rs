@@ -23,6 +23,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
 
 use self::estimate::{Estimate, Scans};
+use crate::watching::window_calls::with_checked_aggregates;
 
 /// The search takes time in the fourth power of this.
 const MAX_INPUTS: usize = 20;
@@ -35,7 +36,7 @@ type Inputs = u32;
 
 /// DataFusion's optimizer, and then the order of joins.
 pub(crate) async fn optimize(plan: &LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    let plan = state.optimize(plan)?;
+    let plan = with_checked_aggregates(state.optimize(plan)?)?;
     let (mut has_choice, mut tables) = (false, Vec::new());
     plan.apply_with_subqueries(|step| {
         has_choice = has_choice || Joins::of(step).is_some();

@@ -21,6 +21,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use quayside_catalog::Counts;
 use quayside_functions::Lift;
 use quayside_types::{Result, bail};
+use quayside_watch::{Ending, Watch, inherit};
 use tokio::task::JoinSet;
 
 use crate::backend::Placement;
@@ -220,9 +221,16 @@ impl Operator for CommitExec {
                 writes.push(operator::run(input, partition, Arc::clone(&context))?);
             }
         }
+        // A statement has a watch already. A request or a job gets one here.
+        let mem_limit = self.load.txns.core.settings().mem_limit;
+        let own = Watch::current()
+            .is_none()
+            .then(|| Ending(Watch::new(self.load.deadline.cancel.clone(), mem_limit)));
+        let watch = own.as_ref().map(|own| Arc::clone(&own.0)).inspect(|watch| watch.mark_as_write());
         let commit = async move {
+            let _own = own;
             let mut writes: JoinSet<_> =
-                writes.into_iter().map(|write| write.try_collect::<Vec<_>>()).collect();
+                writes.into_iter().map(|write| inherit(write.try_collect::<Vec<_>>())).collect();
             while let Some(written) = self.load.deadline.limit(async { Ok(writes.join_next().await) }).await?
             {
                 written.lift()??;
@@ -234,6 +242,9 @@ impl Operator for CommitExec {
                 1,
             )
         };
-        Ok(stream::once(commit).boxed())
+        Ok(match watch {
+            Some(watch) => stream::once(watch.over(commit)).boxed(),
+            None => stream::once(commit).boxed(),
+        })
     }
 }

@@ -11,9 +11,11 @@ use quayside_functions::Lift;
 use quayside_sql::ast::{RowTarget, Statement};
 use quayside_sql::{Parameter, Unparsed, build};
 use quayside_types::{ColumnType, Result};
+use quayside_watch::Watch;
 
 use super::Session;
 use super::dry_run::dry_run_headings;
+use crate::deadline::Deadline;
 use crate::methods::values::parameters_of_values;
 use crate::output::Heading;
 use crate::plan::explain;
@@ -36,7 +38,14 @@ impl Session {
         statement: &'a Unparsed,
         declared: &'a [Option<ColumnType>],
     ) -> BoxFuture<'a, Result<Description>> {
-        Box::pin(async move {
+        let core = &self.services.core;
+        let running = self.process.begin(&core.closing, statement.summary());
+        let (watch, deadline) = (
+            Watch::new(running.cancel.clone(), core.settings().mem_limit),
+            Deadline::of_query(self.variables.query_timeout(), &running.cancel),
+        );
+        let describe = async move {
+            let _running = running;
             let count = statement.parameter_count().max(declared.len());
             let declared = |index: usize| declared.get(index).cloned().flatten();
             let mut inferred = HashMap::new();
@@ -65,7 +74,8 @@ impl Session {
                 _ => Vec::new(),
             };
             Ok(Description { parameters, headings })
-        })
+        };
+        Box::pin(watch.over(async move { deadline.limit(describe).await }))
     }
 
     async fn infer_parameters(&self, statement: &Unparsed) -> Result<HashMap<String, ColumnType>> {

@@ -209,7 +209,7 @@ fn processes(services: &Services, planner: &Planner) -> Listing {
             &activity.database,
             &command,
             &seconds,
-            &NULL,
+            &(activity.statement.is_some() && activity.turn.is_waiting()).then(|| "queued".to_owned()),
             &activity.statement,
         ]);
     }

@@ -9,6 +9,7 @@ use quayside_types::{PartitionId, Result, RowsetId, TableId, bail};
 use roaring::RoaringBitmap;
 
 use crate::core::Core;
+use crate::core::pins::Lease;
 
 #[derive(Clone)]
 pub(crate) struct Mask {
@@ -67,9 +68,9 @@ impl Mask {
         *self.table
     }
 
-    /// The table is not compacted from now until every clone has been dropped.
-    pub(crate) fn pin(&self, core: &Core) {
-        core.pin_rows(&self.table);
+    /// The table is not compacted from now until every clone has been dropped, or the lease has run out.
+    pub(super) fn pin(&self, core: &Core, lease: &Lease) {
+        core.pins.add(&self.table, lease);
     }
 
     /// Takes in the rows of the next DELETE, or else gives it back.
@@ -111,7 +112,7 @@ impl Mask {
             if found < self.deleted.len() {
                 bail!(
                     Conflict,
-                    "rows that this transaction deletes from table {} were deleted or replaced meanwhile; run the transaction again",
+                    "rows that this transaction deletes from table {} were deleted, replaced or compacted meanwhile; run the transaction again",
                     table.name
                 );
             }

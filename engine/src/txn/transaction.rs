@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use quayside_catalog::{Partition, State, Table, Txn};
@@ -15,6 +16,7 @@ use super::written::Written;
 use super::{TxnManager, generated_label, info};
 use crate::backend::blocking;
 use crate::core::Core;
+use crate::core::pins::Lease;
 use crate::deadline::Deadline;
 use crate::pipeline::target::Effect;
 use crate::scan::reads::TableRead;
@@ -28,6 +30,7 @@ pub(crate) struct Transaction {
     /// Claimed by BEGIN WITH LABEL, or else by the first write.
     txn: Mutex<Option<Arc<Txn>>>,
     deadline: Deadline,
+    lease: Lease,
     /// Under REPEATABLE READ, the catalog as the first statement saw it.
     snapshot: Mutex<Option<State>>,
     /// The private copies, until the next write.
@@ -44,6 +47,7 @@ impl Transaction {
         Self {
             pending: Arc::default(),
             txn: Mutex::default(),
+            lease: Arc::new(deadline.at().into()),
             deadline,
             snapshot: Mutex::default(),
             copies: Mutex::default(),
@@ -76,7 +80,14 @@ impl Transaction {
         self.pending.lock().reads.extend(reads);
     }
 
-    pub(crate) fn add_mask(&self, mask: Mask) {
+    /// Its pins hold for `idle` from now, or if that is `None` while a statement runs. They end with its timeout.
+    pub(crate) fn renew_pins(&self, idle: Option<Duration>) {
+        let until = idle.and_then(|idle| tokio::time::Instant::now().checked_add(idle));
+        *self.lease.lock() = until.map_or(self.deadline.at(), |until| until.min(self.deadline.at()));
+    }
+
+    pub(crate) fn add_mask(&self, core: &Core, mask: Mask) {
+        mask.pin(core, &self.lease);
         let changes = &mut self.pending.lock().changes;
         let separate = match changes.iter_mut().rfind(|change| change.table() == mask.table()) {
             Some(Change::Mask(earlier)) => earlier.absorb(mask),
@@ -157,7 +168,9 @@ impl Transaction {
         for (position, mut written) in whole_rows.into_iter().rev() {
             // Until the commit, only a mask keeps the erased rows where they are.
             let erased = std::mem::take(&mut written.erasures).0;
-            let mask = (!erased.is_empty()).then(|| Mask::new(id, erased)).inspect(|mask| mask.pin(core));
+            let mask = (!erased.is_empty())
+                .then(|| Mask::new(id, erased))
+                .inspect(|mask| mask.pin(core, &self.lease));
             let replacement = [Change::Write(written)].into_iter().chain(mask.map(Change::Mask));
             self.pending.lock().changes.splice(position..=position, replacement);
         }

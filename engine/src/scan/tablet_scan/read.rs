@@ -25,7 +25,7 @@ use datafusion::physical_plan::metrics::{Count, MetricBuilder};
 use futures::{StreamExt, stream};
 use quayside_catalog::Column;
 use quayside_storage::{BLOCK_ROWS, Batches, Blocks, DeleteVectors, RowGroup, Survey, TabletScan};
-use quayside_types::Result;
+use quayside_types::{Result, size};
 
 use super::TabletScanExec;
 use crate::backend::blocking;
@@ -37,6 +37,8 @@ use crate::scan::row_filter::{self, RowFilter};
 
 /// After reading this many rows, it hands on what it has and lets other tasks run.
 const ROWS_BETWEEN_PAUSES: usize = 64 << 10;
+/// A full batch of rows that are gathered from several blocks has about this much at most.
+const MAX_GATHERED_BYTES: usize = 16 << 20;
 /// A runtime filter that lets most rows through is left out for this many row groups.
 const REST_OF_WEAK_FILTER: usize = 16;
 
@@ -144,8 +146,9 @@ impl Reader {
             if let Some((batch, rows)) = self.passed.pop_front() {
                 let count = rows.as_ref().map_or(batch.num_rows(), BooleanBuffer::count_set_bits);
                 let rows = rows.filter(|_| count < batch.num_rows()).map(BooleanArray::from);
-                // Enough rows for a batch of their own are not copied again.
-                let stands_alone = count >= BLOCK_ROWS / 4;
+                // Enough rows for a batch of their own are not copied again, nor are wide ones gathered.
+                let stands_alone = count >= BLOCK_ROWS / 4
+                    || size::of_batch(&batch) / batch.num_rows().max(1) * BLOCK_ROWS > MAX_GATHERED_BYTES;
                 if stands_alone && !self.output.is_empty() {
                     self.passed.push_front((batch, rows.map(|rows| rows.into_parts().0)));
                     self.output.finish_buffered_batch()?;
@@ -197,6 +200,7 @@ impl Reader {
     }
 
     fn step(&mut self, may_block: bool) -> Step<()> {
+        quayside_watch::check()?;
         if self.folding.is_some() {
             return if may_block { self.fold().map(Ok) } else { Ok(Err(WouldBlock)) };
         }
