@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) struct Backend {
     pub(crate) engine: Engine,
     pub(crate) runtime: Handle,
+    pub(crate) queries: Handle,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) requires_tls: bool,
     /// Cancelled when the server begins to stop.
@@ -36,7 +37,17 @@ impl Backend {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        AbortOnDropHandle::new(self.runtime.spawn(work)).await.map_err(|cause| error!(Internal, "{cause}"))?
+        self.run_as(false, work).await
+    }
+
+    /// Like [`Self::run`], on the threads of queries if it `is_query`.
+    pub(crate) async fn run_as<T: Send + 'static>(
+        &self,
+        is_query: bool,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let runtime = if is_query { &self.queries } else { &self.runtime };
+        AbortOnDropHandle::new(runtime.spawn(work)).await.map_err(|cause| error!(Internal, "{cause}"))?
     }
 
     /// The work runs to its end even if the client goes away, so that its outcome is recorded.
@@ -62,7 +73,9 @@ impl Backend {
         let steps = stream::try_unfold(encoded, move |mut encoded| {
             let backend = backend.clone();
             async move {
-                backend.run(async move { Ok(encoded.try_next().await?.map(|item| (item, encoded))) }).await
+                backend
+                    .run_as(true, async move { Ok(encoded.try_next().await?.map(|item| (item, encoded))) })
+                    .await
             }
         });
         steps.boxed()
@@ -74,6 +87,13 @@ pub(crate) struct Connection {
     pub(crate) backend: Backend,
     pub(crate) session: Arc<Mutex<Session>>,
     pub(crate) process: Arc<Process>,
+}
+
+/// Aborting a statement's task does not reach a loop that never yields.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.process.cancel();
+    }
 }
 
 impl Connection {
@@ -95,12 +115,14 @@ impl Connection {
 
     pub(crate) async fn statements(&self, script: String) -> Result<Vec<Unparsed>> {
         let session = Arc::clone(&self.session);
-        self.backend.run(async move { session.lock().await.split(&script) }).await
+        self.backend.run(async move { session.lock().await.split(script) }).await
     }
 
     pub(crate) async fn execute(&self, statement: Unparsed) -> Result<Outcome> {
         let session = Arc::clone(&self.session);
-        self.backend.run(async move { session.lock().await.execute(statement).await }).await
+        self.backend
+            .run_as(statement.has_query(), async move { session.lock().await.execute(statement).await })
+            .await
     }
 
     pub(crate) async fn describe(
@@ -109,6 +131,10 @@ impl Connection {
         declared: Vec<Option<ColumnType>>,
     ) -> Result<Description> {
         let session = Arc::clone(&self.session);
-        self.backend.run(async move { session.lock().await.describe(&statement, &declared).await }).await
+        self.backend
+            .run_as(statement.has_query(), async move {
+                session.lock().await.describe(&statement, &declared).await
+            })
+            .await
     }
 }

@@ -75,7 +75,7 @@ fn routes() -> Router {
     Router::new()
         .merge(page::routes())
         .route("/metrics", get(cluster::metrics))
-        .route("/api/health", get(async || envelope(json!({"status": "OK"}))))
+        .route("/api/health", get(cluster::health))
         .route("/api/bootstrap", get(async || envelope(json!({}))))
         .route("/api/backends", get(cluster::backends))
         .route("/rest/v2/manager/node/{kind}", get(cluster::nodes))

@@ -1,7 +1,7 @@
 //! Quayside's front doors: HTTP for loads, and the Postgres and MySQL protocols for SQL.
 //!
-//! They only translate. Sockets are served by a small runtime of their own, and all other work is handed
-//! to the runtime that started the server, so a heavy query never stalls a connection.
+//! They only translate. Sockets are served by a small runtime of their own. Queries are handed to theirs,
+//! and all other work to the runtime that started the server.
 
 mod connection;
 mod http;
@@ -9,12 +9,16 @@ mod mysql;
 mod postgres;
 mod socket;
 
+use std::any::Any;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use quayside::datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use quayside::{Address, Engine, Error, Result};
 use quayside_types::bail;
+use quayside_watch::{inherit, inherit_blocking, threads};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
@@ -22,18 +26,26 @@ use tokio_util::task::TaskTracker;
 
 use crate::connection::Backend;
 
-/// Planning recurses over expressions, as deep as the parser's limits allow.
-const STACK_BYTES: usize = 256 << 20;
-
 /// A runtime fit to open the engine and start the server on.
 pub fn runtime() -> Result<Runtime> {
-    Ok(Builder::new_multi_thread()
-        .enable_all()
-        .thread_name("quayside-work")
-        .thread_stack_size(STACK_BYTES)
-        // Each compressed body holds a thread while it waits for its sender.
-        .max_blocking_threads(16_384)
-        .build()?)
+    // It fails only if it has been set already.
+    _ = set_join_set_tracer(&Inheritance);
+    Ok(threads::work_runtime()?)
+}
+
+/// Has the tasks that DataFusion starts work for the statement that started them.
+struct Inheritance;
+
+type Output = Box<dyn Any + Send>;
+
+impl JoinSetTracer for Inheritance {
+    fn trace_future(&self, task: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
+        Box::pin(inherit(task))
+    }
+
+    fn trace_block(&self, task: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {
+        Box::new(inherit_blocking(task))
+    }
 }
 
 /// Zero picks a free one.
@@ -125,6 +137,7 @@ impl Server {
         let backend = Backend {
             engine: engine.clone(),
             runtime: Handle::current(),
+            queries: threads::queries()?,
             tls: network.tls.as_ref().map(|(chain, key)| socket::tls_acceptor(chain, key)).transpose()?,
             requires_tls: network.requires_tls,
             stopping: CancellationToken::new(),

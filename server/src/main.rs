@@ -1,5 +1,6 @@
 //! The `quayside` command.
 
+mod allocator;
 mod configuration;
 mod load;
 mod shell;
@@ -15,12 +16,10 @@ use quayside_server::Server;
 use crate::configuration::{Configuration, Serving, Task};
 use crate::load::Destination;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let run = || {
         let (configuration, runtime) = (Configuration::read()?, quayside_server::runtime()?);
+        allocator::limit_to(configuration.settings.mem_limit);
         let logs = tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
             .with_target(false)

@@ -62,6 +62,10 @@ pub(crate) async fn serve(socket: TcpStream, address: SocketAddr, backend: Backe
     }
 }
 
+fn not_utf8() -> quayside::Error {
+    error!(Invalid, "the statement is not UTF-8: connect with utf8mb4")
+}
+
 /// A packet for each row of a batch.
 type Encoding = fn(&[Heading], &RecordBatch) -> Result<Vec<Vec<u8>>>;
 
@@ -74,6 +78,7 @@ impl Client {
             };
             let outcome = match command.split_first() {
                 None | Some((&QUIT, _)) => return Ok(()),
+                Some((&QUERY, _)) => self.query_command(command).await,
                 Some((&kind, body)) => self.command(kind, body).await,
             };
             if let Err(error) = outcome {
@@ -93,12 +98,8 @@ impl Client {
     }
 
     async fn command(&mut self, kind: u8, body: &[u8]) -> Result<()> {
-        let text = || {
-            std::str::from_utf8(body)
-                .map_err(|_| error!(Invalid, "the statement is not UTF-8: connect with utf8mb4"))
-        };
+        let text = || std::str::from_utf8(body).map_err(|_| not_utf8());
         let reply = match kind {
-            QUERY => return self.query(text()?).await,
             STMT_PREPARE => return self.prepare(text()?).await,
             STMT_EXECUTE => {
                 let outcome = self.connection.execute(self.statements.bind(body)?).await?;
@@ -119,7 +120,7 @@ impl Client {
             }
             PROCESS_KILL => {
                 return self
-                    .query(&format!("KILL {}", body.first_chunk().map_or(0, |id| u32::from_le_bytes(*id))))
+                    .query(format!("KILL {}", body.first_chunk().map_or(0, |id| u32::from_le_bytes(*id))))
                     .await;
             }
             PING => reply::ok(&quayside::Done::default(), self.status().await),
@@ -152,8 +153,14 @@ impl Client {
         Ok(self.packets.write(&reply).await?)
     }
 
-    async fn query(&mut self, script: &str) -> Result<()> {
-        let statements = self.connection.statements(script.to_owned()).await?;
+    /// It may be long, and so is not copied.
+    async fn query_command(&mut self, mut command: Vec<u8>) -> Result<()> {
+        command.remove(0);
+        self.query(String::from_utf8(command).map_err(|_| not_utf8())?).await
+    }
+
+    async fn query(&mut self, script: String) -> Result<()> {
+        let statements = self.connection.statements(script).await?;
         let count = statements.len();
         if count > 1 && !self.multi_statements {
             bail!(

@@ -31,7 +31,7 @@ use tokio_util::codec::{Framed, FramedParts};
 
 use self::cork::Corked;
 use crate::connection::{Backend, Connection};
-use crate::socket::{self, PATIENCE};
+use crate::socket::{self, LARGE_MESSAGE_BYTES, PATIENCE};
 
 type Socket = Framed<Corked, PgWireMessageServerCodec<query::Prepared>>;
 
@@ -140,13 +140,28 @@ impl Handler {
 /// `None` ends the connection. pgwire alone would buffer a gigabyte for anyone.
 async fn receive(socket: &mut Socket, limit: usize) -> Option<Message> {
     let next = std::future::poll_fn(|context| match socket.poll_next_unpin(context) {
-        Poll::Pending if socket.read_buffer().len() > limit => Poll::Ready(Err(())),
+        Poll::Pending => match socket.read_buffer().len() {
+            bytes if bytes > limit => {
+                Poll::Ready(Err(error!(Limit, "a message may be at most {limit} bytes long")))
+            }
+            bytes => socket::claim_for_message(bytes)
+                .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
+        },
         polled => polled.map(Ok),
     });
-    if let Ok(message) = next.await {
-        return message?.ok();
-    }
-    let refusal = error_info("FATAL", &error!(Limit, "a message may be at most {limit} bytes long"));
+    let refusal = match next.await {
+        Ok(message) => {
+            // The buffer would keep the size of the largest message for as long as the connection lasts.
+            if socket.read_buffer().len() < LARGE_MESSAGE_BYTES
+                && socket.read_buffer_mut().try_reclaim(LARGE_MESSAGE_BYTES)
+            {
+                *socket.read_buffer_mut() = socket.read_buffer()[..].into();
+            }
+            return message?.ok();
+        }
+        Err(error) => error_info("FATAL", &error),
+    };
+    *socket.read_buffer_mut() = bytes::BytesMut::new();
     socket.send(PgWireBackendMessage::ErrorResponse((*refusal).into())).await.ok()?;
     // The client is still sending, and would otherwise get a reset instead of the reason.
     _ = timeout(PATIENCE, tokio::io::copy(socket.get_mut(), &mut tokio::io::sink())).await;

@@ -16,6 +16,16 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 /// How long a client may take to log in, or to send a request's head.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
+pub(crate) const LARGE_MESSAGE_BYTES: usize = 1 << 20;
+
+/// Fails if the server has no room for more of a message, of which it has `bytes` so far.
+pub(crate) fn claim_for_message(bytes: usize) -> Result<()> {
+    if bytes < LARGE_MESSAGE_BYTES {
+        return Ok(());
+    }
+    quayside_watch::claim(bytes).map_err(|error| error.about("the message is too long for now"))
+}
+
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Io for T {}

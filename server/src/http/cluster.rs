@@ -1,17 +1,37 @@
 //! Where connectors should send their loads, and monitoring. The answer is always the address they used.
 
+use std::time::Duration;
+
 use axum::Extension;
 use axum::extract::Path;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use quayside::Result;
 use quayside_types::bail;
 use serde_json::json;
+use tokio::time::timeout;
 
-use super::{Visitor, answer};
+use super::{Visitor, answer, envelope, refusal};
+
+/// A little longer than the engine waits for its catalog.
+const HEALTH_PATIENCE: Duration = Duration::from_secs(6);
 
 pub(super) async fn metrics(Extension(visitor): Extension<Visitor>) -> Response {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], visitor.backend.engine.metrics()).into_response()
+}
+
+/// It goes the way that a load does, through the engine's threads to the catalog's.
+pub(super) async fn health(Extension(Visitor { backend, .. }): Extension<Visitor>) -> Response {
+    let engine = backend.engine.clone();
+    match timeout(HEALTH_PATIENCE, backend.run(async move { engine.health().await })).await {
+        Ok(Ok(health)) => envelope(json!({
+            "status": "OK",
+            "running_queries": health.running_queries,
+            "queued_queries": health.queued_queries,
+        })),
+        Ok(Err(error)) => refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
+        Err(_) => refusal(StatusCode::SERVICE_UNAVAILABLE, "the engine's threads do not answer"),
+    }
 }
 
 fn host_and_port(visitor: &Visitor) -> Result<(&str, u16)> {

@@ -10,6 +10,7 @@ use quayside_types::{bail, error};
 use serde_json::{Value, json};
 
 use super::{Visitor, answer};
+use crate::connection::Connection;
 
 /// The whole reply is built in memory.
 const MAX_RESULT_BYTES: usize = 64 << 20;
@@ -72,28 +73,41 @@ pub(super) async fn query(
     Path((_, database)): Path<(String, String)>,
     body: Bytes,
 ) -> Response {
-    let session = visitor.session();
-    let work = async move {
-        let (mut session, request) = (session?, serde_json::from_slice::<Value>(&body).unwrap_or_default());
+    let work = async {
+        let (mut session, request) =
+            (visitor.session()?, serde_json::from_slice::<Value>(&body).unwrap_or_default());
         let script = request["stmt"]
             .as_str()
             .ok_or_else(|| error!(Invalid, "the body must be JSON such as {{\"stmt\": \"SELECT 1\"}}"))?;
         session.use_database(&database)?;
-        let reply = match session.sql(script).await? {
-            Outcome::Rows(rows) => result_set(rows).await?,
-            Outcome::Done(done) => json!({"type": "exec_status", "status": {}, "rows": done.rows}),
-        };
-        if session.in_transaction() {
+        let connection = Connection::new(&visitor.backend, session);
+        let statements = connection.statements(script.to_owned()).await?;
+        let (mut reply, count) = (json!({"type": "exec_status", "status": {}, "rows": 0}), statements.len());
+        for (number, statement) in (1..).zip(statements) {
+            reply = match connection.execute(statement).await? {
+                Outcome::Rows(rows) if number == count => {
+                    visitor.backend.run_as(true, result_set(rows)).await?
+                }
+                Outcome::Rows(rows) => {
+                    let discard = rows.batches.try_fold(Value::Null, |nothing, _| async { Ok(nothing) });
+                    visitor.backend.run_as(true, discard).await?
+                }
+                Outcome::Done(done) => json!({"type": "exec_status", "status": {}, "rows": done.rows}),
+            };
+        }
+        if connection.session.lock().await.in_transaction() {
             bail!(Invalid, "the request ended inside a transaction, which is rolled back: add COMMIT");
         }
         Ok(reply)
     };
-    answer(visitor.backend.run(work).await)
+    answer(work.await)
 }
 
 async fn result_set(Rows { headings, mut batches }: Rows) -> Result<Value> {
     let (mut data, mut bytes) = (Vec::new(), 0);
     while let Some(batch) = batches.try_next().await? {
+        // The reply is copied twice more on its way out.
+        quayside_watch::claim(2 * bytes).map_err(|error| error.about("the reply"))?;
         let formatters = Heading::formatters(&headings, &batch)?;
         for row in 0..batch.num_rows() {
             let value = |(text, heading): (Option<String>, &Heading)| {

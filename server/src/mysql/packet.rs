@@ -2,10 +2,11 @@
 
 use std::io;
 
+use quayside_types::error;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
 use tokio_rustls::TlsAcceptor;
 
-use crate::socket::Io;
+use crate::socket::{Io, claim_for_message};
 
 const FULL: usize = 0xFF_FFFF;
 /// What `@@max_allowed_packet` says.
@@ -39,16 +40,23 @@ impl Packets {
     }
 
     async fn read(&mut self, limit: usize) -> io::Result<Vec<u8>> {
-        let (mut payload, mut total) = (Vec::new(), 0);
+        let (mut payload, mut refusal) = (Vec::new(), None);
         loop {
             let [low, middle, high, sequence] = self.socket.read_u32_le().await?.to_le_bytes();
             let length = u32::from_le_bytes([low, middle, high, 0]) as usize;
-            (self.sequence, total) = (sequence.wrapping_add(1), total + length);
+            self.sequence = sequence.wrapping_add(1);
+            refusal = refusal.or_else(|| match payload.len() + length {
+                total if total > limit => {
+                    Some(error!(Limit, "Got a packet bigger than 'max_allowed_packet', {limit} bytes"))
+                }
+                total => claim_for_message(total).err(),
+            });
             let mut part = (&mut self.socket).take(length as u64);
-            // Past the limit it is read only so that the client gets to see the error.
-            let read = if total <= limit {
+            // After a refusal it is read only so that the client gets to see the error.
+            let read = if refusal.is_none() {
                 part.read_to_end(&mut payload).await? as u64
             } else {
+                payload = Vec::new();
                 tokio::io::copy(&mut part, &mut tokio::io::sink()).await?
             };
             if read < length as u64 {
@@ -58,9 +66,7 @@ impl Packets {
                 break;
             }
         }
-        if total > limit {
-            let error =
-                quayside_types::error!(Limit, "Got a packet bigger than 'max_allowed_packet', {limit} bytes");
+        if let Some(error) = refusal {
             self.write(&super::reply::too_large(&error)).await?;
             self.flush().await?;
             return Err(io::Error::other(error));

@@ -72,7 +72,7 @@ impl CatalogQuery {
             drop(session);
             self.answer(&open(Arc::new(snapshot.unwrap_or_default())).map_err(failure)?, values)
         };
-        connection.backend.runtime.spawn_blocking(work).await.map_err(|cause| error!(Internal, "{cause}"))?
+        connection.backend.queries.spawn_blocking(work).await.map_err(|cause| error!(Internal, "{cause}"))?
     }
 
     fn answer(&self, database: &rusqlite::Connection, values: Option<Vec<Parameter>>) -> Result<Rows> {

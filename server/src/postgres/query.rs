@@ -28,11 +28,11 @@ enum Statement {
 }
 
 impl Handler {
-    async fn statements(&self, script: &str) -> Result<Vec<Statement>> {
-        if let Some(query) = CatalogQuery::recognise(&self.0.backend, script).await? {
+    async fn statements(&self, script: String) -> Result<Vec<Statement>> {
+        if let Some(query) = CatalogQuery::recognise(&self.0.backend, &script).await? {
             return Ok(vec![Statement::Catalog(query)]);
         }
-        Ok(self.connection()?.statements(script.to_owned()).await?.into_iter().map(Statement::Ours).collect())
+        Ok(self.connection()?.statements(script).await?.into_iter().map(Statement::Ours).collect())
     }
 
     async fn respond(
@@ -81,11 +81,8 @@ impl Handler {
             batches.map_err(failure).map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten(),
         )))
     }
-}
 
-#[async_trait]
-impl SimpleQueryHandler for Handler {
-    async fn do_query<C>(&self, client: &mut C, script: &str) -> PgWireResult<Vec<Response>>
+    async fn run_script<C>(&self, client: &mut C, script: String) -> PgWireResult<Vec<Response>>
     where
         C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
         C::PortalStore: PortalStore,
@@ -130,6 +127,19 @@ impl SimpleQueryHandler for Handler {
         }
         Ok(Vec::from_iter((count == 0).then_some(Response::EmptyQuery)))
     }
+}
+
+#[async_trait]
+impl SimpleQueryHandler for Handler {
+    async fn do_query<C>(&self, client: &mut C, script: &str) -> PgWireResult<Vec<Response>>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore,
+        C::Error: Debug,
+        PgWireError: From<C::Error>,
+    {
+        self.run_script(client, script.to_owned()).await
+    }
 
     /// pgwire's own would put back the transaction status from before the script.
     async fn on_query<C>(
@@ -143,7 +153,7 @@ impl SimpleQueryHandler for Handler {
         C::Error: Debug,
         PgWireError: From<C::Error>,
     {
-        if !SimpleQueryHandler::do_query(self, client, &query.query).await?.is_empty() {
+        if !self.run_script(client, query.query).await?.is_empty() {
             client
                 .feed(PgWireBackendMessage::EmptyQueryResponse(
                     pgwire::messages::response::EmptyQueryResponse::new(),
@@ -182,7 +192,7 @@ impl QueryParser for Handler {
     {
         let prepare = async {
             let connection = self.connection()?;
-            let mut statements = self.statements(text).await?;
+            let mut statements = self.statements(text.to_owned()).await?;
             if statements.len() > 1 {
                 bail!(Syntax, "cannot insert multiple commands into a prepared statement");
             }
