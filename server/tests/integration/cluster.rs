@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
+use crate::interruption::{BIG, HASH_JOIN};
 use crate::support::backend::{Backend, SECRET};
+use crate::support::caps::{assert_idle_within_a_second, wait_until_busy};
 use crate::support::files::{TABLE, TOTALS, csv, parquet, totals};
 use crate::support::services::Service;
 use crate::support::{Server, assert_has, wait_until};
@@ -192,16 +194,51 @@ fn a_query_that_loses_a_backend_starts_again_on_the_others() {
     cluster.submit("job");
     cluster.assert_loaded_once("job");
     let session = cluster.server.connect("user=root dbname=d").unwrap();
-    for victim in &backends {
-        let tasks = cluster.count(victim, "Tasks");
-        victim.signal("STOP");
+    // The victims fall silent together, and each is killed once it has been given a task.
+    let losing = |victims: &[Backend]| {
+        let tasks = Vec::from_iter(victims.iter().map(|victim| cluster.count(victim, "Tasks")));
+        victims.iter().for_each(|victim| victim.signal("STOP"));
         std::thread::scope(|scope| {
             let query = scope.spawn(|| cluster.server.try_sql_on(&session, TOTALS));
-            wait_until("it has a task", || cluster.count(victim, "Tasks") > tasks);
-            victim.signal("KILL");
-            assert_eq!(query.join().unwrap(), Ok(totals(ROWS)));
-        });
-    }
+            for (victim, before) in victims.iter().zip(&tasks) {
+                wait_until("it has a task", || cluster.count(victim, "Tasks") > *before);
+                victim.signal("KILL");
+            }
+            query.join().unwrap()
+        })
+    };
+    assert_eq!(losing(&backends[..1]), Ok(totals(ROWS)));
+    assert_has(losing(&backends[1..]).unwrap_err(), "lost its last backend");
+}
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
+fn a_query_stops_on_the_backends_and_does_not_outlive_two_of_them() {
+    let backends = [(); 3].map(|()| Backend::start());
+    let (cluster, pids) = (Cluster::of(&backends, &[]), backends.each_ref().map(Backend::pid));
+    cluster.server.sql(BIG);
+    let session = cluster.server.connect("user=root dbname=d").unwrap();
+    let id = cluster.server.try_sql_on(&session, "SELECT connection_id()").unwrap();
+    let run = |meanwhile: &dyn Fn()| {
+        std::thread::scope(|scope| {
+            let query = scope.spawn(|| cluster.server.try_sql_on(&session, HASH_JOIN));
+            wait_until_busy(&pids);
+            meanwhile();
+            query.join().unwrap().unwrap_err()
+        })
+    };
+    assert_has(run(&|| _ = cluster.server.sql(&format!("KILL QUERY {id}"))), "interrupted");
+    pids.iter().for_each(|&pid| assert_idle_within_a_second(pid, HASH_JOIN));
+
+    let lose_two = || {
+        let tasks = cluster.count(&backends[1], "Tasks");
+        backends[0].signal("KILL");
+        wait_until("it starts again", || cluster.count(&backends[1], "Tasks") > tasks);
+        wait_until_busy(&pids[1..]);
+        backends[1].signal("KILL");
+    };
+    assert_has(run(&lose_two), "lost a backend twice");
+    assert_idle_within_a_second(pids[2], HASH_JOIN);
 }
 
 #[test]

@@ -1,4 +1,5 @@
 pub(crate) mod backend;
+pub(crate) mod caps;
 mod disk;
 pub(crate) mod files;
 pub(crate) mod http;

@@ -44,6 +44,10 @@ impl Backend {
         Ok(Self { address, process, folder })
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
     pub(crate) fn pause_at(&self, point: &str) -> Pause {
         Pause::arm(self.folder.path(), point)
     }

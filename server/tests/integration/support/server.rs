@@ -49,8 +49,12 @@ impl Pause {
         Self(folder.join(format!("{point}.reached")))
     }
 
+    pub(crate) fn is_reached(&self) -> bool {
+        self.0.exists()
+    }
+
     pub(crate) fn reached(&self) {
-        wait_until(&format!("there is a {}", self.0.display()), || self.0.exists());
+        wait_until(&format!("there is a {}", self.0.display()), || self.is_reached());
     }
 }
 
@@ -107,10 +111,12 @@ impl Server {
         Pause::arm(self.folder.path(), point)
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
     pub(crate) fn peak_megabytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
-            >> 10
+        super::caps::megabytes(self.pid(), "VmHWM").unwrap()
     }
 
     fn launch(folder: Arc<TempDir>, environment: Vec<(String, String)>) -> Self {
