@@ -6,6 +6,7 @@ use quayside_types::error;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
 use tokio_rustls::TlsAcceptor;
 
+use super::reply;
 use crate::socket::{Io, claim_for_message};
 
 const FULL: usize = 0xFF_FFFF;
@@ -47,9 +48,10 @@ impl Packets {
             self.sequence = sequence.wrapping_add(1);
             refusal = refusal.or_else(|| match payload.len() + length {
                 total if total > limit => {
-                    Some(error!(Limit, "Got a packet bigger than 'max_allowed_packet', {limit} bytes"))
+                    let error = error!(Limit, "Got a packet bigger than 'max_allowed_packet', {limit} bytes");
+                    Some((reply::too_large(&error), error))
                 }
-                total => claim_for_message(total).err(),
+                total => claim_for_message(total).err().map(|error| (reply::out_of_memory(&error), error)),
             });
             let mut part = (&mut self.socket).take(length as u64);
             // After a refusal it is read only so that the client gets to see the error.
@@ -66,8 +68,8 @@ impl Packets {
                 break;
             }
         }
-        if let Some(error) = refusal {
-            self.write(&super::reply::too_large(&error)).await?;
+        if let Some((reply, error)) = refusal {
+            self.write(&reply).await?;
             self.flush().await?;
             return Err(io::Error::other(error));
         }

@@ -61,6 +61,11 @@ pub(super) fn too_large(error: &Error) -> Vec<u8> {
     error_packet(1153, "08S01", error)
 }
 
+/// Unlike [`too_large`], it tells a client that the same packet may be taken later.
+pub(super) fn out_of_memory(error: &Error) -> Vec<u8> {
+    error_packet(1041, "HY000", error)
+}
+
 pub(super) fn error(error: &Error) -> Vec<u8> {
     let (code, state) = match error.kind() {
         ErrorKind::Syntax => (1064, "42000"),
