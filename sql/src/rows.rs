@@ -125,9 +125,10 @@ pub(crate) fn cut(script: &Arc<String>, mode: SqlMode) -> Option<(String, Vec<Mo
     let (mut rest, mut lists, mut kept_from) = (String::new(), Vec::new(), 0);
     let mut scanner = Scanner::new(script, 0, mode);
     while let Some(found) =
-        script.as_bytes()[scanner.at..].windows(6).position(|word| word.eq_ignore_ascii_case(b"values"))
+        script.as_bytes()[scanner.at..].windows(5).position(|word| word.eq_ignore_ascii_case(b"value"))
     {
-        scanner.at += found + 6;
+        scanner.at += found + 5;
+        scanner.at += usize::from(matches!(script.as_bytes().get(scanner.at), Some(b's' | b'S')));
         let Some(range) = scanner.later_rows().filter(|range| range.len() >= LEAST_BYTES) else { continue };
         // The comment keeps the numbers of later lines.
         let breaks = "\n".repeat(script[range.clone()].bytes().filter(|byte| *byte == b'\n').count());
