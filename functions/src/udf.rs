@@ -278,6 +278,8 @@ impl ScalarUDFImpl for Function {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> DataFusionResult<FieldRef> {
+        // DataFusion types an expression again for each one around it, which for a long chain takes seconds.
+        quayside_watch::check().lift()?;
         let given: Vec<ColumnType> =
             call.arg_fields.iter().map(|field| ColumnType::of_field(field)).collect();
         Ok(Arc::new(self.resolve(&given).lift()?.1.field(&self.name, true)))

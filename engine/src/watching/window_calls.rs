@@ -79,7 +79,10 @@ impl<T> Checked<T> {
         self.results += 1;
         self.bytes = bytes + if self.results.is_multiple_of(ROWS_OF_BATCH) { 0 } else { self.bytes };
         if bytes > 1024 || self.results.is_multiple_of(16) {
-            fit_row(bytes).and_then(|()| claim(self.bytes)).lift()?;
+            fit_row(bytes)
+                .and_then(|()| claim(self.bytes))
+                .map_err(|error| error.about("a window function"))
+                .lift()?;
         }
         Ok(result)
     }

@@ -27,6 +27,7 @@ fn endless() -> Vec<String> {
         windowed("median(id) OVER (ORDER BY id ROWS BETWEEN 100000 PRECEDING AND UNBOUNDED FOLLOWING)"),
         "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT count(*) FROM r".to_owned(),
         format!("SELECT {LEVENSHTEIN}, {LEVENSHTEIN} + 1"),
+        format!("SELECT {} FROM big a CROSS JOIN big b WHERE a.id + b.id < 0", ["a.id"; 900].join(" + ")),
         "SELECT regexp(repeat('x', 10000000), '(x|y){20000}z')".to_owned(),
         "SELECT repeat('x', 10000000) LIKE concat('%', repeat('x', 100000), 'y')".to_owned(),
         format!("INSERT INTO t VALUES ({LEVENSHTEIN}, 'a')"),
