@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use quayside_types::{Aggregation, ColumnId, ColumnType, DefaultValue, KeyModel, Result, TimeUnit, error};
+use quayside_types::{
+    Aggregation, ColumnId, ColumnType, DeclarationKind, DefaultValue, KeyModel, Result, TimeUnit, error,
+};
 use serde::{Deserialize, Serialize};
 
 /// The hidden column of every Unique table. A row with a non-zero sign deletes its key.
@@ -29,6 +31,25 @@ pub struct TableDef {
     /// Oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub schema_changes: Vec<SchemaChange>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declarations: Vec<Declaration>,
+    /// Counts the changes for which the rows were written anew. Rows made for an earlier count do not fit.
+    #[serde(default)]
+    pub rebuilds: u32,
+}
+
+/// An index, rollup, materialized view or constraint. Nothing is stored or checked for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declaration {
+    pub job_id: i64,
+    pub kind: DeclarationKind,
+    pub name: String,
+    pub columns: Vec<ColumnId>,
+    /// An index's method, a constraint's kind with what it references, or a materialized view's query.
+    pub detail: String,
+    pub properties: BTreeMap<String, String>,
+    pub comment: String,
+    pub created_at: i64,
 }
 
 /// An ALTER TABLE that added, dropped or modified columns.
@@ -56,6 +77,12 @@ pub struct Column {
     pub auto_increment: Option<i64>,
     pub on_update_now: bool,
     pub comment: String,
+    /// The type as it was declared, if that is one of Doris's old ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_type: Option<String>,
+    /// The expression of a generated column.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +121,8 @@ impl Column {
             auto_increment: None,
             on_update_now: false,
             comment: "doris version hidden column".to_owned(),
+            old_type: None,
+            generated: None,
         }
     }
 
@@ -141,7 +170,19 @@ impl TableDef {
         if let Some(sign) = columns.iter().position(|column| column.name == DELETE_SIGN) {
             columns.insert(sign + 1, Column::version());
         }
+        // In Doris, a table whose sequence is one of its own columns has a hidden copy of that.
+        let mapped =
+            self.sequence_column().map(|at| &self.columns[at]).filter(|column| show_hidden && !column.hidden);
+        columns.extend(mapped.map(|column| Column {
+            name: SEQUENCE.to_owned(),
+            hidden: true,
+            ..column.clone()
+        }));
         columns
+    }
+
+    pub fn declared(&self, kind: DeclarationKind) -> impl Iterator<Item = &Declaration> {
+        self.declarations.iter().filter(move |declared| declared.kind == kind)
     }
 
     pub fn record_schema_change(&mut self, job_id: i64, finished_at: i64) {

@@ -77,6 +77,9 @@ pub(crate) fn store(
     for (id, _, grantee) in changed(old.grantees.values(), new.grantees.values(), |grantee| grantee.id) {
         store.object("grantees", id, grantee)?;
     }
+    if !Arc::ptr_eq(&old.globals, &new.globals) {
+        store.object("globals", 0, Some(&new.globals))?;
+    }
     if !Arc::ptr_eq(&old.receipts, &new.receipts) {
         for (id, _, receipt) in changed(old.receipts.iter(), new.receipts.iter(), |receipt| receipt.txn.0) {
             store.object("receipts", id, receipt)?;

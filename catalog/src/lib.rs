@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clock::Clock;
-pub use definition::{Column, DELETE_SIGN, Partitioning, SEQUENCE, TableDef};
+pub use definition::{Column, DELETE_SIGN, Declaration, Partitioning, SEQUENCE, TableDef};
 pub use dependencies::Dependencies;
 pub use file_job::{FileJob, FileState, LedgerEntry, LedgerTotals};
 pub use grantee::{Grantee, Verifiers};

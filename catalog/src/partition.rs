@@ -34,11 +34,15 @@ pub enum Bounds {
     /// The one partition of a table without partitioning.
     All,
     /// From `lower` up to but not including `upper`. Columns that a bound leaves out count as lowest.
-    Range {
-        lower: Vec<Limit>,
-        upper: Vec<Limit>,
-    },
+    Range { lower: Vec<Limit>, upper: Vec<Limit> },
+    /// With no tuples, it takes the rows that no other list does.
     List(Vec<Vec<Option<String>>>),
+}
+
+impl Bounds {
+    pub fn is_default(&self) -> bool {
+        matches!(self, Self::List(tuples) if tuples.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

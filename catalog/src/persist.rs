@@ -21,7 +21,11 @@ use crate::{
 const FIRST_FORMAT: u32 = 4;
 const SCHEMA: &str = include_str!("../schema.sql");
 /// Each brings the format one version further.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/5.sql"), include_str!("../migrations/6.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/5.sql"),
+    include_str!("../migrations/6.sql"),
+    include_str!("../migrations/7.sql"),
+];
 const FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
 
 /// A row that is stored with a change but is not part of the state.
@@ -235,6 +239,7 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim, clock: &Clock) ->
             file_jobs,
             workers,
             grantees,
+            globals: objects(connection, "globals", |_| ())?.remove(&()).unwrap_or_default(),
             receipts: Arc::new(receipts.into_values().collect()),
             next_id,
         },

@@ -19,6 +19,8 @@ pub struct State {
     pub file_jobs: BTreeMap<i64, Arc<crate::FileJob>>,
     pub workers: BTreeMap<i64, Arc<Worker>>,
     pub grantees: BTreeMap<i64, Arc<Grantee>>,
+    /// What SET GLOBAL has set.
+    pub globals: Arc<BTreeMap<String, String>>,
     /// Shared as a whole, since there may be many and few changes touch them.
     pub receipts: Arc<Vec<Arc<Receipt>>>,
     pub dependencies: crate::Dependencies,

@@ -2,7 +2,8 @@
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments,
+    FunctionArgumentList, FunctionArguments, LambdaFunction, LambdaFunctionParameter, LambdaSyntax,
+    OneOrManyWithParens,
 };
 use quayside_functions as functions;
 use quayside_sql::build::{self, call, literal_text};
@@ -46,10 +47,12 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
         if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr) } else { None }
     };
     let mut arguments: Vec<Expr> = list.args.drain(..).filter_map(value).collect();
-    if let Some(refusal) = functions::refusal(&name).filter(|_| arguments.iter().any(is_lambda)) {
-        // DataFusion would first complain that the lambda's parameter is not a column.
-        return Err(refusal);
+    if arguments.iter().any(|argument| matches!(argument, Expr::Lambda(_))) {
+        // An embedding program's function keeps its name.
+        return Ok(call(&functions::with_lambda(&name).unwrap_or(name), arguments));
     }
+    pass_bytes(&name, &mut arguments);
+    let mut variant = None;
     match (name.as_str(), arguments.len()) {
         ("database" | "schema" | "current_schema" | "current_database", 0) => {
             return Ok(database.map_or(cast(build::null(), "text"), build::text));
@@ -63,6 +66,29 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
             let branches = arguments.split_off(1);
             let chooser = call("if", [arguments.remove(0), build::number(1), build::number(2)]);
             return Ok(call("__choose", [vec![chooser], branches].concat()));
+        }
+        ("negative", 1) => return Ok(call("subtract", [build::number(0), arguments.remove(0)])),
+        ("array_with_constant", 2) => return Ok(call("array_repeat", arguments.into_iter().rev())),
+        ("array_map", _) => bail!(Invalid, "array_map: its first argument must be a lambda"),
+        ("array_apply", 3) => return filter_by_comparison(arguments),
+        ("array_range" | "sequence", 3) if let Some((count, unit)) = interval(&arguments[2]) => {
+            (arguments[2], variant) = (count, Some(unit.keyword().to_owned()));
+        }
+        ("date_floor" | "date_ceil", 2) if let Some((count, unit)) = interval(&arguments[1]) => {
+            arguments[1] = count;
+            return Ok(call(
+                &specialize(&name.replace("date", &unit.keyword().to_lowercase()), &arguments),
+                arguments,
+            ));
+        }
+        ("get_format", 2) if let Expr::Identifier(kind) = &arguments[0] => {
+            arguments[0] = build::text(&kind.value)
+        }
+        ("aes_encrypt" | "aes_decrypt" | "sm4_encrypt" | "sm4_decrypt", _) => {
+            variant = session.variable("block_encryption_mode").ok()
+        }
+        _ if !name.contains(':') && functions::generator(&name).is_some() => {
+            bail!(Invalid, "{name} can only follow LATERAL VIEW")
         }
         ("map", _) => return Ok(call("__map", arguments)),
         ("date_add" | "adddate" | "days_add", 2) if let Some(interval) = interval(&arguments[1]) => {
@@ -88,7 +114,8 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
         }
         _ => {}
     }
-    let specialized = specialize(&name, &arguments);
+    let specialized =
+        variant.map_or_else(|| specialize(&name, &arguments), |variant| format!("{name}:{variant}"));
     list.args = arguments.into_iter().map(build::argument).collect();
     function.name = vec![build::column_name(&specialized)].into();
     Ok(functions::for_planner(&name, Expr::Function(function)))
@@ -108,18 +135,36 @@ fn unit(function: &str, word: &Expr) -> Result<TimeUnit> {
     }
 }
 
-/// `x -> x + 1` is parsed as operators, with the arrow leftmost.
-fn is_lambda(mut expr: &Expr) -> bool {
-    loop {
-        expr = match expr {
-            Expr::Lambda(_) | Expr::BinaryOp { op: BinaryOperator::Arrow, .. } => return true,
-            Expr::BinaryOp { left, .. } | Expr::IsNull(left) | Expr::IsNotNull(left) => left,
-            Expr::Function(Function { args: FunctionArguments::List(list), .. })
-                if let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first))) = list.args.first() =>
-            {
-                first
-            }
-            _ => return false,
+/// Text cannot hold every byte, so where bytes are wanted these two give them.
+fn pass_bytes(outer: &str, arguments: &mut [Expr]) {
+    let count = arguments.len();
+    for (place, argument) in arguments.iter_mut().enumerate() {
+        let Expr::Function(function) = argument else { continue };
+        let of_bytes = match name(function).as_str() {
+            "from_base64" => "from_base64_binary",
+            "unhex" => "__unhex",
+            _ => continue,
         };
+        if functions::takes_bytes(outer, count, place) {
+            function.name = vec![build::column_name(of_bytes)].into();
+        }
     }
+}
+
+/// `array_apply(array, '>', value)`
+fn filter_by_comparison(mut arguments: Vec<Expr>) -> Result<Expr> {
+    let op = match literal_text(&arguments[1]).as_deref() {
+        Some("=") => BinaryOperator::Eq,
+        Some("!=") => BinaryOperator::NotEq,
+        Some("<") => BinaryOperator::Lt,
+        Some("<=") => BinaryOperator::LtEq,
+        Some(">") => BinaryOperator::Gt,
+        Some(">=") => BinaryOperator::GtEq,
+        _ => bail!(Invalid, "array_apply: the comparison must be one of the literals =, !=, <, <=, > and >="),
+    };
+    let name = build::column_name("__element");
+    let body = Box::new(build::binary(Expr::Identifier(name.clone()), op, arguments.remove(2)));
+    let params = OneOrManyWithParens::One(LambdaFunctionParameter { name, data_type: None });
+    let lambda = Expr::Lambda(LambdaFunction { params, body, syntax: LambdaSyntax::Arrow });
+    Ok(call(&functions::with_lambda("array_filter").unwrap_or_default(), [lambda, arguments.remove(0)]))
 }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Between, Case, Expr, ExprSchemable, Operator, bin
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use quayside_functions::Lift;
 use quayside_functions::{Env, call, cast};
-use quayside_types::{ColumnType, calendar, error, parse};
+use quayside_types::{ColumnType, calendar, error, parse, wide};
 
 const TIME: ColumnType = ColumnType::DateTime(Some(6));
 /// A double tells apart all numbers of this many digits.
@@ -43,13 +43,27 @@ fn digits_of(expr: &Expr, of: &ColumnType) -> Option<(u8, u8)> {
         Expr::Literal(ScalarValue::Int64(Some(number)), _) => {
             Some((number.unsigned_abs().to_string().len() as u8, 0))
         }
-        _ => of.digits(),
+        _ => of.any_digits(),
     }
 }
 
 /// Whether a FLOAT holds the number exactly. A FLOAT is compared with any other as a DOUBLE.
 fn is_exact_float(number: &ScalarValue) -> bool {
     matches!(number.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(wide))) if f64::from(wide as f32) == wide)
+}
+
+/// The type that a value becomes beside an address, a TIME, a TIMESTAMPTZ or bytes.
+fn gives_way(given: &ColumnType, other: &ColumnType) -> Option<ColumnType> {
+    match other {
+        ColumnType::Ipv4 if given.is_text() || given.is_integer() => Some(ColumnType::Ipv4),
+        ColumnType::Ipv6 if given.is_text() || *given == ColumnType::Ipv4 => Some(ColumnType::Ipv6),
+        ColumnType::Time(_) if given.is_text() || given.is_number() => Some(ColumnType::Time(Some(6))),
+        ColumnType::TimestampTz(_) if given.is_text() || given.is_temporal() => {
+            Some(ColumnType::TimestampTz(Some(6)))
+        }
+        ColumnType::Varbinary if given.is_text() => Some(ColumnType::Varbinary),
+        _ => None,
+    }
 }
 
 impl Coercion {
@@ -63,6 +77,11 @@ impl Coercion {
         let places = text.trim().split_once('.').map_or(0, |(_, fraction)| fraction.len());
         let exact = match near {
             _ if near.is_float() => Vec::new(),
+            _ if let Some(wide) =
+                quayside_sql::wide_type_of_number(text.trim()).filter(|_| near.is_wide()) =>
+            {
+                vec![wide]
+            }
             _ if text.contains(['e', 'E']) || places > 38 => Vec::new(),
             _ if places == 0 => vec![near.clone(), ColumnType::BigInt, ColumnType::LargeInt],
             _ => vec![ColumnType::Decimal(text.len().min(38) as u8, places as u8)],
@@ -82,7 +101,19 @@ impl Coercion {
         };
         let convert =
             |expr: &mut Expr, target: &ColumnType| *expr = cast(std::mem::take(expr), target, self.0);
-        if wanted.is_temporal() && given.is_number() && !given.is_integer() {
+        if let Some(target) = gives_way(&given, &wanted) {
+            convert(value, &target);
+        } else if let (true, Some((p, s)), Some((q, t))) =
+            (given.is_wide() && given != wanted, given.any_digits(), wanted.any_digits())
+        {
+            for operand in [value, other] {
+                if (p - s).max(q - t) + s.max(t) > wide::MAX_PRECISION {
+                    *operand = call("__number_key", vec![std::mem::take(operand)], self.0);
+                } else {
+                    convert(operand, &given.common(&wanted));
+                }
+            }
+        } else if wanted.is_temporal() && given.is_number() && !given.is_integer() {
             // As in Doris, only a whole number spells a date. Beside any other, the date is its digits.
             convert(other, &ColumnType::BigInt);
             self.yield_to(value, other, schema)?;
@@ -126,10 +157,15 @@ impl Coercion {
             self.yield_to(other, value, schema)?;
         } else if given == ColumnType::Boolean && wanted.is_number() {
             convert(value, &ColumnType::TinyInt);
-        } else if matches!(given, ColumnType::Decimal(..) | ColumnType::LargeInt) && wanted.is_float() {
+        } else if matches!(
+            given,
+            ColumnType::Decimal(..) | ColumnType::WideDecimal(..) | ColumnType::LargeInt
+        ) && wanted.is_float()
+        {
             let is_float = value.as_literal().is_some_and(is_exact_float);
             convert(value, if is_float { &wanted } else { &ColumnType::Double });
-        } else if let (&ColumnType::Decimal(p, s), Some((q, t))) = (&given, digits_of(other, &wanted))
+        } else if let (&ColumnType::Decimal(p, s), Some((q, t))) =
+            (&given, digits_of(other, &wanted).filter(|_| !wanted.is_wide()))
             && let scale = s.max(t)
             && (p - s).max(q - t) + scale > 38
         {
@@ -145,6 +181,13 @@ impl Coercion {
 
     /// Makes two operands comparable, and says whether that changed either.
     pub(crate) fn align(&self, value: &mut Expr, other: &mut Expr, schema: &DFSchema) -> Result<bool> {
+        if let Some(of) = [&*value, &*other]
+            .into_iter()
+            .filter_map(|side| type_of(side, schema))
+            .find(ColumnType::is_sketch)
+        {
+            return Err(error!(Invalid, "a {of} cannot be compared: use its own functions")).lift();
+        }
         let has_variant = crate::variant::align(value, other, schema, self.0);
         let changed = self.yield_to(other, value, schema)? || self.yield_to(value, other, schema)?;
         if let (Ok(left), Ok(right)) = (value.get_type(schema), other.get_type(schema))

@@ -12,6 +12,9 @@ mod coercion;
 mod expansion;
 mod expression;
 mod frames;
+mod hidden;
+mod lambdas;
+mod lateral_view;
 mod names;
 mod outer_aggregates;
 mod outer_tables;
@@ -29,7 +32,7 @@ mod workarounds;
 use datafusion::execution::SessionState;
 pub use expression::Role;
 use quayside_functions::Env;
-use quayside_types::Result;
+use quayside_types::{ColumnType, Result};
 pub use query::{Heading, Planned, Rewritten, renamed};
 pub use rewrite::{Relation, takes_properties};
 pub use workarounds::{PassExec, Preparation, window_calls, with_workarounds, workaround_names};
@@ -46,6 +49,10 @@ pub struct Dialect<'a> {
 /// What a statement can ask about its connection.
 pub trait Session: Sync {
     fn variable(&self, name: &str) -> Result<String>;
+    /// The text and type of `@name`, unless it is NULL.
+    fn user_variable(&self, _name: &str) -> Option<(String, ColumnType)> {
+        None
+    }
     fn user(&self) -> String;
     fn connection_id(&self) -> u32;
 }

@@ -29,6 +29,7 @@ impl Visitor for Names {
     type Break = ();
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        self.qualifiers.extend(crate::lateral_view::names(factor).into_iter().flatten().take(1));
         if let TableFactor::Table { name, .. } = factor {
             self.qualifiers.extend(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())));
         }
@@ -95,7 +96,7 @@ impl Names {
         expr
     }
 
-    fn declare(&mut self, name: &mut Ident) {
+    pub(crate) fn declare(&mut self, name: &mut Ident) {
         let folded = self.column(name.clone());
         self.spellings.entry(folded.value.clone()).or_insert_with(|| name.value.clone());
         *name = folded;

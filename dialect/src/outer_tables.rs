@@ -28,7 +28,13 @@ struct Scope {
 }
 
 fn add_names(table: &TableWithJoins, names: &mut Vec<Vec<Ident>>) {
-    for factor in std::iter::once(&table.relation).chain(table.joins.iter().map(|join| &join.relation)) {
+    for mut factor in std::iter::once(&table.relation).chain(table.joins.iter().map(|join| &join.relation)) {
+        while let (Some(view), TableFactor::Pivot { table, .. }) =
+            (crate::lateral_view::names(factor), factor)
+        {
+            names.push(vec![column_name(&view[0])]);
+            factor = table;
+        }
         match factor {
             TableFactor::Table { alias: Some(alias), .. }
             | TableFactor::Derived { alias: Some(alias), .. }

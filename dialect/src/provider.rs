@@ -10,7 +10,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, Result, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -19,12 +19,14 @@ use quayside_functions::Lift;
 use quayside_functions::{self as functions, Env};
 
 use crate::coercion::Coercion;
+use crate::lateral_view::LateralViews;
 use crate::outer_aggregates::OuterAggregates;
 
 pub(crate) struct Provider<'a> {
     state: &'a SessionState,
     env: Env,
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
+    relation_planners: [Arc<dyn RelationPlanner>; 1],
     /// A failed look-up counts only if the name turns out not to be from a WITH clause.
     pub(crate) tables: HashMap<String, quayside_types::Result<Arc<dyn TableSource>>>,
 }
@@ -33,7 +35,13 @@ impl<'a> Provider<'a> {
     pub(crate) fn new(state: &'a SessionState, env: Env) -> Self {
         let ours: [Arc<dyn ExprPlanner>; 3] =
             [Arc::new(Coercion(env)), Arc::new(functions::Planner(env)), Arc::new(OuterAggregates::new(env))];
-        Self { state, env, expr_planners: [&ours, state.expr_planners()].concat(), tables: HashMap::new() }
+        Self {
+            state,
+            env,
+            expr_planners: [&ours, state.expr_planners()].concat(),
+            relation_planners: [Arc::new(LateralViews(env))],
+            tables: HashMap::new(),
+        }
     }
 
     pub(crate) fn is_aggregate(&self, name: &str) -> bool {
@@ -88,6 +96,10 @@ impl ContextProvider for Provider<'_> {
         &self.expr_planners
     }
 
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
+    }
+
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
         functions::scalar(name, self.env)
             .or_else(|| functions::refused(name, self.state))
@@ -95,7 +107,9 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
-        self.state.higher_order_functions().get(name).cloned()
+        let is_ours = functions::with_lambda(name).is_some();
+        functions::higher_order(name, self.env)
+            .or_else(|| self.state.higher_order_functions().get(name).filter(|_| !is_ours).cloned())
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection
 use datafusion::sql::sqlparser::ast::{self, Query, VisitMut};
 use quayside_functions::{self as functions, Lift};
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Result};
+use quayside_types::{ColumnType, Result, Zone};
 
 use crate::ambiguity::Qualified;
 use crate::expansion;
@@ -21,7 +21,10 @@ use crate::names::{Names, headings};
 use crate::provider::Provider;
 use crate::rewrite::{Relation, Rewriter};
 use crate::typing::Typing;
-use crate::{Dialect, aliases, outer_tables, plans, using};
+use crate::{Dialect, aliases, hidden, lambdas, outer_tables, plans, using};
+
+/// The key of a result's time zone in its schema's metadata.
+const ZONE: &str = "quayside.zone";
 
 /// A query in the syntax that DataFusion reads.
 pub struct Rewritten {
@@ -59,12 +62,19 @@ impl Heading {
         ))
     }
 
+    /// The batch with a note of the zone that its TIMESTAMPTZ values print in.
+    pub fn in_zone(mut batch: RecordBatch, zone: Zone) -> RecordBatch {
+        batch.schema_metadata_mut().insert(ZONE.to_owned(), zone.to_string());
+        batch
+    }
+
     pub fn formatters<'a>(headings: &[Self], batch: &'a RecordBatch) -> Result<Vec<Formatter<'a>>> {
+        let zone = batch.schema_ref().metadata().get(ZONE).map_or(Ok(Zone::UTC), |name| Zone::parse(name))?;
         batch
             .columns()
             .iter()
             .zip(headings)
-            .map(|(values, heading)| Formatter::new(values, &heading.column_type))
+            .map(|(values, heading)| Formatter::in_zone(values, &heading.column_type, zone))
             .collect()
     }
 }
@@ -74,6 +84,10 @@ impl Dialect<'_> {
     pub fn rewrite(&self, mut query: Box<Query>) -> Result<(Rewritten, Vec<(String, Relation)>)> {
         let (written, read_as_bytes) = (headings(&query), functions::names_read_as_bytes([&*query]));
         let provider = Provider::new(self.state, self.env);
+        quayside_sql::build::edit_expressions(&mut query, &mut lambdas::rename);
+        if self.session.variable("show_hidden_columns").ok().as_deref() != Some("true") {
+            hidden::expose(&mut query);
+        }
         aliases::resolve(&mut query, &|name| provider.is_aggregate(name))?;
         let mut rewriter = Rewriter::new(self.session, self.database, &provider);
         rewriter.names.find_qualifiers(&query, self.database);

@@ -3,17 +3,18 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, Ident, JoinConstraint, Query, Select,
-    SelectItem, SetExpr, Subscript, TableFactor, TableWithJoins, TrimWhereField, UnaryOperator, Value,
+    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, FunctionArg, FunctionArgExpr,
+    FunctionArguments, GroupByExpr, GroupByWithModifier, Ident, JoinConstraint, Query, Select, SelectItem,
+    SetExpr, SetOperator, Subscript, TableFactor, TableWithJoins, TrimWhereField, UnaryOperator, Value,
     VisitorMut,
 };
 use quayside_sql::build::{self, call, literal_text, number};
-use quayside_types::{Error, Properties, Result, TimeUnit, bail, error};
+use quayside_types::{ColumnType, Error, Properties, Result, TimeUnit, bail, error};
 
 use crate::Session;
 use crate::names::Names;
 use crate::provider::Provider;
-use crate::{calls, outer_aggregates, rows, using, windows};
+use crate::{calls, hidden, lambdas, lateral_view, outer_aggregates, rows, using, windows};
 
 /// Something that the query reads from.
 pub enum Relation {
@@ -21,6 +22,10 @@ pub enum Relation {
     Named {
         parts: Vec<String>,
         partitions: Vec<String>,
+        /// Empty for all of them.
+        tablets: Vec<String>,
+        /// The hidden columns that the query names, in lower case.
+        hidden: Vec<String>,
     },
     Function {
         name: String,
@@ -61,6 +66,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn relation(&mut self, factor: &mut TableFactor) -> Result<()> {
+        lateral_view::prepare(factor, &mut self.names)?;
         if is_dual(factor) {
             let (subquery, alias) =
                 (build::select(vec![number(1)], Vec::new(), None)?, Some(build::table_alias("dual")));
@@ -84,13 +90,28 @@ impl<'a> Rewriter<'a> {
                 *name = vec![Ident::new(last.to_lowercase())].into();
                 return Ok(());
             }
-            None => Relation::Named {
-                parts: parts.clone(),
-                partitions: partitions.drain(..).map(|name| name.value).collect(),
-            },
+            None => {
+                let marked = |mark: &str| {
+                    partitions
+                        .iter()
+                        .filter_map(|name| Some(name.value.strip_prefix(mark)?.to_owned()))
+                        .collect()
+                };
+                let (tablets, hidden) = (marked(quayside_sql::TABLET), marked(hidden::COLUMN));
+                let partitions = partitions
+                    .drain(..)
+                    .map(|name| name.value)
+                    .filter(|name| !name.starts_with('#'))
+                    .collect();
+                Relation::Named { parts: parts.clone(), partitions, tablets, hidden }
+            }
         };
         let key = match &relation {
-            Relation::Named { partitions, .. } if partitions.is_empty() => parts.join("."),
+            Relation::Named { partitions, tablets, hidden, .. }
+                if [partitions, tablets, hidden].iter().all(|list| list.is_empty()) =>
+            {
+                parts.join(".")
+            }
             _ => {
                 // The properties, which hold secrets, leave the statement here.
                 let key = format!("{last}#{}", self.relations.len() + 1);
@@ -105,8 +126,43 @@ impl<'a> Rewriter<'a> {
     }
 
     fn variable(&self, name: &str) -> Result<Expr> {
-        let value = self.session.variable(name.trim_start_matches("@@"))?;
+        let Some(name) = name.strip_prefix("@@") else {
+            return Ok(match self.session.user_variable(&name.to_lowercase()) {
+                None => build::null(),
+                Some((value, of)) if of.is_text() => build::text(value),
+                Some((value, ColumnType::Varbinary)) => call("__unhex", [build::text(&value[2..])]),
+                Some((value, ColumnType::DateTime(None))) => call("timestamp", [build::text(value)]),
+                Some((value, ColumnType::BigInt)) => number(value),
+                Some((value, of)) => cast(build::text(value), &of.to_string()),
+            });
+        };
+        let value = self.session.variable(name)?;
         Ok(if value.parse::<i64>().is_ok() { number(value) } else { build::text(value) })
+    }
+
+    fn is_wide(&self) -> bool {
+        self.session.variable("enable_decimal256").is_ok_and(|value| value == "true")
+    }
+
+    fn type_of_number(&self, digits: &str) -> Option<ColumnType> {
+        let narrow = quayside_sql::type_of_number(digits)?;
+        Some(quayside_sql::wide_type_of_number(digits).filter(|_| self.is_wide()).unwrap_or(narrow))
+    }
+
+    /// Under `enable_decimal256`, a sum, product or quotient of decimals may have 76 digits.
+    fn widen(&self, expr: &mut Expr) {
+        let Expr::Function(function) = expr else { return };
+        match (calls::name(function).as_str(), &mut function.args) {
+            (name @ ("add" | "subtract" | "multiply" | "divide"), _) if self.is_wide() => {
+                function.name = vec![build::column_name(&format!("{name}:wide"))].into();
+            }
+            ("sum", FunctionArguments::List(list)) if self.is_wide() => {
+                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] = &mut list.args[..] {
+                    *value = call("__widen", [std::mem::replace(value, build::null())]);
+                }
+            }
+            _ => {}
+        }
     }
 
     fn expr(&mut self, expr: Expr) -> Result<Expr> {
@@ -117,7 +173,8 @@ impl<'a> Rewriter<'a> {
             Expr::CompoundIdentifier(parts)
                 if parts[0].quote_style.is_none() && parts[0].value.starts_with("@@") =>
             {
-                self.variable(&parts[parts.len() - 1].value)?
+                let scope = if parts[0].value.eq_ignore_ascii_case("@@global") { "global." } else { "" };
+                self.variable(&format!("@@{scope}{}", parts[parts.len() - 1].value))?
             }
             Expr::Identifier(name)
                 if name.quote_style.is_none() && name.value.eq_ignore_ascii_case("current_user") =>
@@ -128,7 +185,11 @@ impl<'a> Rewriter<'a> {
             Expr::CompoundIdentifier(parts) => Expr::CompoundIdentifier(self.names.qualified(parts)),
             Expr::CompoundFieldAccess { root, access_chain } => self.accesses(*root, access_chain)?,
             Expr::Value(value) => match value.value {
-                Value::Number(digits, _) if let Some(of) = quayside_sql::type_of_number(&digits) => {
+                Value::HexStringLiteral(digits) => call(
+                    "__unhex",
+                    [build::text(format!("{}{digits}", if digits.len() % 2 == 1 { "0" } else { "" }))],
+                ),
+                Value::Number(digits, _) if let Some(of) = self.type_of_number(&digits) => {
                     cast(build::text(digits), &of.to_string())
                 }
                 Value::DoubleQuotedString(text) => build::text(text),
@@ -140,13 +201,13 @@ impl<'a> Rewriter<'a> {
             ),
             Expr::TypedString(literal) => {
                 let target = match quayside_sql::parse_type(&literal.data_type.to_string())? {
-                    quayside_types::ColumnType::DateTime(_) => None,
+                    ColumnType::DateTime(_) => None,
                     other => Some(other),
                 };
                 let text = literal.value.into_string().unwrap_or_default();
                 quayside_types::parse::literal(
                     Some(&text),
-                    target.as_ref().unwrap_or(&quayside_types::ColumnType::DateTime(None)),
+                    target.as_ref().unwrap_or(&ColumnType::DateTime(None)),
                 )?;
                 target.map_or_else(
                     || call("timestamp", [build::text(&text)]),
@@ -190,7 +251,10 @@ impl<'a> Rewriter<'a> {
             Expr::Function(function) => {
                 let may_be_outer = !self.subqueries.is_empty()
                     && (function.over.is_some() || self.provider.is_aggregate(&calls::name(&function)));
-                let call = calls::rewrite(function, self.session, self.database)?;
+                let mut call = calls::rewrite(function, self.session, self.database)?;
+                if may_be_outer {
+                    self.widen(&mut call);
+                }
                 if !may_be_outer {
                     return Ok(call);
                 }
@@ -216,14 +280,21 @@ impl<'a> Rewriter<'a> {
                 (value, AccessExpr::Subscript(Subscript::Index { index })) => {
                     call("element_at", [value, index])
                 }
-                _ => bail!(Unsupported, "slices such as a[1:2] are not supported; use array_slice"),
+                // As in Doris, the second number is a length.
+                (
+                    value,
+                    AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }),
+                ) => call(
+                    "array_slice",
+                    [value, lower_bound.unwrap_or(number(1))].into_iter().chain(upper_bound),
+                ),
+                (_, other) => bail!(Unsupported, "{other} is not supported after a value"),
             };
         }
         Ok(value)
     }
 }
 
-/// Whether a table function is one of Doris's, whose arguments are `"name" = "value"`.
 /// Whether it is one of the table functions whose arguments are `"key" = "value"` pairs.
 pub fn takes_properties(name: &str) -> bool {
     ["s3", "hdfs", "local", "file", "http_stream", "numbers"]
@@ -304,6 +375,13 @@ pub(crate) fn interval(expr: &Expr) -> Option<(Expr, TimeUnit)> {
     let Expr::Interval(interval) = expr else { return None };
     let unit = |word: &str| TimeUnit::from_keyword(word.trim_end_matches(['s', 'S']));
     match &interval.leading_field {
+        Some(field) if let Some((_, smallest)) = field.to_string().split_once('_') => {
+            let unit = unit(smallest).filter(|unit| matches!(unit, TimeUnit::Month | TimeUnit::Microsecond));
+            Some((
+                call(&format!("__interval:{field}"), [*interval.value.clone()]),
+                unit.unwrap_or(TimeUnit::Second),
+            ))
+        }
         Some(field) if interval.last_field.is_none() => {
             Some((*interval.value.clone(), unit(&field.to_string())?))
         }
@@ -340,6 +418,8 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
         }
         (BinaryOperator::Xor, ..) => return Ok(join(truth(left), BinaryOperator::NotEq, truth(right))),
         (BinaryOperator::PGRegexNotMatch, ..) => return Ok(not(call("regexp", [left, right]))),
+        (BinaryOperator::Arrow, ..) => "json_extract",
+        (BinaryOperator::LongArrow, ..) => "json_extract_string",
         (BinaryOperator::PGRegexMatch, ..) => "regexp",
         (BinaryOperator::Plus, ..) => "add",
         (BinaryOperator::Minus, ..) => "subtract",
@@ -356,6 +436,16 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Result<Expr> {
     Ok(call(name, [left, right]))
 }
 
+fn minus_as_except(mut body: &mut SetExpr) {
+    while let SetExpr::SetOperation { op, left, right, .. } = body {
+        if *op == SetOperator::Minus {
+            *op = SetOperator::Except;
+        }
+        minus_as_except(right);
+        body = left;
+    }
+}
+
 pub(crate) fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
@@ -366,6 +456,7 @@ impl VisitorMut for Rewriter<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let tables = query.with.iter_mut().flat_map(|with| &mut with.cte_tables);
         tables.for_each(|table| self.names.alias_columns(&mut table.alias));
+        minus_as_except(&mut query.body);
         match query.body.as_ref() {
             SetExpr::Select(select) => flow(windows::spell_out(&mut query.order_by, &select.named_window)),
             SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => {
@@ -395,6 +486,27 @@ impl VisitorMut for Rewriter<'_> {
             .iter()
             .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
         self.names.select_list(&mut select.projection);
+        // DataFusion puts an alias's value in its place first, and would then take a number for a position.
+        for item in &mut select.projection {
+            if let SelectItem::ExprWithAlias { expr, alias } = item
+                && let GroupByExpr::Expressions(keys, _) = &select.group_by
+                && is_bare_number(expr)
+                && keys.iter().any(|key| matches!(key, Expr::Identifier(name) if name.value.eq_ignore_ascii_case(&alias.value)))
+            {
+                *expr = call("coalesce", [expr.clone()]);
+            }
+        }
+        if let GroupByExpr::Expressions(keys, modifiers) = &mut select.group_by
+            && modifiers.pop_if(|last| *last == GroupByWithModifier::Rollup).is_some()
+        {
+            *keys = vec![Expr::Rollup(keys.drain(..).map(|key| vec![key]).collect())];
+        }
+        if matches!(&select.group_by, GroupByExpr::Expressions(_, modifiers) if !modifiers.is_empty()) {
+            return ControlFlow::Break(error!(
+                Unsupported,
+                "GROUP BY is not supported WITH anything but ROLLUP"
+            ));
+        }
         let named = std::mem::take(&mut select.named_window);
         flow(windows::spell_out(select, &named))
     }
@@ -415,6 +527,7 @@ impl VisitorMut for Rewriter<'_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         flow(rows::compare_with_subquery(expr))?;
+        lambdas::rename(expr);
         if has_own_query(expr) {
             self.subqueries.push(false);
         }
@@ -424,11 +537,32 @@ impl VisitorMut for Rewriter<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let has_call = has_own_query(expr) && self.subqueries.pop() == Some(true);
         let rewritten = self.expr(std::mem::replace(expr, build::null()));
-        flow(rewritten.map(|rewritten| {
+        flow(rewritten.map(|mut rewritten| {
+            self.widen(&mut rewritten);
             let numbered = self.names.tell_subqueries_apart(rewritten);
             *expr = if has_call { outer_aggregates::mark_subquery(numbered) } else { numbered };
         }))
     }
+}
+
+/// The function, or else the format, that gives a part of a time other than one unit.
+fn extraction(part: &str) -> Option<&'static str> {
+    Some(match part {
+        "DOW" | "DAYOFWEEK" => "dayofweek",
+        "DOY" | "DAYOFYEAR" => "dayofyear",
+        "YEAR_MONTH" => "%Y-%m",
+        "DAY_HOUR" => "%d %H",
+        "DAY_MINUTE" => "%d %H:%i",
+        "DAY_SECOND" => "%d %T",
+        "DAY_MICROSECOND" => "%d %T.%f",
+        "HOUR_MINUTE" => "%H:%i",
+        "HOUR_SECOND" => "%T",
+        "HOUR_MICROSECOND" => "%T.%f",
+        "MINUTE_SECOND" => "%i:%s",
+        "MINUTE_MICROSECOND" => "%i:%s.%f",
+        "SECOND_MICROSECOND" => "%s.%f",
+        _ => return None,
+    })
 }
 
 /// Turns the functions that have a syntax of their own into plain calls.
@@ -478,6 +612,14 @@ fn special_syntax(expr: Expr) -> Expr {
         Expr::Extract { field, expr, .. } if TimeUnit::from_keyword(&field.to_string()).is_some() => {
             call(&field.to_string().to_lowercase(), [*expr])
         }
+        Expr::Extract { field, expr, .. }
+            if let Some(function) = extraction(&field.to_string().to_uppercase()) =>
+        {
+            match function {
+                format if format.starts_with('%') => call("date_format", [*expr, build::text(format)]),
+                name => call(name, [*expr]),
+            }
+        }
         Expr::Struct { values, fields }
             if fields.is_empty() && !values.iter().any(|value| matches!(value, Expr::Named { .. })) =>
         {
@@ -486,4 +628,8 @@ fn special_syntax(expr: Expr) -> Expr {
         Expr::Array(array) => call("array", array.elem),
         other => other,
     }
+}
+
+fn is_bare_number(expr: &Expr) -> bool {
+    if let Expr::Nested(inner) = expr { is_bare_number(inner) } else { build::literal_number(expr).is_some() }
 }

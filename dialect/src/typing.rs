@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, internal_err, plan_err};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
-use quayside_functions::{Env, cast};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Subquery};
+use quayside_functions::{Env, call, cast};
 use quayside_types::ColumnType;
 
 use crate::ambiguity::Qualified;
@@ -20,7 +20,7 @@ use crate::plans::{
     columns, is_set_operation, map_expressions, map_inputs, map_subquery, position, project,
     with_fresh_schema,
 };
-use crate::{frames, outer_aggregates, variant};
+use crate::{frames, lateral_view, outer_aggregates, variant};
 
 pub(crate) struct Typing {
     env: Env,
@@ -50,7 +50,9 @@ impl Typing {
         if let LogicalPlan::Sort(sort) = &mut node {
             variant::sort_by_keys(&mut sort.expr, &schema, self.env)?;
         }
-        variant::restore_values(with_fresh_schema(node)?, &earlier_keys, self.env)
+        refuse_sketch_keys(&node)?;
+        let node = lateral_view::restore_types(with_fresh_schema(node)?, self.env)?;
+        variant::restore_values(node, &earlier_keys, self.env)
     }
 
     fn within(&mut self, scope: Option<DFSchemaRef>, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -63,6 +65,8 @@ impl Typing {
 
     pub(crate) fn expression(&mut self, expr: Expr, schema: &DFSchemaRef) -> Result<Transformed<Expr>> {
         let bind = |part| outer_aggregates::bind(part, schema);
+        let has_lambda = expr.exists(|part| Ok(matches!(part, Expr::Lambda(_))))?;
+        let expr = if has_lambda { expr.resolve_lambda_variables(schema)?.data } else { expr };
         expr.transform_down_up(bind, |part| match part {
             Expr::OuterReferenceColumn(field, column) => {
                 let mut scopes = self.scopes.iter().enumerate().rev();
@@ -92,17 +96,23 @@ impl Typing {
 
     /// IN, ANY and ALL compare as `=` does.
     fn compare_with_subquery(&self, mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        let rows = compared_subquery(&expr).map(|subquery| Arc::clone(subquery.subquery.schema()));
+        let Some((table, field)) = rows.as_ref().and_then(|rows| rows.iter().next()) else {
+            return Ok(Transformed::no(expr));
+        };
+        // A reference carries its own type, so that one schema serves for both sides.
+        let column = Column::from((table, field));
+        let stand_in = Expr::OuterReferenceColumn(Arc::clone(field), column.clone());
+        if ColumnType::of_field(field) == ColumnType::Bitmap
+            && let Expr::InSubquery(test) = expr
+        {
+            return self.in_bitmaps(test, column).map(Transformed::yes);
+        }
         let (Expr::InSubquery(InSubquery { expr: value, subquery, .. })
         | Expr::SetComparison(SetComparison { expr: value, subquery, .. })) = &mut expr
         else {
             return Ok(Transformed::no(expr));
         };
-        let Some((table, field)) = subquery.subquery.schema().iter().next() else {
-            return Ok(Transformed::no(expr));
-        };
-        // A reference carries its own type, so that one schema serves for both sides.
-        let column = datafusion::common::Column::from((table, field));
-        let stand_in = Expr::OuterReferenceColumn(Arc::clone(field), column.clone());
         let mut member = stand_in.clone();
         let changed = Coercion(self.env).align(value, &mut member, schema)?;
         if member != stand_in {
@@ -119,6 +129,20 @@ impl Typing {
         Ok(Transformed::new_transformed(expr, changed))
     }
 
+    /// `n IN (SELECT bitmaps ...)` asks whether any of them holds the number.
+    fn in_bitmaps(&self, test: InSubquery, bitmaps: Column) -> Result<Expr> {
+        let InSubquery { expr: value, mut subquery, negated } = test;
+        let Some(union) = quayside_functions::aggregates().find(|function| function.name() == "bitmap_union")
+        else {
+            return internal_err!("bitmap_union is missing");
+        };
+        let rows = LogicalPlanBuilder::from(subquery.subquery);
+        subquery.subquery =
+            rows.aggregate(Vec::<Expr>::new(), [union.call(vec![bitmaps.into()])])?.build()?.into();
+        let holds = call("bitmap_contains", vec![Expr::ScalarSubquery(subquery), *value], self.env);
+        Ok(if negated { !holds } else { holds })
+    }
+
     /// Gives the branches of a set operation one type for each column. A value that does not fit is an error.
     fn unite(&self, branches: Vec<&mut Arc<LogicalPlan>>) -> Result<()> {
         let types = |branch: &LogicalPlan| -> Vec<_> {
@@ -132,8 +156,12 @@ impl Typing {
             // Only a DATETIME's digits show in its values. A length does not.
             let fits = |field: &FieldRef, wanted: &ColumnType| {
                 *field.data_type() == wanted.arrow()
-                    && (!matches!(wanted, ColumnType::DateTime(Some(_)))
-                        || ColumnType::of_field(field) == *wanted)
+                    && (!matches!(
+                        wanted,
+                        ColumnType::DateTime(Some(_))
+                            | ColumnType::Time(Some(_))
+                            | ColumnType::TimestampTz(Some(_))
+                    ) || ColumnType::of_field(field) == *wanted)
             };
             let fields = || branch.schema().fields().iter().zip(&common);
             if fields().all(|(field, wanted)| fits(field, wanted)) {
@@ -156,5 +184,33 @@ impl Typing {
             };
         }
         Ok(())
+    }
+}
+
+/// Equal sets may differ in their bytes.
+fn refuse_sketch_keys(node: &LogicalPlan) -> Result<()> {
+    let keys = match node {
+        LogicalPlan::Aggregate(step) => step.group_expr_len()?,
+        LogicalPlan::Distinct(Distinct::All(rows)) => rows.schema().fields().len(),
+        _ => 0,
+    };
+    match node
+        .schema()
+        .fields()
+        .iter()
+        .take(keys)
+        .map(|field| ColumnType::of_field(field))
+        .find(ColumnType::is_sketch)
+    {
+        Some(of) => plan_err!("a {of} cannot be grouped or DISTINCT: use its own functions"),
+        None => Ok(()),
+    }
+}
+
+fn compared_subquery(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::InSubquery(InSubquery { subquery, .. })
+        | Expr::SetComparison(SetComparison { subquery, .. }) => Some(subquery),
+        _ => None,
     }
 }

@@ -21,7 +21,7 @@ use parking_lot::{Mutex, RwLock};
 use quayside_catalog::{Catalog, Clock};
 use quayside_functions::Lift;
 use quayside_storage::{BlockCache, SegmentStore, Storage, Workspace};
-use quayside_types::{Error, Result, TableId, bail};
+use quayside_types::{Error, Result, TableId, Zone, bail};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -154,6 +154,12 @@ impl Core {
     /// That of `state`. Making one copies the list of functions.
     pub(crate) fn task_context(&self) -> Arc<TaskContext> {
         Arc::clone(self.task_context.get_or_init(|| self.state.task_ctx()))
+    }
+
+    /// For sessions, and for loads that name none. SET GLOBAL comes before the setting.
+    pub(crate) fn time_zone(&self) -> Zone {
+        let global = self.catalog.state().globals.get("time_zone").and_then(|name| Zone::parse(name).ok());
+        global.unwrap_or_else(|| self.settings().time_zone)
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

@@ -3,6 +3,7 @@
 mod alter;
 mod columns;
 mod create;
+mod declarations;
 mod partitions;
 mod properties;
 mod recycle;
@@ -10,16 +11,18 @@ mod schedule;
 
 use std::sync::Arc;
 
+pub(crate) use alter::rebuilt_table;
 pub(crate) use create::{define_columns, new_table};
 pub(crate) use partitions::sorted_partitions;
 use quayside_catalog::{Broker, Database, State, Table, View};
-use quayside_sql::ast::{Alteration, CreateView, Ddl, Recoverable, TableName};
-use quayside_types::{ColumnType, DatabaseId, Result, TableId, Zone, bail, error};
+use quayside_sql::ast::{Alteration, CreateView, Ddl, Declaration, Recoverable, TableName};
+use quayside_types::{ColumnType, DatabaseId, DeclarationKind, Result, TableId, Zone, bail, error};
 pub(crate) use recycle::empty_recycle_bin;
 pub(crate) use schedule::{is_scheduled, maintain_partitions};
 
 use crate::compaction;
 use crate::context::no_database;
+use crate::pipeline::generated;
 use crate::plan::planner::Planner;
 use crate::rights::is_system_database;
 use crate::txn::group;
@@ -94,6 +97,13 @@ pub(crate) fn try_out(planner: &Planner, statement: &Ddl) -> Result<()> {
     }
 }
 
+/// Whether the stored rows must be written anew for these changes.
+pub(crate) fn needs_rebuild(planner: &Planner, name: &TableName, changes: &[Alteration]) -> Result<bool> {
+    let (table, mut trial) = (planner.table(name)?, State::clone(&planner.catalog));
+    alter::alter_table(&mut trial, table.id, changes.to_vec(), planner.env.zone)?;
+    Ok(trial.tables[&table.id].def.rebuilds != table.def.rebuilds)
+}
+
 /// Returns the statement's verb.
 pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static str> {
     let mut scope = DdlContext::of(planner);
@@ -112,6 +122,21 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
                 .zip(planned.headings.into_iter().map(|heading| heading.column_type))
                 .collect();
         }
+        Ddl::CreateTable(table) => {
+            let has_generated = table.columns.iter().any(|column| column.generated.is_some());
+            if has_generated && table.query.is_none() {
+                generated::steps(planner, &create::definition(table)?, true)?;
+            }
+        }
+        Ddl::Alter { name, changes } => {
+            for change in changes {
+                if let Alteration::Declare(Declaration { kind: DeclarationKind::View, detail, .. }) = change {
+                    let mut planner = planner.clone();
+                    planner.database = Some(scope.database_name(name)?.to_owned());
+                    planner.query(quayside_sql::parse_stored_query(detail)?).await?;
+                }
+            }
+        }
         _ => {}
     }
     let expected = affected_tables(&planner.core.catalog.state(), &scope, &statement);
@@ -120,7 +145,15 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
         if affected_tables(&edit.state, &scope, &statement).iter().any(|table| !expected.contains(table)) {
             bail!(Conflict, "a table was created or renamed while the statement ran; run it again");
         }
-        apply(&mut edit.state, &scope, statement)
+        let rebuilds = |state: &State| {
+            Vec::from_iter(expected.iter().map(|id| state.tables.get(id).map(|table| table.def.rebuilds)))
+        };
+        let (before, alters) = (rebuilds(&edit.state), matches!(statement, Ddl::Alter { .. }));
+        let verb = apply(&mut edit.state, &scope, statement)?;
+        if alters && before != rebuilds(&edit.state) {
+            bail!(Conflict, "the table was altered while the statement ran; run it again");
+        }
+        Ok(verb)
     };
     planner.core.catalog.change(paused, change).await
 }

@@ -114,7 +114,7 @@ impl Engine {
     /// Plans a query as `context.sql` does, in DataFusion's SQL, with `S3()`, `HDFS()`, `LOCAL()`, `FILE()` and
     /// `NUMBERS()` too. It lists their files, so the frame reads the versions that are there now.
     pub async fn query(&self, context: &SessionContext, query: &str) -> Result<DataFrame> {
-        let variables = Variables::of_root(&self.services.core.settings());
+        let variables = Variables::of_root(&self.services.core);
         let plan =
             relations::plan_query(&Planner::new(&self.services.txns, variables), context.state(), query)
                 .await?;
@@ -128,7 +128,7 @@ impl Engine {
     }
 
     fn register_functions(&self, context: &SessionContext, replace: bool) {
-        let env = Env { zone: self.services.core.settings().time_zone, now: None, checked: false };
+        let env = Env { zone: self.services.core.time_zone(), now: None, checked: false };
         functions::register(context, env, replace);
     }
 

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub use quayside_dialect::Heading;
 use quayside_functions::Lift;
 use quayside_types::convert::convert;
-use quayside_types::{ColumnType, Result, bail, parse};
+use quayside_types::{ColumnType, Result, Zone, bail, parse};
 
 pub enum Outcome {
     Rows(Rows),
@@ -60,6 +60,22 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Has its TIMESTAMPTZ values print in `zone`.
+    pub(crate) fn in_zone(mut self, zone: Zone) -> Self {
+        let without_zone = |leaf: &ColumnType| match leaf {
+            ColumnType::TimestampTz(_) => ColumnType::Null,
+            other => other.clone(),
+        };
+        if self
+            .headings
+            .iter()
+            .any(|heading| heading.column_type.map_leaves(&without_zone) != heading.column_type)
+        {
+            self.batches = self.batches.map(move |batch| Ok(Heading::in_zone(batch?, zone))).boxed();
+        }
+        self
+    }
+
     pub(crate) fn new(
         headings: Vec<Heading>,
         batches: SendableRecordBatchStream,

@@ -19,6 +19,7 @@ pub(crate) mod counters;
 pub(crate) mod decode;
 pub(crate) mod dry_run;
 pub(crate) mod error_logs;
+pub(crate) mod generated;
 mod hints;
 pub(crate) mod mapper;
 pub(crate) mod mapping;

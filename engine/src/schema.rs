@@ -34,6 +34,8 @@ pub struct ColumnInfo {
     /// Whether `default` is an expression rather than a value.
     pub default_is_computed: bool,
     pub auto_increment: bool,
+    /// The expression of a generated column.
+    pub generated: Option<String>,
     pub comment: String,
 }
 
@@ -49,6 +51,7 @@ pub(crate) fn of_table(state: &State, table: &Table) -> TableInfo {
         }),
         default_is_computed: !matches!(column.default, None | Some(DefaultValue::Literal(_))),
         auto_increment: column.auto_increment.is_some(),
+        generated: column.generated.clone(),
         comment: column.comment.clone(),
     };
     let rowsets = || table.regular_partitions().flat_map(|partition| partition.rowsets());
@@ -76,6 +79,7 @@ fn of_view(state: &State, rights: Rights, view: &View) -> TableInfo {
         default: None,
         default_is_computed: false,
         auto_increment: false,
+        generated: None,
         comment: String::new(),
     };
     TableInfo {

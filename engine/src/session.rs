@@ -28,14 +28,14 @@ use crate::deadline::Deadline;
 use crate::execution::query::{explain_query, run_query};
 use crate::jobs::{broker, files, routine};
 use crate::methods::insert::LastInsert;
-use crate::methods::{copy, insert, modify, replay};
+use crate::methods::{copy, insert, merge, modify, rebuild, replay};
 use crate::output::{Done, Outcome, Rows};
 use crate::plan::lookup::Lookup;
 use crate::plan::planner::Planner;
 use crate::process::{Process, Running};
 use crate::rights::User;
 use crate::services::Services;
-use crate::settings::Settings;
+use crate::settings::{DORIS_CONFIG, Settings};
 use crate::variables::Variables;
 use crate::{access, backup, cluster, ddl, show};
 
@@ -85,7 +85,11 @@ impl Session {
         id: u32,
         client: String,
     ) -> Self {
-        let mut variables = Variables::new(user, services.core.settings().time_zone);
+        let mut variables = Variables::global(
+            user,
+            services.core.settings().time_zone,
+            &services.core.catalog.state().globals,
+        );
         variables.connection_id = id;
         Self {
             services: Arc::clone(services),
@@ -145,7 +149,18 @@ impl Session {
     }
 
     fn planner(&self) -> Planner {
-        let mut planner = planner(&self.services, self.context.as_ref(), self.variables.clone());
+        self.planner_with(self.variables.clone())
+    }
+
+    /// The statement's own planner, with what its SET_VAR hints set.
+    fn planner_for(&self, statement: &Unparsed) -> Result<Planner> {
+        let (planner, hints) = (self.planner(), statement.hinted_variables()?);
+        Ok(if hints.is_empty() { planner } else { self.planner_with(self.assign(&planner, hints)?) })
+    }
+
+    fn planner_with(&self, variables: Variables) -> Planner {
+        let mut planner = planner(&self.services, self.context.as_ref(), variables);
+        planner.variables.globals = Arc::clone(&planner.catalog.globals);
         planner.database = self.database().map(str::to_owned);
         planner.reads_in = self.transaction.as_ref().map(|open| Arc::clone(&open.writes));
         planner
@@ -155,7 +170,7 @@ impl Session {
         self.track(statement, None).await
     }
 
-    /// Runs `COPY ... FROM STDIN` over `body`.
+    /// Runs `COPY ... FROM STDIN` or `LOAD DATA LOCAL INFILE` over `body`.
     pub async fn copy(
         &mut self,
         statement: Unparsed,
@@ -196,7 +211,7 @@ impl Session {
             let (watch, again) =
                 (Arc::clone(&ending.0), (is_eager && statement.reads_rows()).then(|| statement.clone()));
             again.iter().for_each(|_| watch.batch_size.allow_restart(batch_rows));
-            let mut planner = self.planner();
+            let mut planner = self.planner_for(&statement)?;
             planner.cancel = running.cancel.clone();
             let run = async {
                 let mut outcome =
@@ -238,6 +253,7 @@ impl Session {
         let kind = WriteKind::of(&statement);
         let is_query = kind.is_none() && matches!(statement, Statement::Query(_) | Statement::Explain { .. });
         let uses_tables = kind.is_some() || is_query;
+        let zone = planner.env.zone;
         planner.turn = is_query.then(|| Arc::clone(turn));
         Watch::current().filter(|_| kind.is_some()).inspect(|watch| watch.mark_as_write());
         let outcome = async {
@@ -249,7 +265,10 @@ impl Session {
             }
             self.dispatch(planner, statement, body).await
         };
-        let outcome = outcome.await;
+        let outcome = outcome.await.map(|outcome| match outcome {
+            Outcome::Rows(rows) => Outcome::Rows(rows.in_zone(zone)),
+            done => done,
+        });
         if uses_tables && self.transaction.is_none() {
             self.variables.end_transaction();
         }
@@ -275,9 +294,11 @@ impl Session {
     ) -> Result<Outcome> {
         Ok(match statement {
             Statement::Query(query) => Outcome::Rows(self.query(&planner, query).await?),
-            Statement::Copy { table, options } => {
+            Statement::Copy { table, file, options } => {
+                let (statement, port) =
+                    if file.is_some() { ("LOAD DATA", "MySQL") } else { ("COPY", "Postgres") };
                 let body = body.ok_or_else(|| {
-                    error!(Unsupported, "COPY is not supported here: it needs the Postgres port")
+                    error!(Unsupported, "{statement} is not supported here: it needs the {port} port")
                 })?;
                 Outcome::Done(copy::copy(planner, table, options, body).await?)
             }
@@ -303,6 +324,7 @@ impl Session {
                 Outcome::Done(modify::update(planner, *target, assignments).await?)
             }
             Statement::Delete(target) => Outcome::Done(modify::delete(planner, *target).await?),
+            Statement::Merge(merge) => Outcome::Done(merge::merge(planner, *merge).await?),
             Statement::Ddl(statement) => define(planner, *statement).await?,
             Statement::Load(load) => {
                 broker::submit(&self.services.jobs, planner, *load).await.map(|()| done("LOAD"))?
@@ -332,22 +354,26 @@ impl Session {
                 show::show(&self.services, planner, what, like, refine, self.last_insert.as_ref()).await?,
             ),
             Statement::Use(name) => self.use_database(&name).map(|()| done("USE"))?,
-            Statement::Set(assignments) => self.set(&planner, assignments).map(|()| done("SET"))?,
+            Statement::Set(assignments) => self.set(&planner, assignments).await.map(|()| done("SET"))?,
             Statement::Begin { label, modes } => Outcome::Done(self.begin(&planner, label, modes)?),
             Statement::Commit => Outcome::Done(self.commit().await?),
             Statement::Rollback => Outcome::Done(self.rollback()?),
-            Statement::Deallocate => done("DEALLOCATE"),
+            Statement::Nothing { verb, table } => {
+                table.map(|name| planner.table(&name)).transpose().map(|_| done(verb))?
+            }
         })
     }
 
     async fn query(&self, planner: &Planner, mut query: Box<Query>) -> Result<Rows> {
-        let most = self.variables.if_set("sql_select_limit").and_then(|most| most.parse::<i64>().ok());
+        let limit = |name| planner.variables.if_set(name)?.parse::<i64>().ok().filter(|most| *most >= 0);
+        let of_sorted = query.order_by.as_ref().and_then(|_| limit("default_order_by_limit"));
+        let most = limit("sql_select_limit").into_iter().chain(of_sorted).min();
         if let (None, Some(most)) = (&query.limit_clause, most) {
             let limit = Some(build::number(most));
             query.limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
         }
         if let Some(lookup) = Lookup::of(planner, &query) {
-            return Deadline::of_query(self.variables.query_timeout(), &planner.cancel)
+            return Deadline::of_query(planner.variables.query_timeout(), &planner.cancel)
                 .limit(lookup.run(planner))
                 .await;
         }
@@ -362,7 +388,9 @@ impl Session {
     fn set_config(&self, changes: &Properties) -> Result<()> {
         let mut current = self.services.core.settings.write();
         let mut settings = Settings::clone(&current);
-        for (name, value) in changes.iter() {
+        for (name, value) in
+            changes.iter().filter(|(name, _)| DORIS_CONFIG.lines().all(|known| known != *name))
+        {
             if settings.describe().iter().any(|setting| setting.name == name && !setting.mutable) {
                 bail!(Invalid, "{name} can only be set when the server starts");
             }
@@ -383,7 +411,7 @@ async fn explain(planner: Planner, statement: Statement, analyze: bool, verbose:
     }
 }
 
-/// Runs DDL, of which two kinds write rows.
+/// Runs DDL, of which three kinds write rows.
 async fn define(planner: Planner, statement: Ddl) -> Result<Outcome> {
     match statement {
         Ddl::CreateTable(table) if table.query.is_some() => {
@@ -391,6 +419,9 @@ async fn define(planner: Planner, statement: Ddl) -> Result<Outcome> {
         }
         Ddl::Truncate { name, partitions, force } if planner.transaction.is_some() => {
             modify::truncate(planner, &name, &partitions, force).await.map(|()| done("TRUNCATE TABLE"))
+        }
+        Ddl::Alter { name, changes } if ddl::needs_rebuild(&planner, &name, &changes)? => {
+            rebuild::rebuild(planner, &name, changes).await.map(|()| done("ALTER TABLE"))
         }
         statement => ddl::run(&planner, statement).await.map(done),
     }

@@ -7,6 +7,9 @@ use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUp
 /// The compute group that everyone may use.
 pub(crate) const DEFAULT_GROUP: &str = "default";
 
+/// Settings of Doris's frontend that steer nothing here. Scripts may set and list them.
+pub(crate) const DORIS_CONFIG: &str = include_str!("settings/doris.txt");
+
 /// A setting's text form.
 trait Value: Sized {
     fn read(name: &str, text: &str) -> Result<Self>;

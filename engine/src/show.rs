@@ -1,6 +1,7 @@
 //! SHOW and DESC. Each builds a small table; WHERE, ORDER BY and LIMIT then run over it as a query.
 
 mod create_table;
+mod declarations;
 mod file_jobs;
 pub(crate) mod grants;
 pub(crate) mod history;
@@ -9,6 +10,7 @@ mod routines;
 pub(crate) mod schema;
 mod schema_changes;
 mod server;
+mod sizes;
 mod system;
 mod transactions;
 
@@ -141,12 +143,21 @@ pub(crate) async fn show(
             schema::columns(&planner, &table, if full { Style::Full } else { Style::Show }).await?
         }
         Show::Describe(table) => schema::columns(&planner, &table, Style::Describe).await?,
-        Show::Indexes(table) => {
-            // There are none, but the table must exist.
-            schema::columns(&planner, &table, Style::Show).await?;
-            Listing::new(
-                "Table, Non_unique, Key_name, Seq_in_index#, Column_name, Collation, Cardinality#, Sub_part#, Packed, Null, Index_type, Comment, Properties",
-            )
+        Show::DescribeAll(table) => declarations::describe_all(&planner, &table).await?,
+        Show::Indexes(table) => declarations::indexes(&planner, &table).await?,
+        Show::Constraints(table) => declarations::constraints(&*planner.table(&table)?),
+        Show::Builds { database, of_indexes } => declarations::builds(&planner, &database, of_indexes)?,
+        Show::CreateMaterializedView { name, table } => {
+            declarations::create_view(&*planner.table(&table)?, &name)?
+        }
+        Show::Data { database, table } => sizes::data(&planner, database, table)?,
+        Show::Views { database } => schema::views(&planner, &database)?,
+        Show::Functions => {
+            let mut listing = Listing::new("Function Name");
+            quayside_functions::names()
+                .filter(|name| !name.starts_with("__"))
+                .for_each(|name| listing.add(&[&name]));
+            listing.sorted()
         }
         Show::TableStatus { database } => system::table_status(&planner, planner.database(&database)?)?,
         Show::CreateDatabase(name) => {

@@ -1,16 +1,20 @@
 //! Session variables.
 
+mod known;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use quayside_sql::SqlMode;
-use quayside_types::{Result, Zone, bail, error, parse_flag};
+use quayside_types::{ColumnType, Result, Zone, bail, error, parse_flag};
 use tokio_util::sync::CancellationToken;
 
+use self::known::{Kind, known};
+use crate::core::Core;
 use crate::deadline::Deadline;
 use crate::options::{GroupMode, parse_new_keys, parse_ratio};
 use crate::rights::User;
-use crate::settings::Settings;
 
 /// What Doris announces, and so what its clients expect.
 pub const MYSQL_VERSION: &str = "5.7.99";
@@ -20,122 +24,11 @@ pub const POSTGRES_VERSION: &str = concat!("15.0 (Quayside ", env!("CARGO_PKG_VE
 /// The variable that holds the database in use. To Postgres clients, a database is a schema.
 pub(crate) const DATABASE: &str = "search_path";
 
+/// For all of a session's user variables together.
+const MAX_USER_BYTES: usize = 1 << 20;
+
 const READ_COMMITTED: &str = "READ-COMMITTED";
 const REPEATABLE_READ: &str = "REPEATABLE-READ";
-
-const ALIASES: [(&str, &str); 3] = [
-    ("timezone", "time_zone"),
-    ("tx_isolation", "transaction_isolation"),
-    ("tx_read_only", "transaction_read_only"),
-];
-
-#[derive(Clone, Copy)]
-enum Kind {
-    /// Milliseconds, or a number with one of Postgres's units.
-    Duration,
-    Flag,
-    /// A flag that MySQL shows as 1 or 0, and Postgres as on or off.
-    Switch,
-    Isolation,
-    Seconds,
-    Count,
-    Ratio,
-    Zone,
-    NewKeys,
-    GroupMode,
-    /// Text is always UTF-8.
-    Charset,
-    /// Any text. Except for `sql_mode` and the database, these change nothing; drivers and Doris scripts set them.
-    Free,
-    ReadOnly,
-}
-
-const KNOWN: &[(&str, &str, Kind)] = &[
-    ("time_zone", "", Kind::Zone),
-    ("sql_mode", "", Kind::Free),
-    ("enable_insert_strict", "true", Kind::Flag),
-    ("insert_max_filter_ratio", "1", Kind::Ratio),
-    ("insert_timeout", "14400", Kind::Seconds),
-    ("group_commit", "off_mode", Kind::GroupMode),
-    ("query_timeout", "0", Kind::Seconds),
-    ("sql_select_limit", "9223372036854775807", Kind::Count),
-    ("statement_timeout", "0", Kind::Duration),
-    ("max_execution_time", "0", Kind::Count),
-    ("enable_strict_cast", "false", Kind::Flag),
-    ("enable_unique_key_partial_update", "false", Kind::Flag),
-    ("partial_update_new_key_behavior", "APPEND", Kind::NewKeys),
-    ("enable_auto_create_when_overwrite", "false", Kind::Flag),
-    ("show_hidden_columns", "false", Kind::Flag),
-    (DATABASE, "", Kind::Free),
-    ("autocommit", "true", Kind::Switch),
-    ("standard_conforming_strings", "", Kind::Switch),
-    ("default_transaction_isolation", READ_COMMITTED, Kind::Isolation),
-    ("default_transaction_read_only", "false", Kind::Switch),
-    ("transaction_isolation", "", Kind::Isolation),
-    ("transaction_read_only", "", Kind::Switch),
-    ("character_set_client", "utf8mb4", Kind::Charset),
-    ("character_set_connection", "utf8mb4", Kind::Charset),
-    ("character_set_results", "utf8mb4", Kind::Charset),
-    ("client_encoding", "UTF8", Kind::Charset),
-    ("application_name", "", Kind::Free),
-    ("collation_connection", "utf8mb4_bin", Kind::Free),
-    ("delete_without_partition", "true", Kind::Free),
-    ("enable_fallback_to_original_planner", "false", Kind::Free),
-    ("enable_nereids_planner", "true", Kind::Free),
-    ("enable_profile", "false", Kind::Free),
-    ("exec_mem_limit", "2147483648", Kind::Free),
-    ("extra_float_digits", "1", Kind::Free),
-    ("interactive_timeout", "3600", Kind::Free),
-    ("net_read_timeout", "600", Kind::Free),
-    ("net_write_timeout", "600", Kind::Free),
-    ("parallel_pipeline_task_num", "0", Kind::Free),
-    ("send_batch_parallelism", "1", Kind::Free),
-    ("wait_timeout", "28800", Kind::Free),
-    ("batch_size", "4064", Kind::Free),
-    ("client_min_messages", "notice", Kind::Free),
-    ("datestyle", "ISO, MDY", Kind::Free),
-    ("enable_memtable_on_sink_node", "true", Kind::Free),
-    ("enable_nereids_dml", "true", Kind::Free),
-    ("enable_pipeline_engine", "true", Kind::Free),
-    ("enable_prepared_stmt_audit_log", "false", Kind::Free),
-    ("enable_query_cache", "false", Kind::Free),
-    ("enable_server_side_prepared_statement", "true", Kind::Free),
-    ("enable_spill", "true", Kind::Free),
-    ("enable_sql_cache", "false", Kind::Free),
-    ("enable_vectorized_engine", "true", Kind::Free),
-    ("foreign_key_checks", "0", Kind::Free),
-    ("intervalstyle", "postgres", Kind::Free),
-    ("load_mem_limit", "0", Kind::Free),
-    ("lock_timeout", "0", Kind::Free),
-    ("parallel_fragment_exec_instance_num", "1", Kind::Free),
-    ("query_cache_type", "0", Kind::Free),
-    ("session_track_schema", "1", Kind::Free),
-    ("session_track_system_variables", "", Kind::Free),
-    ("sql_auto_is_null", "0", Kind::Free),
-    ("sql_quote_show_create", "1", Kind::Free),
-    ("unique_checks", "1", Kind::Free),
-    ("workload_group", "", Kind::Free),
-    ("auto_increment_increment", "1", Kind::ReadOnly),
-    ("character_set_database", "utf8mb4", Kind::ReadOnly),
-    ("character_set_server", "utf8mb4", Kind::ReadOnly),
-    ("collation_server", "utf8mb4_bin", Kind::ReadOnly),
-    ("lower_case_table_names", "0", Kind::ReadOnly),
-    ("max_allowed_packet", "67108864", Kind::ReadOnly),
-    ("collation_database", "utf8mb4_bin", Kind::ReadOnly),
-    ("character_set_system", "utf8mb4", Kind::ReadOnly),
-    ("init_connect", "", Kind::ReadOnly),
-    ("license", "Apache-2.0", Kind::ReadOnly),
-    ("max_identifier_length", "256", Kind::ReadOnly),
-    ("net_buffer_length", "16384", Kind::ReadOnly),
-    ("performance_schema", "0", Kind::ReadOnly),
-    ("query_cache_size", "0", Kind::ReadOnly),
-    ("server_encoding", "UTF8", Kind::ReadOnly),
-    ("server_version_num", "150000", Kind::ReadOnly),
-    ("server_version", POSTGRES_VERSION, Kind::ReadOnly),
-    ("system_time_zone", "", Kind::ReadOnly),
-    ("version", MYSQL_VERSION, Kind::ReadOnly),
-    ("version_comment", concat!("Quayside ", env!("CARGO_PKG_VERSION")), Kind::ReadOnly),
-];
 
 #[derive(Clone)]
 pub(crate) struct Variables {
@@ -147,14 +40,11 @@ pub(crate) struct Variables {
     changed: BTreeMap<&'static str, String>,
     /// Those that have been set until the transaction ends. `None` is the default.
     for_transaction: BTreeMap<&'static str, Option<String>>,
+    /// What SET GLOBAL had set when the statement began.
+    pub(crate) globals: Arc<BTreeMap<String, String>>,
+    /// Each `@name` that is not NULL.
+    of_user: Arc<BTreeMap<String, (String, ColumnType)>>,
     is_postgres: bool,
-}
-
-fn known(name: &str) -> Result<(&'static str, &'static str, Kind)> {
-    let name =
-        ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name)).map_or(name, |(_, name)| name);
-    (KNOWN.iter().copied().find(|(known, ..)| known.eq_ignore_ascii_case(name)))
-        .ok_or_else(|| error!(Invalid, "Unknown system variable '{name}'"))
 }
 
 /// The session's variable that each transaction takes this one from.
@@ -184,8 +74,18 @@ fn parse_isolation(text: &str) -> Result<&'static str> {
 
 impl Variables {
     /// For an embedding program's own calls, which have no session.
-    pub(crate) fn of_root(settings: &Settings) -> Self {
-        Self::new(&User::root(), settings.time_zone)
+    pub(crate) fn of_root(core: &Core) -> Self {
+        Self::new(&User::root(), core.time_zone())
+    }
+
+    /// The variables that a new session starts with.
+    pub(crate) fn global(user: &User, default_zone: Zone, globals: &Arc<BTreeMap<String, String>>) -> Self {
+        let changed = globals.iter().filter_map(|(name, value)| Some((known(name).ok()?.0, value.clone())));
+        Self { changed: changed.collect(), globals: Arc::clone(globals), ..Self::new(user, default_zone) }
+    }
+
+    pub(crate) fn of_new_session(&self) -> Self {
+        Self::global(&self.user, self.default_zone, &self.globals)
     }
 
     pub(crate) fn new(user: &User, default_zone: Zone) -> Self {
@@ -196,6 +96,8 @@ impl Variables {
             default_zone,
             changed: BTreeMap::new(),
             for_transaction: BTreeMap::new(),
+            globals: Arc::default(),
+            of_user: Arc::default(),
             is_postgres: false,
         }
     }
@@ -252,6 +154,32 @@ impl Variables {
         Ok(())
     }
 
+    /// The name and value that SET GLOBAL stores.
+    pub(crate) fn check_global(
+        &self,
+        name: &str,
+        value: Option<String>,
+    ) -> Result<(&'static str, Option<String>)> {
+        match self.check(name, value)? {
+            (DATABASE, _) => bail!(Invalid, "{DATABASE} cannot be set for all sessions"),
+            (name, value) => Ok((session_default(name).unwrap_or(name), value)),
+        }
+    }
+
+    pub(crate) fn set_user_variable(
+        &mut self,
+        name: &str,
+        value: Option<(String, ColumnType)>,
+    ) -> Result<()> {
+        let all = Arc::make_mut(&mut self.of_user);
+        all.remove(&name.to_lowercase());
+        all.extend(value.map(|value| (name.to_lowercase(), value)));
+        if all.iter().map(|(name, (text, _))| name.len() + text.len()).sum::<usize>() > MAX_USER_BYTES {
+            bail!(Limit, "a session's user variables may hold at most {MAX_USER_BYTES} bytes");
+        }
+        Ok(())
+    }
+
     /// Like [`Self::set`], until [`Self::end_transaction`].
     pub(crate) fn set_for_transaction(&mut self, name: &str, value: Option<String>) -> Result<()> {
         let (name, value) = self.check(name, value)?;
@@ -272,7 +200,7 @@ impl Variables {
 
     /// The variable that an assignment changes, and the value to keep.
     fn check(&self, name: &str, value: Option<String>) -> Result<(&'static str, Option<String>)> {
-        let (name, _, kind) = known(name)?;
+        let (name, default, kind) = known(name)?;
         if name == "standard_conforming_strings" {
             // It is Postgres's name for one word of `sql_mode`, and the two must never disagree.
             const WORD: &str = "NO_BACKSLASH_ESCAPES";
@@ -296,6 +224,15 @@ impl Variables {
                     .parse::<u64>()
                     .map_err(|_| error!(Invalid, "{name} must be a whole number, not '{value}'"))?
             }
+            Kind::Limit if value.parse::<i128>().is_ok() => {}
+            Kind::Limit => bail!(Invalid, "{name} must be a whole number, not '{value}'"),
+            Kind::Fixed
+                if value.eq_ignore_ascii_case(default)
+                    || parse_flag(name, &value).is_ok_and(|flag| flag.to_string() == default) =>
+            {
+                value = default.to_owned()
+            }
+            Kind::Fixed => bail!(Unsupported, "{name} = {value} is not supported: it is always {default}"),
             Kind::Duration => {
                 let millis = parse_millis(&value);
                 value = millis
@@ -317,7 +254,7 @@ impl Variables {
     }
 
     pub(crate) fn all(&self) -> BTreeMap<&'static str, String> {
-        let names = KNOWN.iter().map(|(name, ..)| *name).chain(["tx_isolation", "tx_read_only"]);
+        let names = known::all().map(|(name, ..)| name).chain(["tx_isolation", "tx_read_only"]);
         names.map(|name| (name, self.value(name))).collect()
     }
 
@@ -381,7 +318,11 @@ impl Variables {
 
 impl quayside_dialect::Session for Variables {
     fn variable(&self, name: &str) -> Result<String> {
-        self.get(name)
+        name.strip_prefix("global.").map_or_else(|| self.get(name), |name| self.of_new_session().get(name))
+    }
+
+    fn user_variable(&self, name: &str) -> Option<(String, ColumnType)> {
+        self.of_user.get(&name.to_lowercase()).cloned()
     }
 
     fn user(&self) -> String {

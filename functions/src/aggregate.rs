@@ -3,10 +3,16 @@
 //! Each is a function of DataFusion's or of this module's, and a plan: how a call's arguments are converted,
 //! and what is done with its result. Over no rows, every function here gives its `default_value`.
 
+mod bits;
+pub(crate) mod collect;
+pub(crate) mod distribution;
+pub(crate) mod events;
 mod extreme;
 mod moments;
+pub(crate) mod sets;
 mod sum;
 mod union;
+mod wide_sum;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -35,7 +41,7 @@ use quayside_types::{ColumnType, Result, bail};
 use self::extreme::Extreme;
 use self::moments::{Statistic, Statistics};
 use self::sum::{Outcome, Sum};
-use self::union::Union;
+use self::union::{Merging, Union};
 use crate::definition::{MANY, expect_count};
 use crate::registry::{Definition, Kind};
 use crate::{Env, call as scalar};
@@ -59,6 +65,7 @@ impl Aggregate {
 }
 
 /// A call of an aggregate, with or without OVER.
+#[derive(Clone)]
 pub(crate) struct Call {
     pub(crate) function: Arc<AggregateUDF>,
     pub(crate) arguments: Vec<Expr>,
@@ -70,6 +77,7 @@ pub(crate) struct Call {
     pub(crate) env: Env,
 }
 
+#[derive(Clone)]
 pub(crate) struct Window {
     pub(crate) partition_by: Vec<Expr>,
     pub(crate) order_by: Vec<SortExpr>,
@@ -120,6 +128,29 @@ impl Call {
         WindowFunction { fun, params }.into()
     }
 
+    /// Another aggregate of other arguments, over the same rows.
+    fn beside(&self, function: impl Into<Arc<AggregateUDF>>, arguments: Vec<Expr>) -> Self {
+        Self { function: function.into(), arguments, ..self.clone() }
+    }
+
+    /// Gathers the first `count` arguments into an array, as structs if they are several, from the rows where none is
+    /// NULL. Passes it to a scalar function, followed by the other arguments, which are constants.
+    fn gathered(mut self, count: usize, finish: &str) -> Expr {
+        let (constants, env) = (self.arguments.split_off(count), self.env);
+        let mut call = self.arguments.clone().iter().fold(self, Self::where_known);
+        if count > 1 {
+            call.arguments = vec![scalar("struct", call.arguments, env)];
+        }
+        scalar(finish, [vec![Self { function: array_agg_udaf(), ..call }.ordered()], constants].concat(), env)
+    }
+
+    /// Passes one argument through a scalar function.
+    fn converting(mut self, place: usize, conversion: &str) -> Self {
+        self.arguments[place] =
+            scalar(conversion, vec![std::mem::take(&mut self.arguments[place])], self.env);
+        self
+    }
+
     /// The unordered call, with its result passed through a scalar function.
     fn then(self, finish: &str) -> Expr {
         let env = self.env;
@@ -148,6 +179,30 @@ fn as_given(call: Call) -> Result<Expr> {
 
 fn of_numbers(call: Call) -> Result<Expr> {
     Ok(call.converted("__number").unordered())
+}
+
+fn total_or_zero(call: Call) -> Result<Expr> {
+    let env = call.env;
+    Ok(scalar("coalesce", vec![of_numbers(call)?, lit(0_i8)], env))
+}
+
+fn weighted_mean(call: Call) -> Result<Expr> {
+    let call = call.converted("__double");
+    let (value, weight) = (&call.arguments[0], &call.arguments[1]);
+    let total = |of: Expr| call.beside(Arc::clone(&call.function), vec![of]).where_known(value).unordered();
+    Ok(total(value.clone() * weight.clone()) / total(weight.clone()))
+}
+
+fn standard_error(call: Call) -> Result<Expr> {
+    let call = call.converted("__double");
+    let count = call.beside(count_udaf(), call.arguments.clone()).unordered();
+    let (env, variance) = (call.env, call.unordered());
+    let error = scalar("sqrt", vec![scalar("divide", vec![variance, count.clone()], env)], env);
+    Ok(scalar("if", vec![count.eq(lit(1_i64)), lit(0_f64), error], env))
+}
+
+fn exactly_one(call: Call) -> Result<Expr> {
+    Ok(call.converted("__truth").converted("cast:int").unordered().eq(lit(1_i64)))
 }
 
 fn of_truths(call: Call) -> Result<Expr> {
@@ -183,11 +238,18 @@ fn count_members(mut call: Expr, schema: &DFSchema, env: Env) -> Result<Expr> {
         }
         return Ok(call);
     }
-    let Some(sketch) = given.map(|given| ColumnType::of_arrow(&given)).filter(ColumnType::is_sketch) else {
+    let Some(sketch) = given
+        .map(|given| ColumnType::of_arrow(&given))
+        .filter(|of| matches!(of, ColumnType::Bitmap | ColumnType::Hll))
+    else {
         return Ok(call);
     };
     let size = if sketch == ColumnType::Bitmap { "bitmap_count" } else { "hll_cardinality" };
-    let union = Arc::new(AggregateUDF::from(Union::of(sketch)));
+    let union = Arc::new(AggregateUDF::from(Union::of(if sketch == ColumnType::Bitmap {
+        Merging::BitmapUnion
+    } else {
+        Merging::HllUnion
+    })));
     if let Expr::AggregateFunction(count) = &mut call {
         count.func = union;
         count.params.distinct = false;
@@ -241,8 +303,6 @@ fn counted(nulls: Option<&NullBuffer>, filter: Option<&BooleanArray>) -> Option<
 }
 
 pub(crate) fn definitions() -> Vec<Definition> {
-    let bitmaps = || AggregateUDF::from(Union::of(ColumnType::Bitmap));
-    let sketches = || AggregateUDF::from(Union::of(ColumnType::Hll));
     vec![
         aggregate("count", count_udaf(), 1..=MANY, count).overloaded(count_members).doc(
             "The number of rows, or of values. `DISTINCT` takes several columns, and counts the \
@@ -250,6 +310,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "count(DISTINCT n)",
             "2",
         ),
+        aggregate("multi_distinct_count", count_udaf(), 1..=MANY, |call| {
+            count(Call { distinct: true, ..call })
+        })
+        .doc("`count(DISTINCT ...)`", "multi_distinct_count(n)", "2"),
         aggregate("approx_count_distinct", approx_distinct_udaf(), 1..=1, estimate).aliases(&["ndv"]).doc(
             "An estimate of the number of distinct values",
             "ndv(s)",
@@ -259,6 +323,24 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "The total. Overflow is an error",
             "sum(n)",
             "60",
+        ),
+        aggregate("sum0", AggregateUDF::from(Sum::new(Outcome::Total)), 1..=1, total_or_zero).doc(
+            "The total, or 0 for no values",
+            "sum0(if(id > 9, n, NULL))",
+            "0",
+        ),
+        aggregate("multi_distinct_sum", AggregateUDF::from(Sum::new(Outcome::Total)), 1..=1, |call| {
+            of_numbers(Call { distinct: true, ..call })
+        })
+        .doc("`sum(DISTINCT ...)`", "multi_distinct_sum(n)", "50"),
+        aggregate("multi_distinct_sum0", AggregateUDF::from(Sum::new(Outcome::Total)), 1..=1, |call| {
+            total_or_zero(Call { distinct: true, ..call })
+        })
+        .doc("`sum0(DISTINCT ...)`", "multi_distinct_sum0(n)", "50"),
+        aggregate("avg_weighted", AggregateUDF::from(Sum::new(Outcome::Total)), 2..=2, weighted_mean).doc(
+            "The mean of values, each with a weight",
+            "avg_weighted(id, n)",
+            "2.8333333333333335",
         ),
         aggregate("avg", AggregateUDF::from(Sum::new(Outcome::Mean)), 1..=1, of_numbers).doc(
             "The mean: a DOUBLE, or for decimals a DECIMAL with up to four more places",
@@ -293,17 +375,21 @@ pub(crate) fn definitions() -> Vec<Definition> {
         aggregate("any_value", first_value_udaf(), 1..=1, |call| {
             Ok(Call { null_treatment: Some(NullTreatment::IgnoreNulls), distinct: false, ..call }.ordered())
         })
+        .aliases(&["any"])
         .doc("One of the values", "any_value(if(id = 3, n, NULL))", "40"),
-        aggregate("bool_and", bool_and_udaf(), 1..=1, of_truths).doc(
+        aggregate("bool_and", bool_and_udaf(), 1..=1, of_truths).aliases(&["booland_agg"]).doc(
             "Whether every value is true",
             "bool_and(n > 10)",
             "0",
         ),
-        aggregate("bool_or", bool_or_udaf(), 1..=1, of_truths).doc(
+        aggregate("bool_or", bool_or_udaf(), 1..=1, of_truths).aliases(&["boolor_agg"]).doc(
             "Whether any value is true",
             "bool_or(n > 10)",
             "1",
         ),
+        aggregate("bool_xor", AggregateUDF::from(Sum::new(Outcome::Total)), 1..=1, exactly_one)
+            .aliases(&["boolxor_agg"])
+            .doc("Whether exactly one value is true", "bool_xor(n > 10)", "1"),
         aggregate("array_agg", array_agg_udaf(), 1..=1, |call| {
             let env = call.env;
             Ok(scalar("__or_empty", vec![call.ordered()], env))
@@ -318,6 +404,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "group_concat(DISTINCT s, '-' ORDER BY s)",
             "a-b",
         ),
+        aggregate("multi_distinct_group_concat", string_agg_udaf(), 1..=2, |call| {
+            group_concat(Call { distinct: true, ..call })
+        })
+        .doc("`group_concat(DISTINCT ...)`", "multi_distinct_group_concat(s ORDER BY s)", "a,b"),
         statistic("var_pop", Statistic::Variance).aliases(&["variance", "variance_pop"]).doc(
             "The variance of a population",
             "round(var_pop(n), 6)",
@@ -338,6 +428,13 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "round(stddev_samp(n), 2)",
             "17.32",
         ),
+        aggregate(
+            "sem",
+            AggregateUDF::from(Statistics::new("var_samp", Statistic::SampleVariance)),
+            1..=1,
+            standard_error,
+        )
+        .doc("The standard error of the mean", "round(sem(n), 6)", "10"),
         statistic("covar_pop", Statistic::Covariance).aliases(&["covar"]).doc(
             "The covariance of a population, over the rows that have both values",
             "round(covar(n, id), 2)",
@@ -348,7 +445,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "round(covar_samp(n, id), 2)",
             "5",
         ),
-        statistic("corr", Statistic::Correlation).doc(
+        statistic("corr", Statistic::Correlation).aliases(&["corr_welford"]).doc(
             "Pearson's correlation, or 0 if either side is constant",
             "round(corr(n, id), 3)",
             "0.189",
@@ -363,30 +460,12 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "round(regr_intercept(2 * id + 1, id), 6)",
             "1",
         ),
-        aggregate("bitmap_union", bitmaps(), 1..=1, as_given).doc(
-            "The members of any of the sets",
-            "bitmap_to_string(bitmap_union(to_bitmap(n)))",
-            "10,40",
-        ),
-        aggregate("bitmap_union_count", bitmaps(), 1..=1, |call| Ok(call.then("bitmap_count"))).doc(
-            "The number of those members",
-            "bitmap_union_count(to_bitmap(n))",
-            "2",
-        ),
-        aggregate("hll_union", sketches(), 1..=1, as_given).aliases(&["hll_raw_agg"]).doc(
-            "One sketch of all the sketches' values",
-            "hll_cardinality(hll_union(hll_hash(s)))",
-            "2",
-        ),
-        aggregate("hll_union_agg", sketches(), 1..=1, |call| Ok(call.then("hll_cardinality"))).doc(
-            "That sketch's estimate",
-            "hll_union_agg(hll_hash(s))",
-            "2",
-        ),
-        aggregate("grouping", grouping_udaf(), 1..=MANY, as_given).summary(
-            "1 in the rows where `ROLLUP`, `CUBE` or `GROUPING SETS` has left the column out, \
-                 else 0",
-        ),
+        aggregate("grouping", grouping_udaf(), 1..=MANY, as_given)
+            .summary(
+                "1 in the rows where `ROLLUP`, `CUBE` or `GROUPING SETS` has left the column out, \
+                 else 0. Several columns give a bit each",
+            )
+            .aliases(&["grouping_id"]),
     ]
 }
 

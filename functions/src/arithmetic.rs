@@ -6,7 +6,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array,
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{Float64Type, Int64Type, i256};
 use quayside_types::convert::{exact_values, from_exact_values};
-use quayside_types::{ColumnType, Result, bail, error};
+use quayside_types::{ColumnType, MAX_PRECISION, Result, bail, error, wide};
 
 use crate::conditional::as_number;
 use crate::definition::{Arguments, Definition, INT, Typing, define_typed, expect_count};
@@ -17,7 +17,7 @@ pub(crate) const DIVISION_DIGITS: u8 = 4;
 pub(crate) const OVERFLOW_SCALE: u8 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Operation {
+pub(crate) enum Operation {
     Add,
     Subtract,
     Multiply,
@@ -28,11 +28,12 @@ enum Operation {
     Modulo,
 }
 
-fn typing(operation: Operation, types: &[ColumnType]) -> Result<Typing> {
+/// The variant `wide` lets a result have 76 digits, as a wide operand does.
+fn typing(operation: Operation, types: &[ColumnType], variant: &str) -> Result<Typing> {
     expect_count(types, 2, 2)?;
     let operands: Vec<ColumnType> = types.iter().map(as_number).collect();
     let are_integers = operands.iter().all(ColumnType::is_integer);
-    let (Some((p, s)), Some((q, t))) = (operands[0].digits(), operands[1].digits()) else {
+    let (Some((p, s)), Some((q, t))) = (operands[0].any_digits(), operands[1].any_digits()) else {
         let result = if operation == Operation::WholeDivide { INT } else { ColumnType::Double };
         return Ok((vec![ColumnType::Double; 2], result));
     };
@@ -53,8 +54,10 @@ fn typing(operation: Operation, types: &[ColumnType]) -> Result<Typing> {
         Operation::Divide => OVERFLOW_SCALE + DIVISION_DIGITS,
         _ => scale,
     };
-    let scale = scale.min(38_u8.saturating_sub(whole).max(kept));
-    Ok((operands, ColumnType::Decimal((whole + scale).min(38), scale)))
+    let is_wide = variant == "wide" || operands.iter().any(ColumnType::is_wide);
+    let most = if is_wide { wide::MAX_PRECISION } else { MAX_PRECISION };
+    let scale = scale.min(most.saturating_sub(whole).max(kept));
+    Ok((operands, ColumnType::decimal((whole + scale).min(most), scale)))
 }
 
 fn nulls_of_either(arguments: &Arguments) -> Option<NullBuffer> {
@@ -269,8 +272,14 @@ fn exact(operation: Operation, arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn operator(name: &'static str, operation: Operation) -> Definition {
-    define_typed(name, move |types, _| typing(operation, types)).by_array(move |arguments| {
-        if arguments.types[0].is_float() { floats(operation, arguments) } else { exact(operation, arguments) }
+    define_typed(name, move |types, variant| typing(operation, types, variant)).by_array(move |arguments| {
+        if arguments.types[0].is_float() {
+            floats(operation, arguments)
+        } else if arguments.types.iter().chain([&arguments.returns]).any(ColumnType::is_wide) {
+            crate::wide::arithmetic(operation, arguments)
+        } else {
+            exact(operation, arguments)
+        }
     })
 }
 
@@ -311,6 +320,11 @@ pub(crate) fn definitions() -> Vec<Definition> {
                     let sizes = datafusion::arrow::compute::cast(&values, &ColumnType::Double.arrow())?;
                     let sizes: Float64Array = sizes.as_primitive::<Float64Type>().unary(f64::abs);
                     return Ok(datafusion::arrow::compute::cast(&sizes, values.data_type())?);
+                }
+                if arguments.returns.is_wide() {
+                    let sizes =
+                        wide::unscaled(&values)?.into_iter().map(|value| Some(value?.into_parts().1.into()));
+                    return wide::array(sizes, &arguments.returns);
                 }
                 let sizes: Decimal128Array = exact_values(&values)?
                     .try_unary(|value| value.checked_abs().ok_or_else(|| overflow(&arguments.returns)))?;

@@ -1,7 +1,10 @@
 //! Functions that search, rearrange and summarise arrays. Among elements, NULL equals NULL and sorts first.
 
+pub(crate) mod conditions;
+pub(crate) mod numbers;
+pub(crate) mod reshape;
+
 use std::cmp::Ordering;
-use std::collections::HashSet;
 use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_comparator};
@@ -9,22 +12,24 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{SortOptions, interleave, take};
 use datafusion::arrow::datatypes::{Float64Type, i256};
 use datafusion::arrow::row::{self, RowConverter, Rows, SortField};
+use foldhash::{HashSet, HashSetExt};
 use quayside_types::convert::{convert, exact_values};
 use quayside_types::parse::assemble;
 use quayside_types::{ColumnType, Result, bail, error, size};
 
 use crate::conditional::{as_number, common};
 use crate::definition::{
-    Arguments, Behavior, Definition, INT, MANY, Row, TEXT, TIME, Typing, Value, array_of, define,
-    define_typed, define_varying, expect_count, int, parameters,
+    Arguments, Behavior, Definition, INT, MANY, Row, TEXT, TIME, Typing, Value, array_of, define_typed,
+    define_varying, expect_count, int, parameters,
 };
+use crate::lambda::Lambda;
 use crate::limits::{self, Growth};
 use crate::text::joined;
 
 /// An argument, and a position among its elements.
 type Element = (usize, usize);
 
-fn element_type(given: &ColumnType) -> Result<ColumnType> {
+pub(crate) fn element_type(given: &ColumnType) -> Result<ColumnType> {
     match given {
         ColumnType::Array(element) if **element != ColumnType::Null => Ok(*element.clone()),
         ColumnType::Array(_) | ColumnType::Null => Ok(ColumnType::TinyInt),
@@ -33,7 +38,7 @@ fn element_type(given: &ColumnType) -> Result<ColumnType> {
 }
 
 /// Takes arrays, which are converted to one type, and gives another of that type.
-fn arrays(least: usize, most: usize) -> impl Fn(&[ColumnType], &str) -> Result<Typing> {
+pub(crate) fn arrays(least: usize, most: usize) -> impl Fn(&[ColumnType], &str) -> Result<Typing> {
     move |types, _| {
         expect_count(types, least, most)?;
         types.iter().try_for_each(|given| element_type(given).map(drop))?;
@@ -52,7 +57,7 @@ fn searching(returns: Option<ColumnType>) -> impl Fn(&[ColumnType], &str) -> Res
 }
 
 /// Builds an array for each row. `choose` adds its elements, from `sources`, or gives `None` for NULL.
-fn gather_from(
+pub(crate) fn gather_from(
     arguments: &Arguments,
     sources: &[&dyn Array],
     mut choose: impl FnMut(Row, &mut Vec<Element>) -> Option<()>,
@@ -90,7 +95,7 @@ fn gather(
 }
 
 /// Builds each row's array from the positions that `choose` picks among those of the first argument's.
-fn select<I: IntoIterator<Item = usize>>(
+pub(crate) fn select<I: IntoIterator<Item = usize>>(
     arguments: &Arguments,
     choose: impl Fn(Row, Range<usize>) -> Option<I>,
 ) -> Result<ArrayRef> {
@@ -104,37 +109,44 @@ pub(crate) fn reverse(arguments: &Arguments) -> Result<ArrayRef> {
     select(arguments, |_, items| Some(items.rev()))
 }
 
-fn element_order(arguments: &Arguments) -> Result<impl Fn(usize, usize) -> Ordering> {
+pub(crate) fn element_order(arguments: &Arguments) -> Result<impl Fn(usize, usize) -> Ordering> {
     let elements = crate::variant::sortable(arguments.elements(0))?;
     Ok(make_comparator(&elements, &elements, SortOptions::default())?)
 }
 
 /// Tells whether an element of the first argument equals the second argument in a row.
 fn matcher(arguments: &Arguments) -> Result<impl Fn(Row, usize) -> bool> {
-    matcher_of(arguments.elements(0), element_type(&arguments.types[0])?, arguments)
+    matcher_of(arguments.elements(0), element_type(&arguments.types[0])?, arguments, 1)
 }
 
-/// Tells whether one of `given`, which have the type `element`, equals the second argument in a row.
+/// Tells whether one of `given`, which have the type `element`, equals the argument at `place` in a row.
 pub(crate) fn matcher_of(
     given: &ArrayRef,
     element: ColumnType,
     arguments: &Arguments,
+    place: usize,
 ) -> Result<impl Fn(Row, usize) -> bool> {
-    let sought = &arguments.types[1];
+    let sought = &arguments.types[place];
     // Text gives way, as it does in a comparison.
     let meeting = match (&element, sought) {
         (other, text) | (text, other) if text.is_text() && other.is_temporal() => TIME,
-        (other, text) | (text, other) if text.is_text() && other.is_float() => other.clone(),
+        (other, text) | (text, other) if text.is_text() && (other.is_float() || other.is_quoted()) => {
+            other.clone()
+        }
         (other, text) if text.is_text() && other.is_number() => other.common(&ColumnType::Decimal(38, 9)),
         (ColumnType::Float, ColumnType::Decimal(..)) => ColumnType::Float,
         _ => element.common(sought),
     };
     let elements = convert(given, &element, &meeting, arguments.env.casting())?.array;
-    let values = convert(&arguments.arrays[1], sought, &meeting, arguments.env.casting())?.array;
+    let values = convert(&arguments.arrays[place], sought, &meeting, arguments.env.casting())?.array;
     let compare = make_comparator(&elements, &values, SortOptions::default())?;
     Ok(move |row: Row, item| {
-        let at = row.arguments.position(1, row.index);
-        if row.is_null(1) { given.is_null(item) } else { values.is_valid(at) && compare(item, at).is_eq() }
+        let at = row.arguments.position(place, row.index);
+        if row.is_null(place) {
+            given.is_null(item)
+        } else {
+            values.is_valid(at) && compare(item, at).is_eq()
+        }
     })
 }
 
@@ -149,16 +161,20 @@ fn search(name: &'static str, returns: ColumnType, report: fn(usize) -> usize) -
 }
 
 /// The elements of every argument, in a form that can be hashed.
-struct Keys(Vec<Rows>);
+pub(crate) struct Keys(pub(crate) Vec<Rows>);
 
 impl Keys {
     fn new(arguments: &Arguments) -> Result<Self> {
+        Self::of_first(arguments, arguments.arrays.len())
+    }
+
+    pub(crate) fn of_first(arguments: &Arguments, count: usize) -> Result<Self> {
         // The encoded rows with their offsets, and the sets of them.
         let bytes = |at| 2 * size::of_array(arguments.elements(at)) + 64 * arguments.elements(at).len();
-        limits::reserve((0..arguments.arrays.len()).map(bytes).sum())?;
+        limits::reserve((0..count).map(bytes).sum())?;
         let converter = RowConverter::new(vec![SortField::new(arguments.elements(0).data_type().clone())])?;
         let keys = |at| Ok(converter.convert_columns(std::slice::from_ref(arguments.elements(at)))?);
-        (0..arguments.arrays.len()).map(keys).collect::<Result<_>>().map(Self)
+        (0..count).map(keys).collect::<Result<_>>().map(Self)
     }
 
     fn of(&self, row: Row, argument: usize) -> Option<HashSet<row::Row<'_>>> {
@@ -304,7 +320,6 @@ pub(crate) fn definitions() -> Vec<Definition> {
     };
     let overlap_types =
         |types: &[ColumnType], variant: &str| Ok((arrays(2, 2)(types, variant)?.0, ColumnType::Boolean));
-    let vectors = vec![array_of(ColumnType::Double); 2];
     vec![
         search("array_contains", ColumnType::Boolean, |place| place.min(1)).doc(
             "Whether an array holds a value, which may be NULL",
@@ -329,6 +344,13 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 "array_remove([7, 8, 7], 7)",
                 "[8]",
             ),
+        define_typed("countequal", searching(Some(INT)))
+            .behavior(Behavior::SeesNull)
+            .by_array(|arguments| {
+                let matches = matcher(arguments)?;
+                arguments.map_all_rows(|row| int(row.items(0)?.filter(|&item| matches(row, item)).count()))
+            })
+            .doc("How many elements equal a value, which may be NULL", "countequal([7, 8, 7], 7)", "2"),
         define_typed("array_slice", slice_types)
             .by_array(|arguments| {
                 select(arguments, |row, items| if row.has_null() { None } else { slice(row, items) })
@@ -379,7 +401,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
                     Some(items)
                 })
             })
-            .doc("The elements in ascending order, NULLs first", "array_sort([2, NULL, 1])", "[null, 1, 2]"),
+            .lambda(Lambda::Comparator)
+            .doc("The elements in ascending order, NULLs first. A lambda `(a, b) -> n` before the array puts `a` later where n is positive", "array_sort([2, NULL, 1])", "[null, 1, 2]"),
         define_typed("array_compact", arrays(1, 1))
             .by_array(|arguments| {
                 let order = &element_order(arguments)?;
@@ -419,6 +442,24 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 arguments.map_rows(|row| int(!keys.of(row, 0)?.is_disjoint(&keys.of(row, 1)?)))
             })
             .doc("Whether two arrays share an element, NULL included", "arrays_overlap([1, 2], [2, 3])", "1"),
+        define_typed("array_contains_all", overlap_types)
+            .by_array(|arguments| {
+                let keys = Keys::new(arguments)?;
+                arguments.map_rows(|row| {
+                    let (whole, part) = (row.items(0)?, row.items(1)?);
+                    for start in (whole.start..=whole.end).take_while(|start| start + part.len() <= whole.end) {
+                        let same = (start..).zip(part.clone()).take_while(|&(a, b)| keys.0[0].row(a) == keys.0[1].row(b));
+                        match same.count() {
+                            all if all == part.len() => return int(1),
+                            64.. if let Err(error) = quayside_watch::check() => return Some(Value::Error(error)),
+                            _ => {}
+                        }
+                    }
+                    int(0)
+                })
+            })
+            .aliases(&["hassubstr"])
+            .doc("Whether the second array is a run of the first's elements", "array_contains_all([1, 2, 3], [1, 3])", "0"),
         define_varying("array_join", 2, 3, &[array_of(TEXT), TEXT], TEXT)
             .by_row(|row| {
                 let stand_in = (row.len() == 3).then(|| row.text(2));
@@ -450,16 +491,6 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "Their product: a DOUBLE, or for decimals a DECIMAL cut to their scale at each step",
             "array_product([1.50, 2.00])",
             "3.00",
-        ),
-        define("inner_product", &vectors, ColumnType::Double).by_datafusion("inner_product").doc(
-            "The dot product of two vectors",
-            "inner_product([1, 2], [3, 4])",
-            "11",
-        ),
-        define("cosine_distance", &vectors, ColumnType::Double).by_datafusion("cosine_distance").doc(
-            "1 minus the cosine of the angle between two vectors",
-            "cosine_distance([1, 0], [0, 1])",
-            "1",
         ),
         // What `array_agg` of no rows is.
         define_typed("__or_empty", arrays(1, 1)).behavior(Behavior::HandlesNull).by_array(|arguments| {

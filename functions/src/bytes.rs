@@ -10,9 +10,7 @@ use quayside_sql::build;
 use quayside_types::{ColumnType, error};
 use sha1::Digest;
 
-use crate::definition::{Definition, INT, TEXT, Value, define, define_typed, expect_count, text};
-
-const BYTES: ColumnType = ColumnType::Varbinary;
+use crate::definition::{BYTES, Definition, INT, TEXT, Value, define, define_typed, expect_count, text};
 
 pub(crate) fn definitions() -> Vec<Definition> {
     let hex_types = |types: &[ColumnType], _: &str| {
@@ -28,11 +26,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 })
             })
             .doc("A BIGINT, or the bytes of anything else, in hexadecimal", "hex('hi')", "6869"),
-        define("to_base64", &[BYTES], TEXT).by_row(|row| text(BASE64_STANDARD.encode(row.bytes(0)))).doc(
-            "The bytes in Base64",
-            "to_base64('hi')",
-            "aGk=",
-        ),
+        define("to_base64", &[BYTES], TEXT)
+            .by_row(|row| text(BASE64_STANDARD.encode(row.bytes(0))))
+            .aliases(&["to_base64_binary"])
+            .doc("The bytes in Base64", "to_base64('hi')", "aGk="),
         define("sha1", &[BYTES], TEXT)
             .by_row(|row| text(hex::encode(sha1::Sha1::digest(row.bytes(0)))))
             .aliases(&["sha"])
@@ -43,9 +40,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 256 => text(hex::encode(sha2::Sha256::digest(row.bytes(0)))),
                 384 => text(hex::encode(sha2::Sha384::digest(row.bytes(0)))),
                 512 => text(hex::encode(sha2::Sha512::digest(row.bytes(0)))),
-                bits => {
-                    Some(Value::Error(error!(Invalid, "the length must be 224, 256, 384 or 512, not {bits}")))
-                }
+                bits => Some(Value::Error(error!(
+                    Invalid,
+                    "digest lengths only support 224/256/384/512, not {bits}"
+                ))),
             })
             .doc("The SHA-2 digest of 224, 256, 384 or 512 bits", "left(sha2('abc', 256), 8)", "ba7816bf"),
     ]

@@ -14,8 +14,9 @@ use quayside_types::{ColumnType, Result, error};
 
 use crate::definition::{
     ANY, Arguments, Behavior, Definition, INT, MANY, Row, TEXT, Typing, define, define_typed, define_varying,
-    expect_count, int,
+    expect_count, fail, int,
 };
+use crate::registry::Kind;
 
 pub(crate) fn common(types: &[ColumnType]) -> ColumnType {
     // Beside a number, a time is the number that its digits spell.
@@ -35,7 +36,9 @@ pub(crate) fn as_number(given: &ColumnType) -> ColumnType {
     match given {
         number if number.is_number() => number.clone(),
         ColumnType::Boolean | ColumnType::Null => ColumnType::TinyInt,
-        time if time.is_temporal() => ColumnType::BigInt,
+        ColumnType::Date | ColumnType::DateTime(_) | ColumnType::TimestampTz(_) | ColumnType::Time(_) => {
+            ColumnType::BigInt
+        }
         _ => ColumnType::Double,
     }
 }
@@ -129,6 +132,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
     vec![
         cast("cast", Behavior::Cast, stated_type),
         cast("try_cast", Behavior::HandlesNull, stated_type),
+        // Fails where `cast` would give NULL, even inside a CASE.
+        cast("__checked_cast", Behavior::Cast, stated_type),
         cast("__map_cast", Behavior::Cast, |_, json| {
             serde_json::from_str(json).map_err(|cause| error!(Invalid, "{cause}"))
         }),
@@ -190,10 +195,49 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .doc("The first argument, or NULL if it equals the second", "nullif('n/a', 'n/a')", "NULL"),
         extreme("greatest", Ordering::Greater).doc("The largest argument", "greatest(3, 7.5, 1)", "7.5"),
         extreme("least", Ordering::Less).doc("The smallest argument", "least('pier', 'dock')", "dock"),
+        define_typed("field", |types, variant| Ok((all_alike(2, MANY)(types, variant)?.0, ColumnType::Int)))
+            .behavior(Behavior::HandlesNull)
+            .by_array(|arguments| {
+                let compare = comparer(arguments)?;
+                let is_equal = |row: Row, at| !row.is_null(0) && compare(0, at, row.index).is_eq();
+                arguments.map_all_rows(|row| int((1..row.len()).find(|&at| is_equal(row, at)).unwrap_or(0)))
+            })
+            .doc("The place of the first argument among the others, or 0", "field('b', 'a', 'b')", "2"),
+        define("assert_true", &[ColumnType::Boolean, TEXT], ColumnType::Boolean)
+            .behavior(Behavior::HandlesNull)
+            .by_row(|row| if !row.is_null(0) && row.is_true(0) { int(1) } else { fail(row.text(1)) })
+            .doc("Fails with a message unless the condition is true", "assert_true(2 > 1, 'broken')", "1"),
+        define_varying("ignore", 0, MANY, &[ANY], ColumnType::Boolean)
+            .behavior(Behavior::HandlesNull)
+            .by_row(|_| int(0))
+            .doc("Works its arguments out, and is false", "ignore(1, NULL)", "0"),
+        cast("nullable", Behavior::Cast, |given, _| Ok(given.clone())).doc(
+            "The argument",
+            "nullable(7)",
+            "7",
+        ),
+        define_typed("non_nullable", all_alike(1, 1))
+            .behavior(Behavior::SeesNull)
+            .by_array(|arguments| match arguments.arrays[0].logical_null_count() {
+                0 => arguments.full(0),
+                _ => Err(error!(Invalid, "a value is NULL")),
+            })
+            .doc("The argument. NULL is an error", "non_nullable(7)", "7"),
+        cast("positive", Behavior::Cast, |given, _| Ok(as_number(given))).doc(
+            "The argument as a number",
+            "positive(-7)",
+            "-7",
+        ),
+        Definition::new("negative", Kind::Syntax).doc("`-x`", "negative(-7)", "7"),
         define("isnull", &[ANY], ColumnType::Boolean)
             .behavior(Behavior::HandlesNull)
             .by_row(|row| int(row.is_null(0)))
+            .aliases(&["is_null_pred"])
             .doc("Whether the argument is NULL", "isnull(NULL)", "1"),
+        define("is_not_null_pred", &[ANY], ColumnType::Boolean)
+            .behavior(Behavior::HandlesNull)
+            .by_row(|row| int(!row.is_null(0)))
+            .doc("The opposite", "is_not_null_pred(NULL)", "0"),
         define("null_or_empty", &[TEXT], ColumnType::Boolean)
             .behavior(Behavior::HandlesNull)
             .by_row(|row| int(row.is_null(0) || row.text(0).is_empty()))

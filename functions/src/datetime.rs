@@ -1,5 +1,9 @@
 //! Date and time functions. The clock and epoch ones depend on the statement's time zone.
 
+pub(crate) mod day_numbers;
+pub(crate) mod periods;
+pub(crate) mod time_of_day;
+
 use chrono::{Datelike, NaiveDateTime, Timelike};
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
@@ -48,8 +52,23 @@ fn part(name: &'static str, extract: fn(NaiveDateTime) -> i64) -> Definition {
         "hour" => 3600 * SECOND,
         _ => DAY,
     };
-    define(name, &[TIME], ColumnType::Int)
-        .by_period(move |_| Some(period), move |row| int(extract(calendar::civil(row.time(0)))))
+    // A TIME's hours go past 23, and it has no sign in its parts.
+    let is_duration = move |of: &ColumnType| period < DAY && matches!(of, ColumnType::Time(_));
+    let typing = move |types: &[ColumnType], _: &str| {
+        expect_count(types, 1, 1)?;
+        Ok((
+            if is_duration(&types[0]) { types.to_vec() } else { parameters(types, &[TIME]) },
+            ColumnType::Int,
+        ))
+    };
+    define_typed(name, typing).by_period(
+        move |_| Some(period),
+        move |row| match is_duration(&row.arguments.types[0]) {
+            true if name == "hour" => int(row.time(0).abs() / period),
+            true => int(row.time(0).abs() / period % 60),
+            false => int(extract(calendar::civil(row.time(0)))),
+        },
+    )
 }
 
 fn daily(_: Row) -> Option<i64> {
@@ -89,34 +108,28 @@ fn written_type(written: &str) -> ColumnType {
     }
 }
 
-/// The microseconds past the minute of text such as `9:05` or `-120:00:07.25`.
-fn past_minute(written: &str) -> Option<i64> {
-    let written = written.trim().trim_start_matches('-');
-    let (whole, fraction) = written.split_once('.').unwrap_or((written, "0"));
-    let (hours, rest) = whole.split_once(':')?;
-    let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "0"));
-    let number =
-        |digits: &str, most: u32| digits.parse::<u32>().ok().filter(|value| *value <= most).map(i64::from);
-    number(hours, 838).and(number(minutes, 59))?;
-    let fraction = fraction.get(..6).unwrap_or(fraction);
-    Some(
-        number(seconds, 59)? * SECOND
-            + number(fraction, 999_999)? * calendar::tick(fraction.len().min(6) as u8),
-    )
-}
-
 /// `extract` gets the microseconds past the minute. Unlike `hour` and `minute`, these also read text that is
 /// only a time of day, as in Doris.
 fn part_of_minute(name: &'static str, extract: fn(i64) -> i64) -> Definition {
     let typing = |types: &[ColumnType], _: &str| {
         expect_count(types, 1, 1)?;
-        Ok((parameters(types, &[if types[0].is_text() { TEXT } else { TIME }]), ColumnType::Int))
+        Ok((
+            parameters(
+                types,
+                &[if types[0].is_text() || matches!(types[0], ColumnType::Time(_)) { TEXT } else { TIME }],
+            ),
+            ColumnType::Int,
+        ))
     };
     define_typed(name, typing).behavior(Behavior::Conversion).by_array(move |arguments| {
         let times = convert(&arguments.full(0)?, &arguments.types[0], &TIME, arguments.env.casting())?.array;
         let times = times.as_primitive::<TimestampMicrosecondType>();
         arguments.map_rows(|row| {
-            let written = if arguments.types[0] == TEXT { past_minute(row.text(0)) } else { None };
+            let written = if arguments.types[0] == TEXT {
+                time_of_day::parse(row.text(0)).map(|(micros, _)| micros.abs() % (60 * SECOND))
+            } else {
+                None
+            };
             let of_time =
                 || times.is_valid(row.index).then(|| times.value(row.index).rem_euclid(60 * SECOND));
             int(extract(written.or_else(of_time)?))
@@ -194,8 +207,12 @@ fn elapsed(start: i64, end: i64, unit: TimeUnit) -> i64 {
 /// Seconds since 1970 with as many digits of fraction as the time has.
 fn epoch_type(time: &ColumnType) -> ColumnType {
     match time {
-        ColumnType::DateTime(Some(digits @ 1..)) => ColumnType::Decimal(12 + digits, *digits),
-        unknown if unknown.is_text() || *unknown == TIME => ColumnType::Decimal(18, 6),
+        ColumnType::DateTime(Some(digits @ 1..)) | ColumnType::TimestampTz(Some(digits @ 1..)) => {
+            ColumnType::Decimal(12 + digits, *digits)
+        }
+        unknown if unknown.is_text() || [TIME, ColumnType::TimestampTz(None)].contains(unknown) => {
+            ColumnType::Decimal(18, 6)
+        }
         _ => INT,
     }
 }
@@ -214,6 +231,7 @@ fn unix_timestamp(row: Row<'_>) -> Option<Value<'_>> {
     let Env { zone, checked, .. } = row.env();
     let instant = match row.len() {
         0 => row.env().instant(),
+        1 if matches!(row.arguments.types[0], ColumnType::TimestampTz(_)) => row.time(0),
         1 => zone.to_instant(row.time(0)),
         _ => match date_format::parse(row.text(0), row.text(1), checked) {
             Some(at) => zone.to_instant(at),
@@ -242,13 +260,6 @@ fn from_unixtime(row: Row<'_>) -> Option<Value<'_>> {
     text(date_format::print(at, row.text_or(1, standard))?)
 }
 
-fn current_time(row: Row<'_>) -> Option<Value<'_>> {
-    let Ok(digits @ 0..=6) = u8::try_from(row.int_or(0, 0)) else {
-        return Some(Value::Error(error!(Invalid, "it takes a precision from 0 to 6")));
-    };
-    text(format::datetime(row.env().local_time(), digits).split_once(' ')?.1.to_owned())
-}
-
 fn local(row: Row, count: i64, micros_each: i64) -> Option<i64> {
     calendar::in_range(
         row.env().zone.to_local(count.checked_mul(micros_each).filter(|instant| *instant >= 0)?),
@@ -259,6 +270,44 @@ fn from_epoch(name: &'static str, micros_each: i64, digits: u8) -> Definition {
     define(name, &[INT], ColumnType::DateTime(Some(digits)))
         .behavior(Behavior::Conversion)
         .by_row(move |row| int(local(row, row.int(0), micros_each)?))
+}
+
+fn compound_interval(row: Row<'_>) -> Option<Value<'_>> {
+    const UNITS: [(&str, i64); 7] = [
+        ("YEAR", 12),
+        ("MONTH", 1),
+        ("DAY", 86_400),
+        ("HOUR", 3600),
+        ("MINUTE", 60),
+        ("SECOND", 1),
+        ("MICROSECOND", 1),
+    ];
+    let (largest, smallest) = row.arguments.variant.split_once('_')?;
+    let [first, last] = [largest, smallest].map(|unit| UNITS.iter().position(|(name, _)| *name == unit));
+    let (written, units) = (row.text(0).trim(), UNITS.get(first?..=last?)?);
+    let numbers = Vec::from_iter(
+        written.split(|character: char| !character.is_ascii_digit()).filter(|part| !part.is_empty()),
+    );
+    // Where parts are left out, they are the largest.
+    let term = |(digits, (unit, size)): (&&str, &(&str, i64))| match *unit {
+        "MICROSECOND" => format!("{digits:0<6.6}").parse().ok(),
+        _ => {
+            digits.parse::<i64>().ok()?.checked_mul(size * if smallest == "MICROSECOND" { SECOND } else { 1 })
+        }
+    };
+    let total = numbers
+        .iter()
+        .rev()
+        .zip(units.iter().rev())
+        .try_fold(0_i64, |total, part| total.checked_add(term(part)?));
+    match total.filter(|_| (1..=units.len()).contains(&numbers.len())) {
+        Some(total) => int(if written.starts_with('-') { -total } else { total }),
+        None => crate::definition::fail(format!(
+            "'{}' is not an interval of {}",
+            quayside_types::excerpt(written.as_bytes(), 80),
+            row.arguments.variant
+        )),
+    }
 }
 
 fn clock(name: &'static str, default: ColumnType, in_utc: bool) -> Definition {
@@ -284,6 +333,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
     let epoch_types = |types: &[ColumnType], variant: &str| {
         let (wanted, result) = match types {
             [] => (TIME, INT),
+            [instant @ ColumnType::TimestampTz(_)] => (instant.clone(), epoch_type(instant)),
             [time] => (TIME, epoch_type(time)),
             [_, _] => (TEXT, epoch_type(&TEXT)),
             _ => bail!(Invalid, "it takes 0 to 2 arguments, not {}", types.len()),
@@ -321,10 +371,11 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "curdate() = date(now())",
             "1",
         ),
-        define_varying("current_time", 0, 1, &[INT], TEXT)
-            .behavior(Behavior::Clock)
-            .by_row(current_time)
-            .doc("The time of day of `now`, as text", "current_time() = date_format(now(), '%T')", "1"),
+        clock("utc_date", ColumnType::Date, true).doc(
+            "The date of `now` in UTC",
+            "utc_date() = date(utc_timestamp())",
+            "1",
+        ),
         define_typed("str_to_date", parsing)
             .behavior(Behavior::Conversion)
             .by_row(|row| int(date_format::parse(row.text(0), row.text(1), row.env().checked)?))
@@ -344,7 +395,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
         define("date", &[ColumnType::Date], ColumnType::Date)
             .behavior(Behavior::Cast)
             .by_array(|arguments| arguments.full(0))
-            .aliases(&["to_date"])
+            .aliases(&["to_date", "datev2", "to_datev2"])
             .doc("The date of a time", "date('2024-03-09 10:20:30')", "2024-03-09"),
         define_typed("timestamp", keeps_type(&[], false)).by_array(|arguments| arguments.full(0)).doc(
             "The argument as a DATETIME",
@@ -416,6 +467,16 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "The ISO week",
             "weekofyear('2024-03-09')",
             "10",
+        ),
+        part("year_of_week", |at| at.iso_week().year().into()).aliases(&["yow"]).doc(
+            "The year of the ISO week",
+            "year_of_week('2021-01-02')",
+            "2020",
+        ),
+        part("century", |at| ((at.year() + 99) / 100).into()).doc(
+            "The century, which ends with its hundredth year",
+            "century('2000-03-09')",
+            "20",
         ),
         part("hour", |at| at.hour().into()).doc("The hour", "hour('2024-03-09 10:20:30')", "10"),
         part("minute", |at| at.minute().into()).doc("The minute", "minute('2024-03-09 10:20:30')", "20"),
@@ -496,6 +557,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 "convert_tz('2024-03-09 10:00:00', 'UTC', 'Asia/Tokyo')",
                 "2024-03-09 19:00:00",
             ),
+        // The seconds in a value such as `'1 02:30'` of the unit DAY_MINUTE, or else its months or microseconds.
+        define("__interval", &[TEXT], INT).by_row(compound_interval),
         // These three are from Doris's oldest load syntax.
         define("strftime", &[TEXT, INT], TEXT)
             .by_row(|row| {

@@ -1,30 +1,28 @@
 //! A compact way to define a scalar function, by the row or by the array.
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, Date32Array, Float64Array, LargeBinaryArray, ListBuilder,
-    StringBuilder, TimestampMicrosecondArray, UInt32Array,
-};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray, UInt32Array};
 use datafusion::arrow::compute::{max, min, take};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Decimal256Type, Field, Float64Type, Int64Type, TimestampMicrosecondType,
+    DataType, Decimal128Type, Decimal256Type, DurationMicrosecondType, Field, Float64Type, Int8Type,
+    Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
 use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
-use quayside_types::convert::{convert, from_exact_values};
-use quayside_types::{ColumnType, Error, Result, bail, calendar};
+use quayside_types::convert::convert;
+use quayside_types::{ColumnType, Result, bail, calendar};
 
-use crate::limits::Growth;
 pub(crate) use crate::registry::Definition;
 use crate::registry::{Kind, datafusion_scalar};
-use crate::{Env, Lift, limits};
+use crate::value::build;
+pub(crate) use crate::value::{Value, attempt, bytes, fail, float, int, large, list, text};
+use crate::{Env, Lift};
 
 /// The types that the arguments are converted to, and the type of the result.
 pub(crate) type Typing = (Vec<ColumnType>, ColumnType);
@@ -67,6 +65,7 @@ pub(crate) const MANY: usize = usize::MAX;
 /// Stands for any time: a DATETIME stays as it is, and anything else becomes one.
 pub(crate) const TIME: ColumnType = ColumnType::DateTime(None);
 pub(crate) const TEXT: ColumnType = ColumnType::String;
+pub(crate) const BYTES: ColumnType = ColumnType::Varbinary;
 pub(crate) const INT: ColumnType = ColumnType::BigInt;
 /// Stands for any type.
 pub(crate) const ANY: ColumnType = ColumnType::Null;
@@ -89,6 +88,7 @@ pub(crate) fn parameters(types: &[ColumnType], wanted: &[ColumnType]) -> Vec<Col
     let parameter = |(index, given): (usize, &ColumnType)| match (&wanted[index.min(wanted.len() - 1)], given)
     {
         (&ANY, _) | (&TIME, ColumnType::DateTime(_)) => given.clone(),
+        (&TIME, ColumnType::TimestampTz(digits)) => ColumnType::DateTime(*digits),
         (&TIME, ColumnType::Date) => ColumnType::DateTime(Some(0)),
         (wanted, _) => wanted.clone(),
     };
@@ -212,6 +212,24 @@ impl Arguments {
         })
     }
 
+    /// As many rows of other arguments.
+    pub(crate) fn with_arrays(
+        &self,
+        arrays: Vec<ArrayRef>,
+        types: Vec<ColumnType>,
+        returns: ColumnType,
+    ) -> Self {
+        Self {
+            arrays,
+            types,
+            returns,
+            variant: self.variant.clone(),
+            rows: self.rows,
+            env: self.env,
+            memo: None.into(),
+        }
+    }
+
     /// The elements of all the rows of an argument that is an array.
     pub(crate) fn elements(&self, argument: usize) -> &ArrayRef {
         self.arrays[argument].as_list::<i32>().values()
@@ -248,9 +266,8 @@ impl Arguments {
         let mut arrays = self.arrays.clone();
         arrays[argument] =
             Arc::new(TimestampMicrosecondArray::from_iter_values((first..=last).map(|at| at * length)));
-        let (types, returns, variant) = (self.types.clone(), self.returns.clone(), self.variant.clone());
         Some((
-            Self { arrays, types, returns, variant, rows: count, env: self.env, memo: None.into() },
+            Self { rows: count, ..self.with_arrays(arrays, self.types.clone(), self.returns.clone()) },
             numbers,
         ))
     }
@@ -305,12 +322,30 @@ impl<'a> Row<'a> {
         Some(self.items(argument)?.map(move |item| texts.is_valid(item).then(|| texts.value(item))))
     }
 
-    /// A BIGINT, a LARGEINT, or the unscaled value of a DECIMAL.
+    /// The elements of an array of DOUBLEs.
+    pub(crate) fn floats(self, argument: usize) -> Option<impl Iterator<Item = Option<f64>> + Clone> {
+        let floats = self.arguments.elements(argument).as_primitive::<Float64Type>();
+        Some(self.items(argument)?.map(move |item| floats.is_valid(item).then(|| floats.value(item))))
+    }
+
+    /// The elements of an array of BOOLEANs.
+    pub(crate) fn truths(
+        self,
+        argument: usize,
+    ) -> Option<impl DoubleEndedIterator<Item = Option<bool>> + ExactSizeIterator + Clone> {
+        let truths = self.arguments.elements(argument).as_boolean();
+        Some(self.items(argument)?.map(move |item| truths.is_valid(item).then(|| truths.value(item))))
+    }
+
+    /// An integer, or the unscaled value of a DECIMAL.
     pub(crate) fn exact(self, argument: usize) -> i128 {
         let (array, row) = self.cell(argument);
         match array.data_type() {
             DataType::Decimal128(..) => array.as_primitive::<Decimal128Type>().value(row),
             DataType::Decimal256(..) => array.as_primitive::<Decimal256Type>().value(row).as_i128(),
+            DataType::Int8 => array.as_primitive::<Int8Type>().value(row).into(),
+            DataType::Int16 => array.as_primitive::<Int16Type>().value(row).into(),
+            DataType::Int32 => array.as_primitive::<Int32Type>().value(row).into(),
             _ => self.int(argument).into(),
         }
     }
@@ -325,6 +360,8 @@ impl<'a> Row<'a> {
         match array.data_type() {
             DataType::BinaryView => array.as_binary_view().value(row),
             DataType::LargeBinary => array.as_binary::<i64>().value(row),
+            DataType::FixedSizeBinary(_) => array.as_fixed_size_binary().value(row),
+            DataType::Struct(_) => quayside_types::quantiles::bytes(array).value(row),
             _ => array.as_binary::<i32>().value(row),
         }
     }
@@ -341,7 +378,15 @@ impl<'a> Row<'a> {
 
     pub(crate) fn time(self, argument: usize) -> i64 {
         let (array, row) = self.cell(argument);
-        array.as_primitive::<TimestampMicrosecondType>().value(row)
+        match array.as_primitive_opt::<TimestampMicrosecondType>() {
+            Some(times) => times.value(row),
+            None => array.as_primitive::<DurationMicrosecondType>().value(row),
+        }
+    }
+
+    pub(crate) fn is_true(self, argument: usize) -> bool {
+        let (array, row) = self.cell(argument);
+        array.as_boolean().value(row)
     }
 
     pub(crate) fn text_or(self, argument: usize, default: &'a str) -> &'a str {
@@ -359,7 +404,17 @@ impl<'a> Row<'a> {
         compile: impl Fn(&str) -> Result<T>,
         body: impl FnOnce(&T) -> Option<Value<'a>>,
     ) -> Option<Value<'a>> {
-        let (text, mut memo) = (self.text(argument), self.arguments.memo.borrow_mut());
+        self.with_memo(self.text(argument), compile, body)
+    }
+
+    /// Like [`Self::with_compiled`], for a text that is not an argument.
+    pub(crate) fn with_memo<T: 'static>(
+        self,
+        text: &str,
+        compile: impl Fn(&str) -> Result<T>,
+        body: impl FnOnce(&T) -> Option<Value<'a>>,
+    ) -> Option<Value<'a>> {
+        let mut memo = self.arguments.memo.borrow_mut();
         if memo.as_ref().is_none_or(|(known, _)| known != text) {
             match compile(text) {
                 Ok(compiled) => *memo = Some((text.to_owned(), Rc::new(compiled))),
@@ -368,94 +423,4 @@ impl<'a> Row<'a> {
         }
         body(memo.as_ref()?.1.downcast_ref()?)
     }
-}
-
-pub(crate) enum Value<'a> {
-    /// Also a boolean, and a DATE or DATETIME in microseconds.
-    Int(i128),
-    Float(f64),
-    Text(Cow<'a, str>),
-    Texts(Vec<&'a str>),
-    Bytes(Vec<u8>),
-    Error(Error),
-}
-
-pub(crate) fn int<'a>(value: impl TryInto<i128>) -> Option<Value<'a>> {
-    value.try_into().ok().map(Value::Int)
-}
-
-pub(crate) fn text<'a>(value: impl Into<Cow<'a, str>>) -> Option<Value<'a>> {
-    Some(Value::Text(value.into()))
-}
-
-pub(crate) fn attempt(outcome: Result<Option<Value>>) -> Option<Value> {
-    outcome.unwrap_or_else(|error| Some(Value::Error(error)))
-}
-
-/// The value that `make` gives, if there is memory for its `bytes`.
-pub(crate) fn large<'a>(bytes: usize, make: impl FnOnce() -> Option<Value<'a>>) -> Option<Value<'a>> {
-    attempt(limits::reserve_value(bytes).map(|()| make()))
-}
-
-/// It is not generic, so that its loop for each type is compiled once and not for every function.
-#[inline(never)]
-fn exact_array(values: Vec<Option<i128>>, of: &ColumnType) -> ArrayRef {
-    from_exact_values(values.into_iter(), of).array
-}
-
-fn build<'a>(rows: usize, body: impl Fn(usize) -> Option<Value<'a>>, of: &ColumnType) -> Result<ArrayRef> {
-    let (mut failure, mut growth, mut bytes) = (None, Growth::default(), 0);
-    let values = (0..rows).map(|row| {
-        let value = failure.is_none().then(|| body(row))??;
-        bytes += match &value {
-            Value::Int(_) | Value::Float(_) => return Some(value),
-            Value::Text(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            Value::Texts(parts) => parts.iter().map(|part| part.len() + 4).sum(),
-            Value::Error(_) => 0,
-        };
-        match (value, growth.to(bytes, row + 1)) {
-            (Value::Error(error), _) | (_, Err(error)) => failure = Some(error),
-            (value, Ok(())) => return Some(value),
-        }
-        None
-    });
-    let as_int = |value| if let Some(Value::Int(value)) = value { Some(value) } else { None };
-    let as_time = |value| calendar::in_range(as_int(value)?.try_into().ok()?);
-    let as_bytes = |value| if let Some(Value::Bytes(bytes)) = value { Some(bytes) } else { None };
-    let array: ArrayRef = match of {
-        ColumnType::Double => Arc::new(
-            values
-                .map(|value| if let Some(Value::Float(v)) = value { Some(v) } else { None })
-                .collect::<Float64Array>(),
-        ),
-        ColumnType::Date => {
-            Arc::new(values.map(|value| as_time(value).map(calendar::date_of)).collect::<Date32Array>())
-        }
-        ColumnType::DateTime(digits) => {
-            let rounded = |value| calendar::round(as_time(value)?, digits.unwrap_or(6));
-            Arc::new(values.map(rounded).collect::<TimestampMicrosecondArray>())
-        }
-        ColumnType::Bitmap => Arc::new(values.map(as_bytes).collect::<BinaryArray>()),
-        ColumnType::Hll => Arc::new(values.map(as_bytes).collect::<LargeBinaryArray>()),
-        ColumnType::Array(_) => {
-            let mut lists = ListBuilder::new(StringBuilder::new());
-            lists.extend(values.map(|value| {
-                if let Some(Value::Texts(parts)) = value { Some(parts.into_iter().map(Some)) } else { None }
-            }));
-            Arc::new(lists.finish())
-        }
-        exact if exact.digits().is_some() => exact_array(values.map(as_int).collect(), exact),
-        _ => {
-            let mut texts = StringBuilder::new();
-            for value in values {
-                match value {
-                    Some(Value::Text(text)) => texts.append_value(text),
-                    _ => texts.append_null(),
-                }
-            }
-            Arc::new(texts.finish())
-        }
-    };
-    failure.map_or(Ok(array), Err)
 }

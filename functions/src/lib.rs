@@ -15,20 +15,27 @@
 //! and window functions pass through [`Planner`]. A body whose result may be far larger than its arguments first asks
 //! `limits` for the memory. A name that Doris has and the registry lacks is [`refused`].
 
+mod address;
 mod aggregate;
 mod arithmetic;
 mod array;
+mod binary;
 mod bitwise;
 mod borrowed;
 mod bytes;
+mod cipher;
 mod conditional;
 mod date_format;
 mod datetime;
 mod definition;
 mod error;
+mod generator;
+mod hash;
 mod internal;
 mod json;
+mod lambda;
 mod limits;
+mod map;
 mod math;
 mod missing;
 mod nested;
@@ -37,11 +44,14 @@ mod planner;
 pub mod reference;
 mod registry;
 mod rounding;
+mod search;
 mod sketch;
 mod system;
 mod text;
 mod udf;
+mod value;
 mod variant;
+mod wide;
 mod window;
 
 use datafusion::logical_expr::Expr;
@@ -52,10 +62,13 @@ pub use self::borrowed::{borrowed, lender_of};
 pub use self::bytes::names_read_as_bytes;
 pub use self::date_format::print as print_time;
 pub use self::error::{Lift, OUTER_PREFIX};
+pub use self::generator::generator;
+pub use self::lambda::{higher_order, with_lambda};
 pub use self::limits::folding;
 pub use self::missing::{refusal, refused};
 pub use self::planner::{Planner, aggregate, for_planner};
-pub use self::registry::{aggregates, is_syntax, names, register, scalar, specialize, window};
+pub use self::registry::{aggregates, is_syntax, names, register, scalar, specialize, takes_bytes, window};
+pub use self::search::with_analyzer;
 pub use self::udf::{SHORT_PATTERN, checked, env_of, keeps_order};
 
 /// What a statement's functions depend on besides their arguments.

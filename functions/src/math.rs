@@ -8,7 +8,9 @@ use datafusion::arrow::datatypes::Float64Type;
 use quayside_types::{ColumnType, bail, error};
 
 use crate::bitwise::integers;
-use crate::definition::{Behavior, Definition, INT, Row, Value, define, define_typed, define_varying, int};
+use crate::definition::{
+    Behavior, Definition, INT, Row, Value, define, define_typed, define_varying, fail, float, int,
+};
 
 const DOUBLE: ColumnType = ColumnType::Double;
 
@@ -23,10 +25,6 @@ fn partial(name: &'static str, compute: fn(f64) -> f64, is_outside: fn(f64) -> b
         let compute = |value| (!is_outside(value)).then(|| compute(value));
         Ok(Arc::new(arguments.full(0)?.as_primitive::<Float64Type>().unary_opt::<_, Float64Type>(compute)))
     })
-}
-
-fn float<'a>(value: f64) -> Option<Value<'a>> {
-    Some(Value::Float(value))
 }
 
 fn logarithm(row: Row<'_>) -> Option<Value<'_>> {
@@ -58,6 +56,18 @@ fn whole(name: &'static str, compute: fn(Row) -> Option<u128>) -> Definition {
     })
 }
 
+fn bucket(row: Row<'_>) -> Option<Value<'_>> {
+    let (value, low, high, count) = (row.float(0), row.float(1), row.float(2), row.int(3));
+    if count <= 0 {
+        return fail("the number of buckets must be above 0");
+    }
+    int(match value {
+        _ if value < low => 0,
+        _ if value >= high => i128::from(count) + 1,
+        _ => (((value - low) / ((high - low) / count as f64)) as i128).min(i128::from(count) - 1) + 1,
+    })
+}
+
 fn random(row: Row<'_>) -> Option<Value<'_>> {
     match row.len() {
         0 => float(rand::random()),
@@ -85,22 +95,22 @@ pub(crate) fn definitions() -> Vec<Definition> {
         ),
         define("power", &[DOUBLE, DOUBLE], DOUBLE)
             .by_row(|row| float(row.float(0).powf(row.float(1))))
-            .aliases(&["pow"])
+            .aliases(&["pow", "dpow", "fpow"])
             .doc("The first argument raised to the second, as a DOUBLE", "power(2, 10)", "1024"),
-        partial("sqrt", f64::sqrt, |value| value < 0.0).doc(
+        partial("sqrt", f64::sqrt, |value| value < 0.0).aliases(&["dsqrt"]).doc(
             "The square root, or NULL below 0",
             "sqrt(6.25)",
             "2.5",
         ),
         total("cbrt", f64::cbrt).doc("The cube root", "cbrt(-8)", "-2"),
-        total("exp", f64::exp).doc("e raised to the argument", "exp(0)", "1"),
-        partial("ln", f64::ln, |value| value <= 0.0).doc(
+        total("exp", f64::exp).aliases(&["dexp"]).doc("e raised to the argument", "exp(0)", "1"),
+        partial("ln", f64::ln, |value| value <= 0.0).aliases(&["dlog1"]).doc(
             "The natural logarithm, or NULL from 0 down",
             "ln(0)",
             "NULL",
         ),
         partial("log2", f64::log2, |value| value <= 0.0).doc("The logarithm to base 2", "log2(32)", "5"),
-        partial("log10", f64::log10, |value| value <= 0.0).doc(
+        partial("log10", f64::log10, |value| value <= 0.0).aliases(&["dlog10"]).doc(
             "The logarithm to base 10",
             "log10(1000)",
             "3",
@@ -116,6 +126,23 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "pi()",
             "3.141592653589793",
         ),
+        define("e", &[], DOUBLE).by_row(|_| float(std::f64::consts::E)).doc("Euler's number", "e()", "2.718281828459045"),
+        define("isinf", &[DOUBLE], ColumnType::Boolean).by_row(|row| int(row.float(0).is_infinite())).doc("Whether a float is infinite", "isinf(exp(1000))", "1"),
+        define("signbit", &[DOUBLE], ColumnType::Boolean).by_row(|row| int(row.float(0).is_sign_negative())).doc("Whether a float has a minus sign", "signbit(-2)", "1"),
+        total("even", |value| (value.abs() / 2.0).ceil().copysign(value) * 2.0).doc("The next even number away from zero", "even(-2.1)", "-4"),
+        define("fmod", &[DOUBLE, DOUBLE], DOUBLE)
+            .by_row(|row| float(row.float(0) % Some(row.float(1)).filter(|divisor| *divisor != 0.0)?))
+            .doc("`mod` of doubles", "fmod(7.5, 2)", "1.5"),
+        define("width_bucket", &[DOUBLE, DOUBLE, DOUBLE, INT], INT).by_row(bucket).doc(
+            "Which of n equal parts of a range holds a value, from 1. It is 0 below the range, and n + 1 from its end", "width_bucket(35, 0, 100, 10)", "4"),
+        define("normal_cdf", &[DOUBLE, DOUBLE, DOUBLE], DOUBLE)
+            .by_row(|row| {
+                let deviation = Some(row.float(1)).filter(|deviation| *deviation > 0.0)?;
+                float((libm::erf((row.float(2) - row.float(0)) / (deviation * std::f64::consts::SQRT_2)) + 1.0) / 2.0)
+            })
+            .doc("`normal_cdf(mean, deviation, x)`, the share of a normal distribution up to x", "round(normal_cdf(0, 1, 1), 4)", "0.8413"),
+        total("sec", |angle| angle.cos().recip()).doc("The secant", "sec(0)", "1"),
+        total("csc", |angle| angle.sin().recip()).doc("The cosecant", "csc(pi() / 2)", "1"),
         total("degrees", f64::to_degrees).doc("Radians as degrees", "degrees(pi())", "180"),
         total("radians", f64::to_radians).doc("Degrees as radians", "round(radians(90), 4)", "1.5708"),
         total("sin", f64::sin).doc("The sine of an angle in radians", "sin(pi() / 2)", "1"),

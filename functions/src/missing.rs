@@ -13,10 +13,9 @@ use datafusion::logical_expr::{
 use quayside_types::{Error, error};
 
 use crate::Lift;
-use crate::registry::{find, is_datafusions};
+use crate::registry::{Kind, find, is_datafusions};
 
-static NAMES: LazyLock<BTreeSet<&str>> =
-    LazyLock::new(|| include_str!("missing.txt").lines().filter(|name| find(name).is_none()).collect());
+static NAMES: LazyLock<BTreeSet<&str>> = LazyLock::new(|| include_str!("missing.txt").lines().collect());
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     NAMES.iter().copied()
@@ -24,7 +23,12 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 
 /// The error for a call of this name, if it is one of Doris's that is not implemented.
 pub fn refusal(name: &str) -> Option<Error> {
-    NAMES.contains(name).then(|| refuse(name))
+    // Doris makes further functions from each aggregate, mostly for its type AGG_STATE.
+    let combined =
+        ["_state", "_merge", "_union", "_foreach"].iter().find_map(|suffix| name.strip_suffix(suffix));
+    let is_combinator = find(name).is_none()
+        && combined.and_then(find).is_some_and(|of| matches!(of.kind, Kind::Aggregate(_)));
+    (is_combinator || NAMES.contains(name)).then(|| refuse(name))
 }
 
 fn refuse(name: &str) -> Error {
@@ -33,35 +37,35 @@ fn refuse(name: &str) -> Error {
 
 /// What a missing name is planned as, unless the embedding program has registered a function under it.
 pub fn refused(name: &str, state: &SessionState) -> Option<Arc<ScalarUDF>> {
-    let name = NAMES.get(name)?;
+    refusal(name)?;
     let is_added = state
         .scalar_functions()
-        .get(*name)
+        .get(name)
         .is_some_and(|one| !is_datafusions(one.inner().as_ref()))
-        || state.aggregate_functions().get(*name).is_some_and(|one| !is_datafusions(one.inner().as_ref()))
-        || state.window_functions().get(*name).is_some_and(|one| !is_datafusions(one.inner().as_ref()))
-        || state.higher_order_functions().get(*name).is_some_and(|one| !is_datafusions(one.inner().as_ref()));
+        || state.aggregate_functions().get(name).is_some_and(|one| !is_datafusions(one.inner().as_ref()))
+        || state.window_functions().get(name).is_some_and(|one| !is_datafusions(one.inner().as_ref()))
+        || state.higher_order_functions().get(name).is_some_and(|one| !is_datafusions(one.inner().as_ref()));
     let signature =
         Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Volatile);
-    (!is_added).then(|| Arc::new(Refused { name, signature }.into()))
+    (!is_added).then(|| Arc::new(Refused { name: name.to_owned(), signature }.into()))
 }
 
 /// DataFusion's look-up of a function cannot fail with a message, so it finds this.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Refused {
-    name: &'static str,
+    name: String,
     signature: Signature,
 }
 
 impl Refused {
     pub(crate) fn fail<T>(&self) -> DataFusionResult<T> {
-        Err(refuse(self.name)).lift()
+        Err(refuse(&self.name)).lift()
     }
 }
 
 impl ScalarUDFImpl for Refused {
     fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     fn signature(&self) -> &Signature {

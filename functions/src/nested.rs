@@ -76,7 +76,7 @@ fn last_of_each_key(keys: &ArrayRef, count: usize) -> Result<BooleanArray> {
     Ok(kept.into())
 }
 
-fn offsets(container: &ArrayRef) -> &OffsetBuffer<i32> {
+pub(crate) fn offsets(container: &ArrayRef) -> &OffsetBuffer<i32> {
     container.as_map_opt().map_or_else(|| container.as_list::<i32>().offsets(), |map| map.offsets())
 }
 
@@ -85,6 +85,7 @@ fn element_typing(types: &[ColumnType], _: &str) -> Result<Typing> {
     let (index, element) = match &types[0] {
         ColumnType::Array(element) => (INT, element),
         ColumnType::Map(_, value) => (types[1].clone(), value),
+        ColumnType::Null => return Ok((vec![array_of(ColumnType::TinyInt), INT], ColumnType::TinyInt)),
         document if document.is_document() => {
             return Ok((
                 vec![document.clone(), if types[1].is_number() { INT } else { TEXT }],
@@ -102,7 +103,7 @@ fn element_at(arguments: &Arguments) -> Result<ArrayRef> {
     let map = container.as_map_opt();
     let matches = match &arguments.types[0] {
         ColumnType::Map(key, _) => {
-            Some(matcher_of(map::keys(container, key), key.plain_key().clone(), arguments)?)
+            Some(matcher_of(map::keys(container, key), key.plain_key().clone(), arguments, 1)?)
         }
         _ => None,
     };

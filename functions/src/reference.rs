@@ -10,7 +10,7 @@ A name that Doris has means what it means in Doris, or is [refused](#not-support
 
 Arguments are converted as by `CAST`. A NULL argument gives NULL unless the function's line says otherwise, and aggregates skip NULLs. In a strict load, a conversion that fails [rejects the row](loading.md#bad-rows).
 
-The examples run in UTC. Those of aggregates and window functions read this table, and a window function's result has a value for each row:
+The examples run in UTC. Those of aggregates and window functions read this table, and the result of a window function or a generator has a value for each row:
 
 | id | n | s |
 | --- | --- | --- |
@@ -38,6 +38,7 @@ pub fn examples() -> impl Iterator<Item = Example> {
         let query = match definition.kind {
             Kind::Aggregate(_) => format!("SELECT {expression} FROM {TABLE}"),
             Kind::Window(_) => format!("SELECT {expression} FROM {TABLE} ORDER BY id"),
+            Kind::Generator(_) => format!("SELECT x FROM (SELECT 1) t LATERAL VIEW {expression} g AS x"),
             _ => format!("SELECT {expression}"),
         };
         Some(Example { query, result })

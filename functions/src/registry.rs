@@ -8,13 +8,15 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 use datafusion::prelude::SessionContext;
-use quayside_types::Result;
+use quayside_types::{ColumnType, Result};
 
 use crate::aggregate::Aggregate;
 use crate::definition::Scalar;
+use crate::lambda::Lambda;
 use crate::{
-    Env, aggregate, arithmetic, array, bitwise, bytes, conditional, datetime, internal, json, math, nested,
-    rounding, sketch, system, text, udf, variant,
+    Env, address, aggregate, arithmetic, array, binary, bitwise, bytes, cipher, conditional, datetime,
+    generator, hash, internal, json, map, math, nested, rounding, search, sketch, system, text, udf, variant,
+    wide,
 };
 
 /// The functions of one file, which are one section of the reference page.
@@ -32,16 +34,53 @@ pub(crate) static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
         family("Mathematics", math::definitions()),
         family("Bits", bitwise::definitions()),
         family("Strings", text::definitions()),
-        family("Bytes", bytes::definitions()),
+        family(
+            "Editing strings",
+            text::edit::definitions().into_iter().chain(text::unicode::definitions()).collect(),
+        ),
+        family("Comparing strings", text::measure::definitions()),
+        family("Patterns", text::regexp::definitions()),
+        family(
+            "Formatting",
+            text::template::definitions().into_iter().chain(text::numbers::definitions()).collect(),
+        ),
+        family("URLs", text::url::definitions()),
+        family("Searching text", search::definitions()),
+        family("IP addresses", address::definitions()),
+        family("Bytes", bytes::definitions().into_iter().chain(binary::definitions()).collect()),
+        family("Encryption", cipher::definitions()),
+        family("Hashes", hash::definitions()),
         family("Dates and times", datetime::definitions()),
+        family("Rounding times", datetime::periods::definitions()),
+        family("Counting days", datetime::day_numbers::definitions()),
+        family("Times of day", datetime::time_of_day::definitions()),
         family("JSON", json::definitions()),
+        family("Inspecting JSON", json::inspect::definitions()),
+        family("Changing JSON", json::edit::definitions()),
         family("Arrays, maps and structs", nested::definitions()),
         family("Working on arrays", array::definitions()),
-        family("Bitmaps and HLL sketches", sketch::definitions()),
+        family("Reshaping arrays", array::reshape::definitions()),
+        family("Arrays of numbers", array::numbers::definitions()),
+        family("Arrays with lambdas", array::conditions::definitions()),
+        family("Working on maps", map::definitions()),
+        family("Generators, for LATERAL VIEW", generator::definitions()),
+        family("Bitmaps, HLL sketches and quantile states", sketch::definitions()),
+        family("Working on bitmaps", sketch::sets::definitions()),
         family("Aggregates", aggregate::definitions()),
+        family("Aggregates that collect values", aggregate::collect::definitions()),
+        family("Aggregates of distributions", aggregate::distribution::definitions()),
+        family("Aggregates of events", aggregate::events::definitions()),
+        family("Aggregates of sets and bits", aggregate::sets::definitions()),
         family("Window functions", crate::window::definitions()),
         family("The session and tables", system::definitions()),
-        family("Internal", internal::definitions().into_iter().chain(variant::definitions()).collect()),
+        family(
+            "Internal",
+            internal::definitions()
+                .into_iter()
+                .chain(variant::definitions())
+                .chain(wide::definitions())
+                .collect(),
+        ),
     ]
 });
 
@@ -63,6 +102,8 @@ pub(crate) struct Definition {
     pub(crate) kind: Kind,
     variant: Option<ByLiterals>,
     pub(crate) overload: Option<Overload>,
+    /// What it does with a lambda for its first argument, if it takes one.
+    pub(crate) lambda: Option<Lambda>,
     /// Empty for a function that only Quayside calls.
     pub(crate) summary: String,
     /// An expression, and how its value prints.
@@ -71,6 +112,8 @@ pub(crate) struct Definition {
 
 pub(crate) enum Kind {
     Scalar(Arc<Scalar>),
+    /// Gives an array for each row, whose elements LATERAL VIEW turns into rows.
+    Generator(Arc<Scalar>),
     /// DataFusion's scalar function of this name, with its own typing.
     DataFusion,
     Aggregate(Aggregate),
@@ -83,7 +126,15 @@ pub(crate) enum Kind {
 
 impl Definition {
     pub(crate) fn new(name: &'static str, kind: Kind) -> Self {
-        Self { names: vec![name], kind, variant: None, overload: None, summary: String::new(), example: None }
+        Self {
+            names: vec![name],
+            kind,
+            variant: None,
+            overload: None,
+            lambda: None,
+            summary: String::new(),
+            example: None,
+        }
     }
 
     pub(crate) fn aliases(mut self, aliases: &[&'static str]) -> Self {
@@ -98,6 +149,10 @@ impl Definition {
 
     pub(crate) fn overloaded(self, overload: Overload) -> Self {
         Self { overload: Some(overload), ..self }
+    }
+
+    pub(crate) fn lambda(self, lambda: Lambda) -> Self {
+        Self { lambda: Some(lambda), ..self }
     }
 
     pub(crate) fn summary(self, summary: &str) -> Self {
@@ -123,6 +178,9 @@ pub(crate) fn find(name: &str) -> Option<&'static Definition> {
 pub fn scalar(name: &str, env: Env) -> Option<Arc<ScalarUDF>> {
     match &find(name)?.kind {
         Kind::Scalar(scalar) => Some(Arc::new(udf::Function::new(name, Arc::clone(scalar), env).into())),
+        Kind::Generator(scalar) if name.contains(':') => {
+            Some(Arc::new(udf::Function::new(name, Arc::clone(scalar), env).into()))
+        }
         Kind::DataFusion => datafusion_scalar(name),
         _ => None,
     }
@@ -134,6 +192,13 @@ pub fn specialize(name: &str, literals: &[Option<String>]) -> String {
         Some(variant) => format!("{name}:{variant}"),
         None => name.to_owned(),
     }
+}
+
+/// Whether the function, called with `count` arguments, reads the one at this place as bytes.
+pub fn takes_bytes(name: &str, count: usize, place: usize) -> bool {
+    let Some(Kind::Scalar(scalar)) = find(name).map(|definition| &definition.kind) else { return false };
+    (scalar.resolve)(&vec![ColumnType::String; count], "")
+        .is_ok_and(|(wanted, _)| wanted.get(place) == Some(&ColumnType::Varbinary))
 }
 
 pub fn window(name: &str) -> Option<Arc<WindowUDF>> {

@@ -1,21 +1,32 @@
-//! Functions that make and read BITMAP and HLL values.
+//! Functions that make and read BITMAP, HLL and QUANTILE_STATE values.
+
+mod exchange;
+pub(crate) mod sets;
 
 use std::fmt::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::datatypes::Int64Type;
 use quayside_types::bitmap::{self, Bitmap};
 use quayside_types::hll::Hll;
-use quayside_types::{ColumnType, Result, error, excerpt};
+use quayside_types::quantiles::Quantiles;
+use quayside_types::{ColumnType, error, excerpt};
 
 use crate::definition::{
-    Behavior, Definition, INT, MANY, Row, TEXT, Value, attempt, define, define_varying, int, large, text,
+    Behavior, Definition, INT, Row, TEXT, Value, array_of, attempt, bytes, define, fail, float, int, large,
+    list, text,
 };
-use crate::text::murmur3;
+use crate::hash::{murmur3, murmur3_64};
 
 const BITMAP: ColumnType = ColumnType::Bitmap;
 
 fn of<'a>(numbers: impl IntoIterator<Item = u64>) -> Option<Value<'a>> {
-    Some(Value::Bytes(bitmap::encode(&numbers.into_iter().collect())))
+    encoded(&numbers.into_iter().collect())
+}
+
+fn encoded<'a>(set: &Bitmap) -> Option<Value<'a>> {
+    Some(Value::Bytes(bitmap::encode(set)))
 }
 
 /// What is not a whole number from 0 up gives the empty set, unless that is `refused`.
@@ -36,11 +47,12 @@ fn with_bitmap<'a>(row: Row<'a>, read: impl FnOnce(Bitmap) -> Option<Value<'a>>)
     attempt(bitmap::decode(row.bytes(0)).map(read))
 }
 
-/// Combines the arguments that are not NULL.
-fn combine(row: Row<'_>, operation: fn(Bitmap, Bitmap) -> Bitmap) -> Option<Value<'_>> {
-    let known = (0..row.len()).filter(|&at| !row.is_null(at)).map(|at| bitmap::decode(row.bytes(at)));
-    let combined = known.collect::<Result<Vec<_>>>().map(|sets| sets.into_iter().reduce(operation));
-    attempt(combined.map(|set| Some(Value::Bytes(bitmap::encode(&set?)))))
+pub(crate) fn with_share<'a>(share: f64, then: impl FnOnce(f64) -> Option<Value<'a>>) -> Option<Value<'a>> {
+    if (0.0..=1.0).contains(&share) {
+        then(share)
+    } else {
+        fail(format!("a percentile must be from 0 to 1, not {share}"))
+    }
 }
 
 pub(crate) fn definitions() -> Vec<Definition> {
@@ -107,17 +119,44 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 with_bitmap(row, |set| int(row.text(1).parse().is_ok_and(|number| set.contains(number))))
             })
             .doc("Whether a number is a member", "bitmap_contains(to_bitmap(7), 7)", "1"),
-        define_varying("bitmap_and", 2, MANY, &[BITMAP], BITMAP)
-            .by_row(|row| combine(row, |left, right| left & right))
-            .doc("The members of all the sets", "bitmap_count(bitmap_and(to_bitmap(7), to_bitmap(8)))", "0"),
-        define_varying("bitmap_or", 2, MANY, &[BITMAP], BITMAP)
+        define("bitmap_hash64", &[TEXT], BITMAP)
             .behavior(Behavior::SeesNull)
-            .by_row(|row| combine(row, |left, right| left | right))
+            .by_row(|row| of((!row.is_null(0)).then(|| murmur3_64(row.text(0).as_bytes(), 0))))
             .doc(
-                "The members of any set, skipping NULLs",
-                "bitmap_to_string(bitmap_or(to_bitmap(7), NULL, to_bitmap(8)))",
-                "7,8",
+                "`bitmap_hash` with 64 bits",
+                "bitmap_to_string(bitmap_hash64('hello'))",
+                "15231136565543391023",
             ),
+        define("bitmap_from_array", &[array_of(INT)], BITMAP)
+            .behavior(Behavior::Conversion)
+            .by_row(|row| {
+                let numbers = row.arguments.elements(0).as_primitive::<Int64Type>();
+                let member = |item| u64::try_from(numbers.is_valid(item).then(|| numbers.value(item))?).ok();
+                of(row.items(0)?.map(member).collect::<Option<Vec<_>>>()?)
+            })
+            .doc(
+                "The set of an array's numbers, or NULL if one is negative or NULL",
+                "bitmap_to_string(bitmap_from_array([3, 1, 3]))",
+                "1,3",
+            ),
+        define("bitmap_to_array", &[BITMAP], array_of(INT))
+            .by_row(|row| with_bitmap(row, |set| list(set.iter().map(|member| int(member as i64)))))
+            .doc("The members in order", "bitmap_to_array(bitmap_from_string('3,1'))", "[1, 3]"),
+        define("bitmap_from_base64", &[TEXT], BITMAP)
+            .behavior(Behavior::Conversion)
+            .by_row(|row| encoded(&exchange::read(&BASE64_STANDARD.decode(row.text(0)).ok()?).ok()?))
+            .doc(
+                "A set from Doris's encoding in Base64, or NULL",
+                "bitmap_to_string(bitmap_from_base64('AQcAAAA='))",
+                "7",
+            ),
+        define("bitmap_to_base64", &[BITMAP], TEXT)
+            .by_row(|row| {
+                with_bitmap(row, |set| {
+                    attempt(exchange::write(set).map(|bytes| text(BASE64_STANDARD.encode(bytes))))
+                })
+            })
+            .doc("A set in that encoding", "bitmap_to_base64(to_bitmap(7))", "AQcAAAA="),
         define("hll_hash", &[TEXT], ColumnType::Hll)
             .behavior(Behavior::SeesNull)
             .by_row(move |row| {
@@ -154,5 +193,20 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 }
             })
             .doc("An estimate of the number of distinct values, or 0 for NULL", "hll_cardinality(NULL)", "0"),
+        define("to_quantile_state", &[ColumnType::Double, ColumnType::Double], ColumnType::QuantileState)
+            .behavior(Behavior::SeesNull)
+            .by_row(|row| {
+                let mut state = Quantiles::default();
+                state.set_compression(row.float(1));
+                if !row.is_null(0) {
+                    state.add(row.float(0), 1.0);
+                }
+                bytes(state.encode())
+            })
+            .doc("The state of one number, or the empty state for NULL. It keeps about as many points as the second argument says, from 2048 to 10,000", "quantile_percent(to_quantile_state(7, 2048), 0.5)", "7"),
+        define("quantile_state_empty", &[], ColumnType::QuantileState).by_row(|_| bytes(Quantiles::default().encode())).doc("The state of no numbers", "quantile_percent(quantile_state_empty(), 0.5)", "NULL"),
+        define("quantile_percent", &[ColumnType::QuantileState, ColumnType::Double], ColumnType::Double)
+            .by_row(|row| with_share(row.float(1), |share| attempt(Quantiles::decode(row.bytes(0)).map(|mut state| float(state.percentile(share)?)))))
+            .doc("A state's percentile from 0 to 1, which is exact for up to 2048 numbers", "quantile_percent(to_quantile_state(7, 2048), 1)", "7"),
     ]
 }

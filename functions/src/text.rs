@@ -1,18 +1,21 @@
 //! String functions. Positions count characters from 1; `length` counts bytes.
 
-use std::borrow::Cow;
-use std::ops::Range;
+pub(crate) mod edit;
+pub(crate) mod measure;
+pub(crate) mod numbers;
+pub(crate) mod regexp;
+pub(crate) mod template;
+pub(crate) mod unicode;
+pub(crate) mod url;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::compute::kernels::length::length;
 use quayside_types::{ColumnType, Result, error};
-use regex_automata::util::captures::Captures;
 
 use crate::definition::{
-    Behavior, Definition, INT, MANY, Row, TEXT, Value, array_of, attempt, define, define_typed,
-    define_varying, expect_count, int, large, text,
+    BYTES, Behavior, Definition, INT, MANY, Row, TEXT, Value, array_of, attempt, define, define_typed,
+    define_varying, expect_count, int, large, list, text,
 };
-use crate::pattern::{Pattern, is_like};
 use crate::{array, limits};
 
 /// The longest text that `repeat`, `lpad` and `rpad` make.
@@ -73,40 +76,13 @@ pub(crate) fn joined<'a>(parts: impl Iterator<Item = &'a str> + Clone, separator
     })
 }
 
+/// An empty second argument is found around every character.
 fn replace(row: Row<'_>) -> Option<Value<'_>> {
     let (whole, old, new) = (row.text(0), row.text(1), row.text(2));
-    if old.is_empty() {
-        return text(whole);
-    }
     // Counting is worth it only where the result could be large.
-    let could_be_large = whole.len() / old.len() * new.len() > 1 << 16;
+    let could_be_large = whole.len() / old.len().max(1) * new.len() > 1 << 16;
     let added = if could_be_large { whole.matches(old).count() * new.len() } else { 0 };
     large(whole.len() + added, || text(whole.replace(old, new)))
-}
-
-fn replace_matches<'a>(pattern: &Pattern, whole: &'a str, new: &str) -> Result<Option<Value<'a>>> {
-    let (mut result, mut end, references) = (String::new(), 0, new.matches('$').count());
-    let mut skip_to = |range: Range<usize>, result: &mut String| -> Result<()> {
-        let bytes = result.len() + range.start - end + new.len() + references * range.len();
-        limits::reserve(if bytes > result.capacity() { 2 * bytes } else { 0 })?;
-        result.push_str(&whole[end..range.start]);
-        end = range.end;
-        Ok(())
-    };
-    if references == 0 {
-        pattern.find_all(whole).try_for_each(|found| skip_to(found?, &mut result).map(|()| result += new))?;
-    } else {
-        for groups in pattern.capture_all(whole) {
-            let groups = groups?;
-            groups.get_match().iter().try_for_each(|found| skip_to(found.range(), &mut result))?;
-            groups.interpolate_string_into(whole, new, &mut result);
-        }
-    }
-    Ok(if end == 0 && result.is_empty() { text(whole) } else { text(result + &whole[end..]) })
-}
-
-fn count_matches<'a>(pattern: &Pattern, whole: &str) -> Result<Option<Value<'a>>> {
-    pattern.find_all(whole).try_fold(0, |count, found| Ok(count + usize::from(!found?.is_empty()))).map(int)
 }
 
 fn edit_distance<'a>(from: &str, to: &str) -> Result<Option<Value<'a>>> {
@@ -134,47 +110,6 @@ fn trim(name: &'static str, start: bool, end: bool) -> Definition {
         let (whole, unwanted) = (row.text(0), row.text_or(1, " "));
         let rest = if start && !unwanted.is_empty() { whole.trim_start_matches(unwanted) } else { whole };
         text(if end && !unwanted.is_empty() { rest.trim_end_matches(unwanted) } else { rest })
-    })
-}
-
-/// Doris writes a group as `\1`, and the regex crate as `${1}`.
-fn replacement(text: &str) -> String {
-    let (mut characters, mut result) = (text.chars(), String::new());
-    while let Some(character) = characters.next() {
-        let escaped = character == '\\';
-        match if escaped { characters.next().unwrap_or(character) } else { character } {
-            group @ '0'..='9' if escaped => result.push_str(&format!("${{{group}}}")),
-            '$' => result.push_str("$$"),
-            other => result.push(other),
-        }
-    }
-    result
-}
-
-fn url_part(row: Row<'_>) -> Option<Value<'_>> {
-    let (protocol, rest) = row.text(0).trim().split_once("://")?;
-    let (rest, reference) =
-        rest.split_once('#').map_or((rest, None), |(rest, reference)| (rest, Some(reference)));
-    let (authority, file) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    let (user, address) =
-        authority.rsplit_once('@').map_or((None, authority), |(user, address)| (Some(user), address));
-    let (host, port) = address
-        .rsplit_once(':')
-        .filter(|(_, port)| !port.ends_with(']'))
-        .map_or((address, None), |(host, port)| (host, Some(port)));
-    let (path, query) = file.split_once('?').map_or((file, None), |(path, query)| (path, Some(query)));
-    text(match row.text(1).to_uppercase().as_str() {
-        "PROTOCOL" => protocol,
-        "AUTHORITY" => authority,
-        "USERINFO" => user?,
-        "HOST" => host,
-        "PORT" => port?,
-        "FILE" => file,
-        "PATH" => path,
-        "REF" => reference?,
-        "QUERY" if row.len() == 2 => query?,
-        "QUERY" => query?.split('&').find_map(|pair| pair.strip_prefix(row.text(2))?.strip_prefix('='))?,
-        part => return Some(Value::Error(error!(Invalid, "'{part}' is not a part of a URL"))),
     })
 }
 
@@ -207,21 +142,6 @@ fn unhex(row: Row<'_>) -> Option<Value<'_>> {
     }
 }
 
-/// MurmurHash3, the 32-bit x86 variant.
-pub(crate) fn murmur3(bytes: &[u8], seed: u32) -> u32 {
-    let scramble = |word: u32| word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
-    let (words, tail) = bytes.as_chunks();
-    let mix = |hash: u32, word: &[u8; 4]| {
-        (hash ^ scramble(u32::from_le_bytes(*word))).rotate_left(13).wrapping_mul(5).wrapping_add(0xe654_6b64)
-    };
-    let hash = words.iter().fold(seed, mix)
-        ^ scramble(tail.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)))
-        ^ bytes.len() as u32;
-    let hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
-    let hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
-    hash ^ hash >> 16
-}
-
 pub(crate) fn definitions() -> Vec<Definition> {
     let join_types = |types: &[ColumnType], _: &str| {
         expect_count(types, 2, MANY)?;
@@ -235,9 +155,12 @@ pub(crate) fn definitions() -> Vec<Definition> {
         Ok((vec![wanted.clone()], wanted))
     };
     vec![
-        define("length", &[TEXT], ColumnType::Int)
-            .by_array(|arguments| Ok(length(&arguments.full(0)?)?))
-            .doc("The number of bytes", "length('né')", "3"),
+        define_typed("length", |types, _| {
+            expect_count(types, 1, 1)
+                .map(|()| (vec![if types[0] == BYTES { BYTES } else { TEXT }], ColumnType::Int))
+        })
+        .by_array(|arguments| Ok(length(&arguments.full(0)?)?))
+        .doc("The number of bytes", "length('né')", "3"),
         define("bit_length", &[TEXT], INT).by_row(|row| int(row.text(0).len() as i128 * 8)).doc(
             "The number of bits",
             "bit_length('né')",
@@ -351,9 +274,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .by_row(|row| {
                 let (whole, separator) = (row.text(0), row.text(1));
                 let is_piece = |part: &&str| !part.is_empty() || !separator.is_empty() && !whole.is_empty();
-                let pieces = || whole.split(separator).filter(is_piece);
-                let count = if whole.len() > 1 << 12 { pieces().count() } else { 0 };
-                large(count * size_of::<&str>(), || Some(Value::Texts(pieces().collect())))
+                list(whole.split(separator).filter(is_piece).map(text))
             })
             .doc(
                 "An array of the pieces between separators",
@@ -376,11 +297,14 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 count => large(count * row.text(0).len(), || text(row.text(0).repeat(count))),
             })
             .doc("The text a number of times", "repeat('ab', 2)", "abab"),
-        define("replace", &[TEXT, TEXT, TEXT], TEXT).by_row(replace).doc(
-            "Replaces every occurrence",
-            "replace('a-b-c', '-', '+')",
-            "a+b+c",
+        define("replace_empty", &[TEXT, TEXT, TEXT], TEXT).by_row(replace).doc(
+            "`replace`, but empty text is found around every character",
+            "replace_empty('ab', '', '-')",
+            "-a-b-",
         ),
+        define("replace", &[TEXT, TEXT, TEXT], TEXT)
+            .by_row(|row| if row.text(1).is_empty() { text(row.text(0)) } else { replace(row) })
+            .doc("Replaces every occurrence", "replace('a-b-c', '-', '+')", "a+b+c"),
         define("translate", &[TEXT, TEXT, TEXT], TEXT).by_datafusion("translate").doc(
             "Replaces each character of the second argument with that of the third, or with \
                  nothing",
@@ -439,57 +363,6 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "ends_with('harbour', 'har')",
             "0",
         ),
-        define("like", &[TEXT, TEXT], ColumnType::Boolean)
-            .by_row(|row| attempt(is_like(row.text(0), row.text(1)).map(int)))
-            .doc("Whether text fits a pattern of `%` and `_`", "'berth 7' LIKE concat('b%', '_')", "1"),
-        define("regexp_count", &[TEXT, TEXT], ColumnType::Int)
-            .by_row(|row| {
-                row.with_compiled(1, Pattern::new, |regex| attempt(count_matches(regex, row.text(0))))
-            })
-            .doc("How often a pattern matches", "regexp_count('a1b22', '[0-9]+')", "2"),
-        define("regexp", &[TEXT, TEXT], ColumnType::Boolean)
-            .by_row(|row| {
-                row.with_compiled(1, Pattern::new, |regex| attempt(regex.is_match(row.text(0)).map(int)))
-            })
-            .aliases(&["rlike"])
-            .doc("Whether a pattern matches anywhere", "'berth 7' REGEXP '[0-9]$'", "1"),
-        define("regexp_extract", &[TEXT, TEXT, INT], TEXT)
-            .by_row(|row| {
-                row.with_compiled(1, Pattern::new, |pattern| {
-                    let group = |groups: Captures| groups.get_group(row.int(2).try_into().ok()?);
-                    let first = pattern.capture_all(row.text(0)).next().transpose();
-                    attempt(first.map(|first| text(first.and_then(group).map_or("", |at| &row.text(0)[at]))))
-                })
-            })
-            .doc(
-                "A group of the first match, or empty text",
-                "regexp_extract('berth 17', '([0-9]+)', 1)",
-                "17",
-            ),
-        define("regexp_replace", &[TEXT, TEXT, TEXT], TEXT)
-            .by_array(|arguments| {
-                let constant = (arguments.arrays[2].len() == 1)
-                    .then(|| replacement(Row { arguments, index: 0 }.text(2)));
-                arguments.map_rows(|row| {
-                    let new = constant
-                        .as_deref()
-                        .map_or_else(|| Cow::Owned(replacement(row.text(2))), Cow::Borrowed);
-                    row.with_compiled(1, Pattern::new, |regex| {
-                        attempt(replace_matches(regex, row.text(0), &new))
-                    })
-                })
-            })
-            .doc(
-                r"Replaces every match. `\1` is the first group",
-                "regexp_replace('a1b22', '[0-9]+', '_')",
-                "a_b_",
-            ),
-        define_varying("parse_url", 2, 3, &[TEXT], TEXT).by_row(url_part).doc(
-            "A URL's `PROTOCOL`, `AUTHORITY`, `USERINFO`, `HOST`, `PORT`, `FILE`, `PATH`, `REF` \
-                 or `QUERY`, or a key of its query",
-            "parse_url('http://example.com/?p=2', 'QUERY', 'p')",
-            "2",
-        ),
         define("unhex", &[TEXT], TEXT).behavior(Behavior::Conversion).by_row(unhex).doc(
             "Text from hexadecimal digits. Bad digits give empty text, and bytes that are not \
                  UTF-8 give NULL",
@@ -500,25 +373,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .behavior(Behavior::Conversion)
             .by_row(|row| text(String::from_utf8(BASE64_STANDARD.decode(row.text(0)).ok()?).ok()?))
             .doc("Text from Base64, or NULL if it is malformed or not UTF-8", "from_base64('aGk=')", "hi"),
-        define("md5", &[TEXT], TEXT).by_datafusion("md5").doc(
-            "The MD5 digest in hexadecimal",
-            "left(md5('abc'), 8)",
-            "90015098",
-        ),
         define("uuid", &[], TEXT).behavior(Behavior::Volatile).by_datafusion("uuid").doc(
             "A random UUID for each row",
             "length(uuid())",
             "36",
         ),
-        define_varying("murmur_hash3_32", 1, MANY, &[TEXT], ColumnType::Int)
-            .by_row(|row| {
-                int((0..row.len()).fold(104_729, |seed, part| murmur3(row.text(part).as_bytes(), seed))
-                    as i32)
-            })
-            .doc(
-                "The 32-bit MurmurHash3 of the arguments, each seeding the next",
-                "murmur_hash3_32('hello')",
-                "1321743225",
-            ),
     ]
 }

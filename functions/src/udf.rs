@@ -38,7 +38,9 @@ impl Function {
             Behavior::Clock => Volatility::Stable,
             _ => Volatility::Immutable,
         };
-        let env = Env { checked: env.checked && definition.behavior != Behavior::HandlesNull, ..env };
+        let checked = env.checked && definition.behavior != Behavior::HandlesNull
+            || name.starts_with("__checked_cast:");
+        let env = Env { checked, ..env };
         let signature =
             Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], volatility);
         Self { name: name.to_owned(), definition, env, signature }
@@ -202,7 +204,7 @@ impl Function {
 }
 
 fn is_widening(given: &ColumnType, wanted: &ColumnType) -> bool {
-    given.digits().is_some() && matches!(wanted, ColumnType::Decimal(..))
+    given.any_digits().is_some() && matches!(wanted, ColumnType::Decimal(..) | ColumnType::WideDecimal(..))
 }
 
 /// Whether the nearest double gives back the digits of a number. Text that is no number loses none.
@@ -231,9 +233,10 @@ pub fn env_of(function: &ScalarUDF) -> Option<Env> {
 /// Whether a function of a time, with its other arguments constant, never falls as the time rises.
 pub fn keeps_order(function: &ScalarUDF, given: &DataType, result: &DataType) -> bool {
     let name = function.inner().downcast_ref::<Function>().map(Function::plain_name);
-    given.is_temporal()
+    // The clock of a zone can go back.
+    ColumnType::of_arrow(given).is_temporal()
         && match name.unwrap_or_default() {
-            "cast" | "try_cast" => result.is_temporal(),
+            "cast" | "try_cast" => ColumnType::of_arrow(result).is_temporal(),
             "date" | "to_date" | "timestamp" | "date_trunc" | "last_day" | "year" => true,
             _ => false,
         }

@@ -8,6 +8,7 @@ mod http;
 mod mysql;
 mod postgres;
 mod socket;
+mod upload;
 
 use std::any::Any;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

@@ -3,6 +3,7 @@
 mod binary;
 mod fields;
 mod handshake;
+mod local_file;
 mod login;
 mod packet;
 mod prepared;
@@ -47,6 +48,7 @@ struct Client {
     connection: Connection,
     statements: Statements,
     multi_statements: bool,
+    sends_files: bool,
 }
 
 pub(crate) async fn serve(socket: TcpStream, address: SocketAddr, backend: Backend) -> io::Result<()> {
@@ -172,7 +174,10 @@ impl Client {
             self.packets.write(&reply::ok(&quayside::Done::default(), self.status().await)).await?;
         }
         for (index, statement) in statements.into_iter().enumerate() {
-            let outcome = self.connection.execute(statement).await?;
+            let outcome = match statement.local_file()? {
+                Some(file) => self.load_local_file(statement, &file).await?,
+                None => self.connection.execute(statement).await?,
+            };
             self.send(outcome, if index + 1 < count { MORE_RESULTS } else { 0 }, reply::rows).await?;
         }
         Ok(())

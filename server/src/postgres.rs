@@ -42,7 +42,7 @@ struct Shared {
     backend: Backend,
     connection: OnceLock<Connection>,
     login: Mutex<Option<login::Exchange>>,
-    copy: Mutex<Option<copy::Upload>>,
+    copy: Mutex<Option<crate::upload::Upload>>,
     /// The parameters as the client last heard of them.
     reported: Mutex<status::Parameters>,
 }

@@ -21,6 +21,7 @@ pub enum Statement {
         assignments: Vec<(String, Expr)>,
     },
     Delete(Box<RowTarget>),
+    Merge(Box<Merge>),
     Ddl(Box<Ddl>),
     Load(Box<Load>),
     /// `chosen` is the WHERE clause, as a query over what SHOW LOAD lists.
@@ -51,9 +52,11 @@ pub enum Statement {
         refine: Option<Box<Query>>,
     },
     Access(Box<Access>),
-    /// `COPY ... FROM STDIN`, with its options as Stream Load's headers.
+    /// `COPY ... FROM STDIN` or `LOAD DATA LOCAL INFILE`, with its options as Stream Load's headers.
     Copy {
         table: TableName,
+        /// The client's file, for LOAD DATA.
+        file: Option<String>,
         options: Properties,
     },
     Backup(String),
@@ -76,8 +79,11 @@ pub enum Statement {
     Savepoint(String),
     Release(String),
     RollbackTo(String),
-    /// Drivers send it to drop prepared statements, which Quayside holds only in the front door.
-    Deallocate,
+    /// One that finds nothing to do here, such as SYNC or ANALYZE. The table that it names must exist.
+    Nothing {
+        verb: &'static str,
+        table: Option<TableName>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +96,8 @@ pub struct Assignment {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SetScope {
+    /// For this session and all later ones.
+    Global,
     Session,
     /// `SET LOCAL`, which is for the transaction in Postgres and for the session in MySQL.
     Local,
@@ -126,7 +134,27 @@ pub enum Show {
         full: bool,
     },
     Describe(TableName),
+    /// `DESC ... ALL`
+    DescribeAll(TableName),
     Indexes(TableName),
+    Constraints(TableName),
+    /// The jobs that made indexes, or else rollups and materialized views.
+    Builds {
+        database: Option<String>,
+        of_indexes: bool,
+    },
+    CreateMaterializedView {
+        name: String,
+        table: TableName,
+    },
+    Data {
+        database: Option<String>,
+        table: Option<String>,
+    },
+    Views {
+        database: Option<String>,
+    },
+    Functions,
     TableStatus {
         database: Option<String>,
     },
@@ -208,7 +236,7 @@ pub enum ServerListing {
     Plugins,
     Privileges,
     Processes,
-    RollupJobs,
+    GlobalVariables,
     Routines,
     Status,
     Triggers,
@@ -266,6 +294,23 @@ pub struct RowTarget {
     /// The tables after FROM or USING.
     pub others: Vec<TableWithJoins>,
     pub condition: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Merge {
+    pub with: Option<sqlparser::ast::With>,
+    /// Its `others` is the source, and its condition is what follows ON.
+    pub target: RowTarget,
+    /// Each with the condition after AND. The first that applies to a row is taken.
+    pub actions: Vec<(Option<Expr>, MergeAction)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum MergeAction {
+    Update(Vec<(String, Expr)>),
+    Delete,
+    /// For a row of the source that matches none.
+    Insert(Option<Vec<String>>, Vec<Expr>),
 }
 
 #[derive(Clone)]

@@ -61,12 +61,14 @@ impl Dialect for SqlMode {
     }
 
     supports!(
+        allow_extract_custom,
         ignores_wildcard_escapes,
         supports_bang_not_operator,
         supports_bitwise_shift_operators,
         supports_comma_separated_trim,
         supports_filter_during_aggregation,
         supports_group_by_expr,
+        supports_group_by_with_modifier,
         supports_limit_comma,
         supports_numeric_prefix,
         supports_select_wildcard_except,
@@ -79,13 +81,37 @@ impl Dialect for SqlMode {
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        let is_shift = matches!(parser.peek_token_ref().token, Token::ShiftLeft | Token::ShiftRight);
-        is_shift.then_some(Ok(precedence::SHIFT))
+        match &parser.peek_token_ref().token {
+            Token::ShiftLeft | Token::ShiftRight => Some(Ok(precedence::SHIFT)),
+            Token::Arrow | Token::LongArrow => Some(Ok(precedence::of(Precedence::DoubleColon))),
+            token => match_function(token).map(|_| Ok(precedence::of(Precedence::Like))),
+        }
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let called = parser.peek_nth_token_ref(1).token == Token::LParen;
+        let is_text = |at| crate::script::string_of(&parser.peek_nth_token_ref(at).token).is_some();
         let parse = match &parser.peek_token_ref().token {
+            _ if starts_lambda(parser) => crate::parser::Parser::lambda,
+            Token::Word(word)
+                if word.keyword == Keyword::INTERVAL && (!is_text(1) || ends_interval(parser)) =>
+            {
+                crate::parser::Parser::interval
+            }
+            Token::Word(word) if called && matches!(word.keyword, Keyword::OVERLAY | Keyword::CHAR) => {
+                crate::parser::Parser::worded_call
+            }
+            Token::Word(word)
+                if matches!(
+                    parser.peek_nth_token_ref(1).token,
+                    Token::SingleQuotedString(_) | Token::DoubleQuotedString(_)
+                ) && word.quote_style.is_none()
+                    && ["datev1", "datev2", "datetimev1", "datetimev2"]
+                        .iter()
+                        .any(|name| word.value.eq_ignore_ascii_case(name)) =>
+            {
+                crate::parser::Parser::old_typed_literal
+            }
             Token::Word(word) if called && word.keyword == Keyword::CAST => crate::parser::Parser::cast,
             Token::Word(word) if called && word.keyword == Keyword::TRY_CAST => crate::parser::Parser::cast,
             Token::Word(word) if called && word.keyword == Keyword::CONVERT => crate::parser::Parser::cast,
@@ -117,11 +143,13 @@ impl Dialect for SqlMode {
             let cast = crate::parser::Parser::new(parser).cast_of(CastKind::Cast, left.clone());
             return Some(cast.map_err(|error| ParserError::ParserError(error.to_string())));
         }
-        // sqlparser gives it a precedence, and then fails with a dump of the token.
-        if parser.peek_keyword(Keyword::MATCH) {
-            return Some(Err(ParserError::ParserError(
-                "MATCH is not supported: use LIKE or REGEXP".to_owned(),
-            )));
+        if let Some(function) = match_function(&parser.peek_token_ref().token) {
+            parser.advance_token();
+            return Some(
+                parser
+                    .parse_subexpr(precedence)
+                    .map(|sought| crate::build::call(function, [left.clone(), sought])),
+            );
         }
         if let Some(comparison) = quantified_comparison(parser, left) {
             return Some(comparison);
@@ -142,6 +170,49 @@ impl Dialect for SqlMode {
             Ok(crate::build::binary(left.clone(), BinaryOperator::MyIntegerDivide, right))
         })
     }
+}
+
+/// The function that a MATCH operator stands for.
+fn match_function(token: &Token) -> Option<&'static str> {
+    let Token::Word(word) = token else { return None };
+    let functions = [
+        "match_any",
+        "match_all",
+        "match_phrase",
+        "match_phrase_prefix",
+        "match_phrase_edge",
+        "match_regexp",
+    ];
+    let name = if word.keyword == Keyword::MATCH { functions[0] } else { &word.value };
+    functions.into_iter().find(|known| word.quote_style.is_none() && known.eq_ignore_ascii_case(name))
+}
+
+/// `x ->` or `(x, y) ->`, unless a JSON path follows.
+fn starts_lambda(parser: &Parser) -> bool {
+    const MAX_PARAMETERS: usize = 16;
+    let token = |at: usize| &parser.peek_nth_token_ref(at).token;
+    let is_name = |at: &usize| matches!(token(*at), Token::Word(_));
+    let last = match token(0) {
+        Token::Word(_) => Some(0),
+        Token::LParen => {
+            let mut names = (1..2 * MAX_PARAMETERS).step_by(2).take_while(is_name);
+            names
+                .find(|at| *token(at + 1) != Token::Comma)
+                .map(|at| at + 1)
+                .filter(|at| *token(*at) == Token::RParen)
+        }
+        _ => None,
+    };
+    last.is_some_and(|last| {
+        *token(last + 1) == Token::Arrow
+            && !crate::script::string_of(token(last + 2)).is_some_and(|text| text.starts_with('$'))
+    })
+}
+
+/// Whether `INTERVAL 'text'` goes on with one unit. Postgres's other forms are left to sqlparser.
+fn ends_interval(parser: &Parser) -> bool {
+    matches!(&parser.peek_nth_token_ref(2).token, Token::Word(word) if crate::parser::interval_unit(&word.value).is_some())
+        && !matches!(&parser.peek_nth_token_ref(3).token, Token::Word(word) if word.keyword == Keyword::TO)
 }
 
 /// `= ALL ((query) UNION (query))`, which sqlparser would read as an expression because of its second parenthesis.

@@ -10,6 +10,7 @@ mod dialect;
 mod number;
 mod parser;
 mod precedence;
+mod respell;
 mod rows;
 mod script;
 mod secrets;
@@ -17,8 +18,9 @@ mod tokens;
 
 pub use ast::Statement;
 pub use dialect::SqlMode;
-pub use number::{type_of_number, whole_number_digits};
-pub use parser::database_of_search_path;
+pub use number::{type_of_number, whole_number_digits, wide_type_of_number};
+pub use parser::{UNSUPPORTED_STATEMENTS, database_of_search_path};
+pub use respell::{LATERAL_VIEW, TABLET};
 pub use rows::{Cell, MoreRows};
 pub use script::{HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
 
@@ -59,6 +61,11 @@ pub fn parse_stored_description(text: &str) -> Result<ast::DataDescription> {
 /// Parses the text of a view, as [`ast::CreateView::text`] gave it.
 pub fn parse_stored_query(text: &str) -> Result<Box<Query>> {
     Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.query())
+}
+
+/// Parses the text of a generated column, as [`ast::ColumnDef::generated`] gave it.
+pub fn parse_stored_expression(text: &str) -> Result<Expr> {
+    Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.expr())
 }
 
 /// Parses the mapping clauses of a Routine Load job.

@@ -1,7 +1,7 @@
 //! The types of number literals.
 
 use quayside_types::parse::float_keeps_digits;
-use quayside_types::{ColumnType, MAX_PRECISION, Numeral};
+use quayside_types::{ColumnType, MAX_PRECISION, Numeral, wide};
 
 /// The significant digits that tell any two doubles apart.
 const DOUBLE_DIGITS: i64 = 17;
@@ -36,6 +36,17 @@ pub fn type_of_number(text: &str) -> Option<ColumnType> {
     }
     let scale = wanted.min(most - whole);
     Some(ColumnType::Decimal((whole + scale).max(1) as u8, scale as u8))
+}
+
+/// The type of a number that has more than 38 digits and no more than 76.
+pub fn wide_type_of_number(text: &str) -> Option<ColumnType> {
+    let unsigned = text.trim_start_matches('-');
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let precision = u8::try_from(whole.trim_start_matches('0').len() + fraction.len()).ok()?;
+    let is_wide =
+        (MAX_PRECISION + 1..=wide::MAX_PRECISION).contains(&precision) && !text.contains(['e', 'E']);
+    (is_wide && text.parse::<i128>().is_err())
+        .then_some(ColumnType::WideDecimal(precision, fraction.len() as u8))
 }
 
 /// The digits of a whole number that is written with an exponent. As a double, `1e30` would be another integer.

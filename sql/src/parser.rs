@@ -4,8 +4,10 @@ mod access;
 mod alter;
 mod copy;
 mod create;
+mod declaration;
 mod expression;
 mod load;
+mod load_data;
 mod routine;
 mod session;
 mod show;
@@ -16,9 +18,13 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::Token;
 
+pub(crate) use self::expression::interval_unit;
 pub use self::session::database_of_search_path;
 use crate::ast::{BackendChange, Ddl, Mapping, Statement, TableName};
 use crate::script::string_of;
+
+/// The first words of each of Doris's statements that is refused, a line for each.
+pub const UNSUPPORTED_STATEMENTS: &str = include_str!("parser/unsupported.txt");
 
 pub(crate) struct Parser<'a, 'dialect> {
     inner: &'a mut sqlparser::parser::Parser<'dialect>,
@@ -50,8 +56,32 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.update()
         } else if self.eat("DELETE FROM") {
             self.delete()
-        } else if self.eat("EXPLAIN") {
-            let (analyze, verbose) = (self.eat("ANALYZE"), self.eat("VERBOSE"));
+        } else if self.eat("MERGE INTO") {
+            self.merge(None)
+        } else if let Some(words) = UNSUPPORTED_STATEMENTS.lines().find(|words| self.at(words)) {
+            bail!(Unsupported, "{words} is not supported")
+        } else if let Some(statement) = self.without_effect()? {
+            Ok(statement)
+        } else if self.eat("LOAD DATA") {
+            self.load_data()
+        } else if self.eat("EXPLAIN")
+            || (self.at("DESC SELECT") || self.at("DESCRIBE SELECT")) && self.name().is_ok()
+        {
+            let analyze = self.eat("ANALYZE");
+            // Doris's kinds of plan are all the one plan here.
+            self.eat_any(&[
+                "PARSED",
+                "ANALYZED",
+                "REWRITTEN",
+                "LOGICAL",
+                "OPTIMIZED",
+                "PHYSICAL",
+                "SHAPE",
+                "MEMO",
+                "DISTRIBUTED",
+                "ALL",
+            ]);
+            let verbose = self.eat_any(&["VERBOSE", "TREE", "GRAPH", "PLAN"]) == Some("VERBOSE");
             if self.at("EXPLAIN") {
                 return self.expected("a query or INSERT");
             }
@@ -92,6 +122,8 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.drop().map(ddl)
         } else if self.eat("ALTER") {
             self.alter().map(ddl)
+        } else if self.eat("BUILD INDEX") {
+            self.build_index().map(ddl)
         } else if self.eat("TRUNCATE") {
             self.truncate().map(ddl)
         } else if self.eat("RECOVER") {
@@ -117,6 +149,25 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
         } else {
             self.expected("a statement that Quayside supports")
         }
+    }
+
+    /// The statements about Doris's replicas of metadata, statistics and profiles, of which there are none here.
+    fn without_effect(&mut self) -> Result<Option<Statement>> {
+        let of_table = self.eat_any(&["ANALYZE TABLE", "DROP STATS", "DROP CACHED STATS"]);
+        let table = of_table.map(|_| self.table_name()).transpose()?;
+        let others = [
+            "SYNC",
+            "ANALYZE DATABASE",
+            "DROP EXPIRED STATS",
+            "CLEAN ALL PROFILE",
+            "CLEAN ALL QUERY STATS",
+            "DEALLOCATE",
+        ];
+        let Some(verb) = of_table.or_else(|| self.eat_any(&others)) else { return Ok(None) };
+        while verb != "SYNC" && self.peek() != &Token::EOF {
+            self.inner.advance_token();
+        }
+        Ok(Some(Statement::Nothing { verb, table }))
     }
 
     pub(crate) fn end(&mut self) -> Result<()> {

@@ -207,6 +207,7 @@ impl<'a> Scanner<'a> {
 
     fn row(&mut self, mut visit: impl FnMut(Range<usize>)) -> Option<()> {
         self.eat(b'(')?;
+        self.peek().filter(|first| *first != b')')?;
         let (mut start, mut depth) = (self.at, 0_usize);
         loop {
             let byte = *self.bytes.get(self.at)?;

@@ -7,8 +7,9 @@ use quayside_types::{ColumnType, Error, Result, bail, error};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use crate::ast::Insert;
+use crate::ast::{Assignment, Ddl, Insert};
 use crate::parser::Parser;
+use crate::respell::respell;
 use crate::secrets::redactions;
 use crate::{MoreRows, SqlMode, Statement, rows};
 
@@ -97,6 +98,8 @@ impl Unparsed {
                 Token::EscapedStringLiteral(ref mut text) => {
                     token.token = Token::SingleQuotedString(std::mem::take(text));
                 }
+                Token::Whitespace(Whitespace::MultiLineComment(ref text))
+                    if variables_in_hint(text).is_some() => {}
                 Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)) => {
                     token.token = Token::Whitespace(Whitespace::Space);
                 }
@@ -126,13 +129,46 @@ impl Unparsed {
 
     pub fn parse(mut self) -> Result<Statement> {
         let more_rows = self.more_rows.take();
+        let is_view = matches!(self.keywords().next(), Some(Keyword::CREATE | Keyword::ALTER))
+            && self.keywords().any(|word| word == Keyword::VIEW);
+        let written = if is_view { self.tokens.clone() } else { Vec::new() };
         match (self.parse_with(|parser| parser.statement())?, more_rows) {
+            // The parser has seen the query respelt.
+            (Statement::Ddl(mut ddl), _) => {
+                if let Ddl::CreateView(view) = &mut *ddl {
+                    view.text = render(
+                        written
+                            .iter()
+                            .skip_while(|token| token.span.start < view.start)
+                            .map(|token| &token.token),
+                    );
+                }
+                Ok(Statement::Ddl(ddl))
+            }
             (statement, None) => Ok(statement),
             (Statement::Insert(insert), more_rows) if insert.values().is_some() => {
                 Ok(Statement::Insert(Box::new(Insert { more_rows, ..*insert })))
             }
             _ => bail!(Internal, "only an INSERT can have more rows"),
         }
+    }
+
+    /// What its `/*+ SET_VAR(...) */` hints set while it runs.
+    pub fn hinted_variables(&self) -> Result<Vec<Assignment>> {
+        let hints = self.tokens.iter().filter_map(|token| match &token.token {
+            Token::Whitespace(Whitespace::MultiLineComment(text)) => variables_in_hint(text),
+            _ => None,
+        });
+        let parse = |hint| Self::new(hint, SqlMode::default())?.parse_with(|parser| parser.hint());
+        Ok(hints.map(parse).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// The file that the client must send, if it is a LOAD DATA LOCAL INFILE.
+    pub fn local_file(&self) -> Result<Option<String>> {
+        if !self.keywords().take(2).eq([Keyword::LOAD, Keyword::DATA]) {
+            return Ok(None);
+        }
+        Ok(if let Statement::Copy { file, .. } = self.clone().parse()? { file } else { None })
     }
 
     fn keywords(&self) -> impl Iterator<Item = Keyword> {
@@ -149,16 +185,16 @@ impl Unparsed {
 
     /// Whether it reads rows through a plan, and can be run again after it has failed.
     pub fn reads_rows(&self) -> bool {
-        self.has_query() || matches!(self.keywords().next(), Some(Keyword::UPDATE | Keyword::DELETE))
+        self.has_query()
+            || matches!(self.keywords().next(), Some(Keyword::UPDATE | Keyword::DELETE | Keyword::MERGE))
     }
 
-    pub(crate) fn parse_with<T>(mut self, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    pub(crate) fn parse_with<T>(self, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
         self.check_depth()?;
         claim(self.tokens.iter().filter(|token| !is_space(token)).count() * TREE_BYTES)?;
-        self.simplify_partition_clauses();
         let mut inner = sqlparser::parser::Parser::new(&self.mode)
             .with_recursion_limit(MAX_NESTING * 4)
-            .with_tokens_with_locations(self.tokens);
+            .with_tokens_with_locations(respell(self.tokens));
         let mut parser = Parser::new(&mut inner);
         let parsed = parse(&mut parser).and_then(|parsed| parser.end().map(|()| parsed));
         parsed.map_err(|error| redact_error(&error, &inner.into_tokens()))
@@ -230,7 +266,7 @@ impl Unparsed {
         self.tokens.iter().filter_map(|token| parameter_number(&token.token)).max().unwrap_or(0)
     }
 
-    /// Replaces each `$n` with a literal. One that is not a value of its type is an error.
+    /// Replaces each `$n` with a literal. One that is not a value of its type is an error. VARBINARY is in hexadecimal.
     pub fn bind(&self, parameters: &[Parameter]) -> Result<Self> {
         let mut tokens = Vec::with_capacity(self.tokens.len());
         for token in &self.tokens {
@@ -243,7 +279,12 @@ impl Unparsed {
             };
             quayside_types::parse::literal(text.as_deref(), column_type)
                 .map_err(|e| e.about(format_args!("${number}")))?;
-            let value = text.clone().map_or_else(|| Token::make_keyword("NULL"), Token::SingleQuotedString);
+            let quoted = if *column_type == ColumnType::Varbinary {
+                Token::HexStringLiteral
+            } else {
+                Token::SingleQuotedString
+            };
+            let value = text.clone().map_or_else(|| Token::make_keyword("NULL"), quoted);
             let mut literal =
                 vec![Token::make_keyword("CAST"), Token::LParen, value, Token::make_keyword("AS")];
             literal.extend(
@@ -309,31 +350,16 @@ impl Unparsed {
         }
         Ok(())
     }
-
-    /// In a query, `t TEMPORARY PARTITION (p)` and `t PARTITIONS (p)` become `t PARTITION (p)`, which
-    /// sqlparser knows. Nothing is lost: a temporary partition never shares a name with a regular one.
-    fn simplify_partition_clauses(&mut self) {
-        let words: Vec<usize> = (0..self.tokens.len()).filter(|&at| !is_space(&self.tokens[at])).collect();
-        let is = |token: &Token, wanted| matches!(token, Token::Word(word) if word.keyword == wanted);
-        let mut in_query = false;
-        for window in words.windows(3) {
-            let [first, second, third] = [0, 1, 2].map(|index| &self.tokens[window[index]].token);
-            in_query |= is(first, Keyword::FROM);
-            if in_query
-                && *third == Token::LParen
-                && (is(second, Keyword::PARTITION) || is(second, Keyword::PARTITIONS))
-            {
-                if is(first, Keyword::TEMPORARY) {
-                    self.tokens[window[0]].token = Token::Whitespace(Whitespace::Space);
-                }
-                self.tokens[window[1]].token = Token::make_keyword("PARTITION");
-            }
-        }
-    }
 }
 
-fn is_space(token: &TokenWithSpan) -> bool {
+pub(crate) fn is_space(token: &TokenWithSpan) -> bool {
     matches!(token.token, Token::Whitespace(_))
+}
+
+/// A comment's text from its first SET_VAR on, if it is a hint.
+fn variables_in_hint(comment: &str) -> Option<&str> {
+    let hints = comment.strip_prefix('+')?;
+    Some(&hints[hints.to_ascii_uppercase().find("SET_VAR")?..])
 }
 
 fn parameter_number(token: &Token) -> Option<usize> {

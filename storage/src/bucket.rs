@@ -2,9 +2,9 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
-use quayside_types::Result;
+use arrow::datatypes::{DataType, Decimal256Type, Int64Type};
 use quayside_types::convert::exact_values;
+use quayside_types::{ColumnType, Result};
 
 /// Each row's hash. Its bucket is that modulo the partition's bucket count.
 pub(crate) fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
@@ -14,6 +14,16 @@ pub(crate) fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
             DataType::Utf8 => absorb(&mut states, column.as_string::<i32>().iter(), |text| {
                 crc32fast::hash(text.as_bytes()).into()
             }),
+            DataType::FixedSizeBinary(_) => {
+                absorb(&mut states, column.as_fixed_size_binary().iter(), |bytes| {
+                    crc32fast::hash(bytes).into()
+                });
+            }
+            wide if ColumnType::of_arrow(wide).is_wide() => {
+                absorb(&mut states, column.as_primitive::<Decimal256Type>().iter(), |value| {
+                    crc32fast::hash(&value.to_le_bytes()).into()
+                });
+            }
             DataType::Decimal128(..) | DataType::Decimal256(..) => {
                 absorb(&mut states, exact_values(column)?.iter(), |value| {
                     value as u64 ^ (value >> 64) as u64

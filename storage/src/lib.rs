@@ -230,6 +230,8 @@ fn internal_column(id: i64, name: &str, column_type: ColumnType) -> Column {
         backfill: None,
         auto_increment: None,
         on_update_now: false,
+        old_type: None,
+        generated: None,
         comment: String::new(),
     }
 }

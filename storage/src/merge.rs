@@ -30,7 +30,8 @@ use quayside_catalog::{Column, TableDef};
 use quayside_types::bitmap::{self, Bitmap};
 use quayside_types::convert::{exact_values, from_exact_values};
 use quayside_types::hll::Hll;
-use quayside_types::{Aggregation, KeyModel, Result, bail, error};
+use quayside_types::quantiles::{self, Quantiles};
+use quayside_types::{Aggregation, KeyModel, Result, bail, error, wide};
 
 use crate::sort::{Sorted, sort};
 use crate::{Batches, batch};
@@ -102,6 +103,15 @@ impl<'a> Folding<'a> {
                 let unions = unite(present(), decode, |all: &mut Bitmap, one| *all |= one, bitmap::encode)?;
                 Ok(Arc::new(BinaryArray::from_iter(unions)) as ArrayRef)
             }
+            Some(Aggregation::QuantileUnion) => {
+                let decode = |row| Quantiles::decode(quantiles::bytes(values).value(row));
+                Ok(quantiles::array(BinaryArray::from_iter(unite(
+                    present(),
+                    decode,
+                    Quantiles::merge,
+                    Quantiles::encode,
+                )?)))
+            }
             Some(Aggregation::HllUnion) => {
                 let decode = |row| Hll::decode(values.as_binary::<i64>().value(row));
                 Ok(Arc::new(LargeBinaryArray::from_iter(unite(present(), decode, Hll::merge, Hll::encode)?))
@@ -124,6 +134,11 @@ fn sum(
         return Ok(cast(&sums, values.data_type())?);
     }
     let overflow = || error!(Invalid, "the SUM of column {} overflows {}", column.name, column.column_type);
+    if column.column_type.is_wide() {
+        let mut all = wide::unscaled(values)?;
+        let sums = groups.map(|rows| rows.filter_map(|row| all[row as usize].take()).reduce(|a, b| a + b));
+        return wide::array(sums, &column.column_type).map_err(|_| overflow());
+    }
     let exact = exact_values(values)?;
     let add = |sum: Option<i128>, row: u32| sum.unwrap_or(0).checked_add(exact.value(row as usize)).map(Some);
     let sums =

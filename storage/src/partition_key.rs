@@ -63,8 +63,11 @@ impl PartitionKeys {
 
     /// Fails if a row could belong to two of these named partitions.
     pub fn check_disjoint<'a>(&self, partitions: impl Iterator<Item = (&'a str, &'a Bounds)>) -> Result<()> {
-        let mut spans = Vec::new();
+        let (mut spans, mut default) = (Vec::new(), None);
         for (name, bounds) in partitions {
+            if let Some(first) = bounds.is_default().then(|| default.replace(name)).flatten() {
+                bail!(Invalid, "partitions {first} and {name} are both the default one");
+            }
             spans.extend(self.spans(bounds)?.into_iter().map(|(lower, upper)| (lower, upper, name)));
         }
         spans.sort();

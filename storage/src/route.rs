@@ -59,6 +59,10 @@ pub struct Router {
     existing: Vec<PartitionId>,
     /// Sorted and disjoint.
     spans: Arc<[Span]>,
+    /// The default partition of a list, which takes the rows that no span does.
+    rest: Option<Span>,
+    /// The spans of the partitions that the load may not write. Their rows are not the default partition's.
+    others: Arc<[Span]>,
     /// `None` if the load may not create partitions.
     created: Option<Mutex<Created>>,
     random: AtomicU32,
@@ -124,15 +128,25 @@ fn spans_of(def: &TableDef, partitions: &[Arc<Partition>]) -> Result<Arc<[Span]>
 }
 
 impl Router {
+    /// `others` are the table's partitions that are not among `partitions`.
     pub fn new(
         def: Arc<TableDef>,
         partitions: &[Arc<Partition>],
+        others: &[Arc<Partition>],
         may_create: bool,
         single_tablet: bool,
     ) -> Result<Self> {
         let spans = spans_of(&def, partitions)?;
         let is_auto = def.partitioning.as_ref().is_some_and(|partitioning| partitioning.auto);
+        let rest = (0..).zip(partitions).find(|(_, partition)| partition.bounds.is_default());
         Ok(Self {
+            others: spans_of(&def, if rest.is_some() { others } else { &[] })?,
+            rest: rest.map(|(destination, partition)| Span {
+                lower: Vec::new(),
+                upper: Vec::new(),
+                destination,
+                buckets: partition.buckets,
+            }),
             existing: partitions.iter().map(|partition| partition.id).collect(),
             spans,
             created: (may_create && is_auto).then(Mutex::default),
@@ -175,6 +189,9 @@ impl Router {
         for (row, hash) in hashes.into_iter().enumerate() {
             let key = keys.row(row).data();
             slots.push(match (find(&self.spans, key), &self.created) {
+                (None, _) if let Some(rest) = &self.rest => {
+                    find(&self.others, key).is_none().then(|| slot(rest, hash))
+                }
                 (None, Some(shared)) => {
                     let created = created.get_or_insert_with(|| shared.lock());
                     if find(&created.spans, key).is_none() {

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{Decimal256Type, i256};
 use quayside_catalog::{Column, Rowset, TableDef};
 use quayside_types::convert::exact_values;
-use quayside_types::{Aggregation, Result};
+use quayside_types::{Aggregation, ColumnType, Result};
 
 use crate::scan::narrowed;
 use crate::{Storage, TabletScan};
@@ -20,20 +21,29 @@ pub const SAFE_FILL: f64 = 0.999;
 fn exact_sums(def: &TableDef) -> impl Iterator<Item = (usize, &Column, f64)> {
     let sums =
         def.columns.iter().enumerate().filter(|(_, column)| column.aggregation == Some(Aggregation::Sum));
-    sums.filter_map(|(at, column)| Some((at, column, *column.column_type.exact_range()?.end() as f64)))
+    sums.filter_map(|(at, column)| match &column.column_type {
+        ColumnType::WideDecimal(precision, _) => Some((at, column, 10_f64.powi((*precision).into()))),
+        other => Some((at, column, *other.exact_range()?.end() as f64)),
+    })
+}
+
+/// The unscaled values that are not NULL, without their signs.
+fn sizes(values: &ArrayRef) -> Result<Vec<f64>> {
+    let size = |value: i256| {
+        let (low, high) = value.wrapping_abs().to_parts();
+        high as f64 * 2_f64.powi(128) + low as f64
+    };
+    Ok(match values.as_primitive_opt::<Decimal256Type>() {
+        Some(wide) => wide.iter().flatten().map(size).collect(),
+        None => exact_values(values)?.iter().flatten().map(|value| value.unsigned_abs() as f64).collect(),
+    })
 }
 
 /// The fill of rows that have the table's columns.
 pub fn fill_of_rows(def: &TableDef, rows: &[RecordBatch]) -> Result<f64> {
     let mut fill = 0_f64;
     for (at, _, largest) in exact_sums(def) {
-        let size = |batch: &RecordBatch| -> Result<f64> {
-            Ok(exact_values(batch.column(at))?
-                .iter()
-                .flatten()
-                .map(|value| value.unsigned_abs() as f64)
-                .sum())
-        };
+        let size = |batch: &RecordBatch| Ok(sizes(batch.column(at))?.iter().sum::<f64>());
         fill = fill.max(rows.iter().map(size).sum::<Result<f64>>()? / largest);
     }
     Ok(fill)
@@ -44,8 +54,7 @@ impl Storage {
     fn size_of_sums(&self, column: &Column, rowsets: &[Arc<Rowset>]) -> Result<f64> {
         let largest = |rowset: &Arc<Rowset>| {
             let Some(stats) = self.column_stats(rowset, column)? else { return Ok(f64::INFINITY) };
-            let (least, most) = (exact_values(&stats.least)?, exact_values(&stats.most)?);
-            Ok(least.iter().chain(&most).flatten().map(i128::unsigned_abs).max().unwrap_or(0) as f64)
+            Ok(sizes(&stats.least)?.into_iter().chain(sizes(&stats.most)?).fold(0.0, f64::max))
         };
         rowsets.iter().map(largest).sum()
     }

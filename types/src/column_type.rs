@@ -6,15 +6,18 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::variant;
+use crate::{quantiles, variant, wide};
 
 pub const MAX_VARCHAR: u32 = 65_533;
-/// The most digits that a DECIMAL has.
+/// The most digits that a DECIMAL has in 128 bits.
 pub const MAX_PRECISION: u8 = 38;
 
 /// Field metadata for what an Arrow type cannot say. It guides printing; the catalog decides storage.
 /// It names the type or, for a nested one, each type inside it, with `;` between.
 const HINT: &str = "quayside.type";
+
+/// The zone in the Arrow type of a TIMESTAMPTZ. Other programs write `UTC`, and their times become DATETIMEs.
+const INSTANT_ZONE: &str = "Etc/UTC";
 
 /// A Doris type. Each is held in exactly one Arrow type: see [`ColumnType::arrow`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,8 +49,17 @@ pub enum ColumnType {
     Array(Box<ColumnType>),
     Map(Box<ColumnType>, Box<ColumnType>),
     Struct(Vec<(String, ColumnType)>),
-    /// Bytes that need not be UTF-8, on their way from a file to a function such as `hex`. No column has it.
+    /// Bytes that need not be UTF-8.
     Varbinary,
+    /// A DECIMAL of 39 to 76 digits: see [`crate::wide`].
+    WideDecimal(u8, u8),
+    /// A time of day or a duration, with digits as a DATETIME has.
+    Time(Option<u8>),
+    /// An instant, which prints in the session's zone.
+    TimestampTz(Option<u8>),
+    Ipv4,
+    Ipv6,
+    QuantileState,
 }
 
 /// A fraction of up to this many digits is kept, whatever other decimal it meets.
@@ -73,10 +85,27 @@ impl ColumnType {
             // Two binary types, so that no operator can lose track of which sketch it carries.
             Self::Bitmap => DataType::Binary,
             Self::Hll => DataType::LargeBinary,
+            Self::QuantileState => DataType::Struct(quantiles::FIELDS.clone()),
             Self::Varbinary => DataType::BinaryView,
+            // With 39 digits it would be a LARGEINT.
+            Self::WideDecimal(39, 0) => DataType::Decimal256(40, 0),
+            Self::WideDecimal(precision, scale) => DataType::Decimal256(*precision, *scale as i8),
+            Self::Time(_) => DataType::Duration(TimeUnit::Microsecond),
+            Self::TimestampTz(_) => DataType::Timestamp(TimeUnit::Microsecond, Some(INSTANT_ZONE.into())),
+            Self::Ipv4 => DataType::FixedSizeBinary(4),
+            Self::Ipv6 => DataType::FixedSizeBinary(16),
             Self::Array(element) => DataType::List(element.list_field()),
             Self::Map(key, value) => DataType::Map(Self::map_entries(key, value).0, false),
             Self::Struct(members) => DataType::Struct(Self::struct_fields(members)),
+        }
+    }
+
+    /// The DECIMAL with these digits, of either width.
+    pub fn decimal(precision: u8, scale: u8) -> Self {
+        if precision > MAX_PRECISION {
+            Self::WideDecimal(precision, scale)
+        } else {
+            Self::Decimal(precision, scale)
         }
     }
 
@@ -111,7 +140,12 @@ impl ColumnType {
             Self::Array(element) => element.hints(),
             Self::Map(key, value) => [key.hints(), value.hints()].concat(),
             Self::Struct(members) => members.iter().flat_map(|(_, member)| member.hints()).collect(),
-            Self::DateTime(Some(_)) | Self::Char(_) | Self::Varchar(_) | Self::Json => vec![self.to_string()],
+            Self::DateTime(Some(_)) | Self::Time(Some(_)) | Self::TimestampTz(Some(_)) => {
+                vec![self.to_string()]
+            }
+            Self::Char(_) | Self::Varchar(_) | Self::Json | Self::WideDecimal(39, 0) => {
+                vec![self.to_string()]
+            }
             _ => vec![String::new()],
         }
     }
@@ -121,6 +155,11 @@ impl ColumnType {
         let (name, size) = hint.trim_end_matches(')').split_once('(').unwrap_or((hint, "0"));
         match (name, self) {
             ("datetime", Self::DateTime(_)) => Some(Self::DateTime(Some(size.parse::<u8>().ok()?.min(6)))),
+            ("time", Self::Time(_)) => Some(Self::Time(Some(size.parse::<u8>().ok()?.min(6)))),
+            ("timestamptz", Self::TimestampTz(_)) => {
+                Some(Self::TimestampTz(Some(size.parse::<u8>().ok()?.min(6))))
+            }
+            ("decimal", Self::WideDecimal(40, 0)) => Some(Self::WideDecimal(39, 0)),
             ("char", Self::String) => Some(Self::Char(size.parse().ok()?)),
             ("varchar", Self::String) => Some(Self::Varchar(size.parse().ok()?)),
             ("json", Self::String) => Some(Self::Json),
@@ -158,10 +197,18 @@ impl ColumnType {
             | DataType::Decimal64(precision, scale)
             | DataType::Decimal128(precision, scale)
             | DataType::Decimal256(precision, scale)
-                if *precision <= 38 && (0..=*precision as i8).contains(scale) =>
+                if (0..=*precision as i8).contains(scale) =>
             {
-                Self::Decimal(*precision, *scale as u8)
+                Self::decimal(*precision, *scale as u8)
             }
+            DataType::Timestamp(TimeUnit::Microsecond, Some(zone)) if **zone == *INSTANT_ZONE => {
+                Self::TimestampTz(None)
+            }
+            DataType::Duration(TimeUnit::Microsecond) => Self::Time(None),
+            DataType::FixedSizeBinary(4) => Self::Ipv4,
+            DataType::FixedSizeBinary(16) => Self::Ipv6,
+            DataType::BinaryView => Self::Varbinary,
+            DataType::Struct(members) if *members == *quantiles::FIELDS => Self::QuantileState,
             DataType::Date32 | DataType::Date64 => Self::Date,
             DataType::Timestamp(..) => Self::DateTime(None),
             DataType::Binary => Self::Bitmap,
@@ -180,6 +227,8 @@ impl ColumnType {
         let of_part = |part: &Field| Self::of_file(part.data_type());
         match data_type {
             DataType::Binary | DataType::LargeBinary => Self::Varbinary,
+            DataType::FixedSizeBinary(_) | DataType::Duration(_) => Self::String,
+            DataType::Timestamp(..) => Self::DateTime(None),
             DataType::Struct(members) => {
                 Self::Struct(members.iter().map(|member| (member.name().clone(), of_part(member))).collect())
             }
@@ -237,7 +286,20 @@ impl ColumnType {
     }
 
     pub fn is_number(&self) -> bool {
-        self.is_integer() || self.is_float() || matches!(self, Self::Decimal(..))
+        self.is_integer() || self.is_float() || matches!(self, Self::Decimal(..) | Self::WideDecimal(..))
+    }
+
+    pub fn is_wide(&self) -> bool {
+        matches!(self, Self::WideDecimal(..))
+    }
+
+    pub fn is_address(&self) -> bool {
+        matches!(self, Self::Ipv4 | Self::Ipv6)
+    }
+
+    /// Whether a value is written as a string, although it is not text.
+    pub fn is_quoted(&self) -> bool {
+        self.is_temporal() || self.is_address() || matches!(self, Self::Time(_) | Self::TimestampTz(_))
     }
 
     pub fn is_temporal(&self) -> bool {
@@ -249,7 +311,7 @@ impl ColumnType {
     }
 
     pub fn is_sketch(&self) -> bool {
-        matches!(self, Self::Bitmap | Self::Hll)
+        matches!(self, Self::Bitmap | Self::Hll | Self::QuantileState)
     }
 
     pub fn is_nested(&self) -> bool {
@@ -263,10 +325,19 @@ impl ColumnType {
 
     /// Whether a table may sort, partition and bucket by it.
     pub fn can_be_key(&self) -> bool {
-        self.digits().is_some() || self.is_temporal() || matches!(self, Self::Char(_) | Self::Varchar(_))
+        self.any_digits().is_some() || self.is_quoted() || matches!(self, Self::Char(_) | Self::Varchar(_))
     }
 
-    /// Precision and scale, for types that hold numbers exactly.
+    /// Like [`Self::digits`], and for a wide decimal too.
+    pub fn any_digits(&self) -> Option<(u8, u8)> {
+        if let Self::WideDecimal(precision, scale) = self {
+            Some((*precision, *scale))
+        } else {
+            self.digits()
+        }
+    }
+
+    /// Precision and scale, for types that hold numbers exactly in 128 bits.
     pub fn digits(&self) -> Option<(u8, u8)> {
         Some(match self {
             Self::Boolean => (1, 0),
@@ -329,10 +400,10 @@ impl ColumnType {
     pub fn lossless_common(&self, other: &Self) -> Self {
         self.unite(other, |a, b| {
             let common = a.common_scalar(b);
-            let holds = |of: &Self| match (of.digits(), &common) {
+            let holds = |of: &Self| match (of.any_digits(), &common) {
                 // A double holds every integer of 15 digits, and few fractions.
                 (Some((precision, scale)), Self::Double) => precision <= 15 && scale == 0,
-                (Some((precision, scale)), Self::Decimal(most, places)) => {
+                (Some((precision, scale)), Self::Decimal(most, places) | Self::WideDecimal(most, places)) => {
                     precision - scale <= most - places && scale <= *places
                 }
                 (Some(_), Self::Variant) => false,
@@ -372,6 +443,25 @@ impl ColumnType {
                 Self::DateTime(*digits)
             }
             (Self::DateTime(a), Self::DateTime(b)) => Self::DateTime(a.zip(*b).map(|(a, b)| a.max(b))),
+            (Self::Time(a), Self::Time(b)) => Self::Time(a.zip(*b).map(|(a, b)| a.max(b))),
+            (Self::TimestampTz(a), Self::TimestampTz(b) | Self::DateTime(b))
+            | (Self::DateTime(a), Self::TimestampTz(b)) => {
+                Self::TimestampTz(a.zip(*b).map(|(a, b)| a.max(b)))
+            }
+            (instant @ Self::TimestampTz(_), Self::Date) | (Self::Date, instant @ Self::TimestampTz(_)) => {
+                instant.clone()
+            }
+            (a, b) if a.is_address() && b.is_address() => Self::Ipv6,
+            (Self::Varbinary, text) | (text, Self::Varbinary) if text.is_text() => Self::Varbinary,
+            (a, b)
+                if (a.is_wide() || b.is_wide())
+                    && let (Some((p, s)), Some((q, t))) = (a.any_digits(), b.any_digits()) =>
+            {
+                Self::WideDecimal(((p - s).max(q - t) + s.max(t)).min(wide::MAX_PRECISION), s.max(t))
+            }
+            (Self::WideDecimal(..), float) | (float, Self::WideDecimal(..)) if float.is_float() => {
+                Self::Double
+            }
             (Self::Variant, other) | (other, Self::Variant) if other.arrow() != DataType::Utf8 => {
                 Self::Variant
             }
@@ -425,7 +515,14 @@ impl fmt::Display for ColumnType {
             Self::Bitmap => "bitmap",
             Self::Hll => "hll",
             Self::Varbinary => "varbinary",
-            Self::Decimal(precision, scale) => return write!(f, "decimal({precision},{scale})"),
+            Self::Ipv4 => "ipv4",
+            Self::Ipv6 => "ipv6",
+            Self::QuantileState => "quantile_state",
+            Self::Time(digits) => return write!(f, "time({})", digits.unwrap_or(6)),
+            Self::TimestampTz(digits) => return write!(f, "timestamptz({})", digits.unwrap_or(6)),
+            Self::Decimal(precision, scale) | Self::WideDecimal(precision, scale) => {
+                return write!(f, "decimal({precision},{scale})");
+            }
             Self::DateTime(digits) => return write!(f, "datetime({})", digits.unwrap_or(6)),
             Self::Char(length) => return write!(f, "char({length})"),
             Self::Varchar(length) => return write!(f, "varchar({length})"),

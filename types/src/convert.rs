@@ -1,5 +1,7 @@
 //! Values of one type to another, with the same leniency and faults as [`crate::parse`].
 
+mod address;
+mod clock;
 mod json;
 mod leaves;
 mod nested;
@@ -50,6 +52,17 @@ pub fn convert(
     if *target == ColumnType::Varbinary {
         return to_bytes(array, source, options);
     }
+    if *array.data_type() == source.arrow()
+        && let Some(converted) = clock::convert(array, source, target, options)
+    {
+        return converted;
+    }
+    if let (ColumnType::TimestampTz(_), DataType::Timestamp(_, Some(_))) = (target, array.data_type()) {
+        return clock::from_instants(array, target, options);
+    }
+    if source.is_address() || target.is_address() && (is_binary(array) || source.is_integer()) {
+        return address::convert(array, source, target, options);
+    }
     if source.is_temporal() && (target.is_temporal() || *array.data_type() != source.arrow()) {
         return temporal(array, source, target, options);
     }
@@ -61,6 +74,9 @@ pub fn convert(
             Invalid,
             "{source} cannot be converted to {target}: use a function such as to_bitmap or hll_hash"
         );
+    }
+    if target.is_nested() && (source.is_number() || source.is_temporal()) {
+        bail!(Invalid, "{source} cannot be converted to {target}");
     }
     if is_binary(array) && (source != target || target.is_text()) {
         return from_bytes(array, target, options);
@@ -75,7 +91,10 @@ pub fn convert(
         let whole = through_text(&parts.array, &printable, target, options)?;
         return Ok(Converted { array: whole.array, faults: [parts.faults, whole.faults].concat() });
     }
-    if exceeds_largeint(array) {
+    if source.is_wide() && *target == ColumnType::Boolean {
+        return convert(&cast(array, &DataType::Float64)?, &ColumnType::Double, target, options);
+    }
+    if *source == ColumnType::LargeInt && exceeds_largeint(array) {
         return convert(&cast(array, &DataType::Utf8)?, &ColumnType::String, target, options);
     }
     let array = &if *array.data_type() == source.arrow() {
@@ -355,7 +374,7 @@ fn through_text(
             text if text.is_text() && !options.members_by_name => Style::Cast,
             _ => Style::Result,
         };
-        let formatter = Formatter::with_style(array, source, style)?;
+        let formatter = Formatter::with_style(array, source, style, options.zone)?;
         let (mut builder, mut cell) = (StringBuilder::new(), String::new());
         for row in 0..array.len() {
             cell.clear();

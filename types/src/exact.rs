@@ -58,7 +58,7 @@ fn may_change(source: &ColumnType, target: &ColumnType) -> bool {
         (ColumnType::DateTime(_), ColumnType::DateTime(Some(digits))) => *digits < 6,
         (ColumnType::DateTime(_), ColumnType::Date) => true,
         (ColumnType::Float, ColumnType::Double) => false,
-        _ => match (source.digits(), target.digits()) {
+        _ => match (source.any_digits(), target.any_digits()) {
             (Some((_, from)), Some((_, to))) => to < from,
             _ => source.is_number() && target.is_number(),
         },

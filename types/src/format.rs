@@ -3,12 +3,14 @@
 use std::fmt::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{Date32Type, Float32Type, Float64Type, TimestampMicrosecondType};
+use arrow::datatypes::{
+    Date32Type, Decimal256Type, DurationMicrosecondType, Float32Type, Float64Type, TimestampMicrosecondType,
+};
 use chrono::{Datelike, Timelike};
 
 use crate::calendar::{self, DAY, SECOND};
 use crate::convert::exact_values;
-use crate::{ColumnType, Result, bail, json, variant};
+use crate::{ColumnType, Result, Zone, address, bail, duration, json, variant};
 
 type WriteValue<'a> = Box<dyn Fn(usize, &mut String) + Send + Sync + 'a>;
 
@@ -32,15 +34,20 @@ pub(crate) enum Style {
 
 impl<'a> Formatter<'a> {
     pub fn new(array: &'a ArrayRef, of: &ColumnType) -> Result<Self> {
-        Self::with_style(array, of, Style::Result)
+        Self::in_zone(array, of, Zone::UTC)
+    }
+
+    /// A TIMESTAMPTZ prints as the time in `zone`.
+    pub fn in_zone(array: &'a ArrayRef, of: &ColumnType, zone: Zone) -> Result<Self> {
+        Self::with_style(array, of, Style::Result, zone)
     }
 
     /// A formatter whose [`Self::write_nested`] gives compact JSON.
     pub fn json(array: &'a ArrayRef, of: &ColumnType) -> Result<Self> {
-        Self::with_style(array, of, Style::Json)
+        Self::with_style(array, of, Style::Json, Zone::UTC)
     }
 
-    pub(crate) fn with_style(array: &'a ArrayRef, of: &ColumnType, style: Style) -> Result<Self> {
+    pub(crate) fn with_style(array: &'a ArrayRef, of: &ColumnType, style: Style, zone: Zone) -> Result<Self> {
         let as_json = style == Style::Json;
         if *array.data_type() != of.arrow() {
             bail!(Internal, "cannot print {} as {of}", array.data_type());
@@ -70,9 +77,34 @@ impl<'a> Formatter<'a> {
             &ColumnType::DateTime(digits) => Box::new(move |row, out| {
                 write_datetime(array.as_primitive::<TimestampMicrosecondType>().value(row), digits, out);
             }),
+            &ColumnType::WideDecimal(_, scale) => Box::new(move |row, out| {
+                let value = array.as_primitive::<Decimal256Type>().value(row);
+                write_scaled(value.is_negative(), &value.wrapping_abs().to_string(), scale, out);
+            }),
+            &ColumnType::Time(digits) => Box::new(move |row, out| {
+                duration::write(array.as_primitive::<DurationMicrosecondType>().value(row), digits, out);
+            }),
+            &ColumnType::TimestampTz(digits) => Box::new(move |row, out| {
+                let instant = array.as_primitive::<TimestampMicrosecondType>().value(row);
+                // An offset is written in whole minutes, which the local mean times of long ago are not.
+                let offset = Zone::Fixed((zone.offset_at(instant) / SECOND / 60 * 60) as i32);
+                write_datetime(offset.to_local(instant), digits, out);
+                append(out, format_args!(" {offset}"));
+            }),
+            ColumnType::Ipv4 | ColumnType::Ipv6 => {
+                Box::new(|row, out| address::write(array.as_fixed_size_binary().value(row), out))
+            }
+            ColumnType::Varbinary => Box::new(|row, out| {
+                out.push_str("0x");
+                array
+                    .as_binary_view()
+                    .value(row)
+                    .iter()
+                    .for_each(|byte| append(out, format_args!("{byte:02X}")));
+            }),
             ColumnType::Array(element) => {
                 let list = array.as_list::<i32>();
-                let elements = Self::with_style(list.values(), element, style)?;
+                let elements = Self::with_style(list.values(), element, style, zone)?;
                 Box::new(move |row, out| {
                     let items = list.offsets()[row] as usize..list.offsets()[row + 1] as usize;
                     write_list(['[', ']'], comma, items, out, |item, out| elements.write_nested(item, out));
@@ -80,12 +112,12 @@ impl<'a> Formatter<'a> {
             }
             ColumnType::Map(key, value) => {
                 let map = array.as_map();
-                let mut keys = Self::with_style(crate::map::keys(array, key), key.plain_key(), style)?;
+                let mut keys = Self::with_style(crate::map::keys(array, key), key.plain_key(), style, zone)?;
                 if as_json {
                     keys.quoted_when_nested = true;
                     keys.documents = None;
                 }
-                let values = Self::with_style(map.values(), value, style)?;
+                let values = Self::with_style(map.values(), value, style, zone)?;
                 Box::new(move |row, out| {
                     let items = map.offsets()[row] as usize..map.offsets()[row + 1] as usize;
                     write_list(['{', '}'], comma, items, out, |item, out| {
@@ -102,7 +134,7 @@ impl<'a> Formatter<'a> {
             ColumnType::Struct(members) => {
                 let members = (members.iter().zip(array.as_struct().columns()))
                     .map(|((name, member), values)| {
-                        Ok((name.clone(), Self::with_style(values, member, style)?))
+                        Ok((name.clone(), Self::with_style(values, member, style, zone)?))
                     })
                     .collect::<Result<Vec<_>>>()?;
                 Box::new(move |row, out| {
@@ -120,7 +152,7 @@ impl<'a> Formatter<'a> {
         Ok(Self {
             array: (*of != ColumnType::Null && !of.is_sketch()).then_some(array),
             write_value,
-            quoted_when_nested: of.is_text() || of.is_temporal(),
+            quoted_when_nested: of.is_text() || of.is_quoted() || *of == ColumnType::Varbinary,
             documents,
         })
     }
@@ -175,15 +207,19 @@ fn append(out: &mut String, text: std::fmt::Arguments) {
 }
 
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut String) {
+    write_scaled(unscaled < 0, &unscaled.unsigned_abs(), scale, out);
+}
+
+fn write_scaled(is_negative: bool, size: &impl std::fmt::Display, scale: u8, out: &mut String) {
     let width = usize::from(scale) + 1;
-    append(out, format_args!("{}{:0width$}", if unscaled < 0 { "-" } else { "" }, unscaled.unsigned_abs()));
+    append(out, format_args!("{}{size:0>width$}", if is_negative { "-" } else { "" }));
     if scale > 0 {
         out.insert(out.len() - usize::from(scale), '.');
     }
 }
 
 /// The fewest digits that read back as the same value, with an exponent where `%g` would use one.
-fn write_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(
+pub fn write_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(
     value: T,
     digits: i32,
     out: &mut String,
@@ -209,7 +245,10 @@ pub fn write_datetime(micros: i64, digits: Option<u8>, out: &mut String) {
     write_date(calendar::date_of(micros), out);
     let time = calendar::civil(micros);
     append(out, format_args!(" {:02}:{:02}:{:02}", time.hour(), time.minute(), time.second()));
-    let fraction = micros.rem_euclid(SECOND);
+    write_fraction(micros.rem_euclid(SECOND), digits, out);
+}
+
+pub(crate) fn write_fraction(fraction: i64, digits: Option<u8>, out: &mut String) {
     let digits = digits.unwrap_or(if fraction == 0 { 0 } else { 6 });
     if digits > 0 {
         append(

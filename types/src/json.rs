@@ -1,10 +1,11 @@
 //! JSON text: checking it, and finding the value at a path such as `$.a[0].b`.
 
+mod query;
+
 use jiter::{Jiter, Peek};
 
+pub use self::query::{Query, Selector, parts};
 use crate::{Result, error};
-
-const MAX_PATH_STEPS: usize = 100;
 
 /// `text` without the white space between tokens, if it is one JSON document. Numbers stay as written.
 pub fn compact(text: &[u8]) -> Option<String> {
@@ -33,6 +34,8 @@ pub fn write_string(text: &str, out: &mut String) {
             '\n' => out.push_str("\\n"),
             '\r' => out.push_str("\\r"),
             '\t' => out.push_str("\\t"),
+            '\u{8}' => out.push_str("\\b"),
+            '\u{c}' => out.push_str("\\f"),
             ..' ' => out.push_str(&format!("\\u{:04x}", u32::from(character))),
             _ => out.push(character),
         }
@@ -51,34 +54,10 @@ pub struct Path(pub Vec<Step>);
 
 impl Path {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::steps(text.trim()).filter(|steps| steps.len() <= MAX_PATH_STEPS).map(Self).ok_or_else(|| {
-            error!(
-                Invalid,
-                "Invalid JSON path '{}': write up to {MAX_PATH_STEPS} steps such as $.a.b, $.a[0] or $.\"a.b\"",
-                crate::excerpt(text.as_bytes(), 200)
-            )
+        Query::parse(text)?.plain.ok_or_else(|| {
+            let path = crate::excerpt(text.as_bytes(), 200);
+            error!(Invalid, "Invalid JSON path '{path}': here it must name one value, as $.a[0] does")
         })
-    }
-
-    fn steps(text: &str) -> Option<Vec<Step>> {
-        let mut rest = text.strip_prefix('$')?;
-        let mut steps = Vec::new();
-        while !matches!(rest, "" | ".") {
-            let (step, after) = if let Some(inner) = rest.strip_prefix('[').or(rest.strip_prefix(".[")) {
-                let (index, after) = inner.split_once(']')?;
-                (Step::Index(index.trim().parse().ok()?), after)
-            } else if let Some(inner) = rest.strip_prefix(".\"") {
-                let (key, after) = inner.split_once('"')?;
-                (Step::Key(key.to_owned()), after)
-            } else {
-                let inner = rest.strip_prefix('.')?;
-                let (key, after) = inner.split_at(inner.find(['.', '[']).unwrap_or(inner.len()));
-                (Step::Key(Some(key).filter(|key| !matches!(*key, "" | "*"))?.to_owned()), after)
-            };
-            steps.push(step);
-            rest = after;
-        }
-        Some(steps)
     }
 
     /// The text of the value at this path. `None` if there is none or the JSON before it is broken.

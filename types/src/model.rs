@@ -30,7 +30,7 @@ keywords! {
     /// How an Aggregate table folds a value column.
     Aggregation {
         Sum = "SUM", Min = "MIN", Max = "MAX", Replace = "REPLACE", ReplaceIfNotNull = "REPLACE_IF_NOT_NULL",
-        BitmapUnion = "BITMAP_UNION", HllUnion = "HLL_UNION"
+        BitmapUnion = "BITMAP_UNION", HllUnion = "HLL_UNION", QuantileUnion = "QUANTILE_UNION"
     }
 }
 
@@ -39,6 +39,11 @@ keywords! {
         Microsecond = "MICROSECOND", Millisecond = "MILLISECOND", Second = "SECOND", Minute = "MINUTE",
         Hour = "HOUR", Day = "DAY", Week = "WEEK", Month = "MONTH", Quarter = "QUARTER", Year = "YEAR"
     }
+}
+
+keywords! {
+    /// What a table can declare that Quayside records and shows, but does not build.
+    DeclarationKind { Index = "INDEX", Rollup = "ROLLUP", View = "MATERIALIZED VIEW", Constraint = "CONSTRAINT" }
 }
 
 /// A column's DEFAULT, other than NULL.

@@ -14,19 +14,20 @@ mod tests;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, LargeBinaryArray, NullArray, NullBufferBuilder, PrimitiveArray,
-    StringArray,
+    ArrayRef, AsArray, BinaryArray, BinaryViewArray, BooleanArray, LargeBinaryArray, NullArray,
+    NullBufferBuilder, PrimitiveArray, StringArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{
-    ArrowPrimitiveType, Date32Type, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int8Type,
-    Int16Type, Int32Type, Int64Type, TimestampMicrosecondType, i256,
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Decimal256Type, DurationMicrosecondType, Float32Type,
+    Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType, i256,
 };
 
 pub use self::exact::float_keeps_digits;
 pub use self::nested::assemble;
 use crate::hll::Hll;
-use crate::{ColumnType, Result, Zone, bail, bitmap, json, variant};
+use crate::quantiles::{self, Quantiles};
+use crate::{ColumnType, Result, Zone, address, bail, bitmap, duration, json, variant, wide};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Problem {
@@ -118,6 +119,9 @@ pub fn column<'a>(
     if target.is_text() {
         return text(cells, target.max_bytes().unwrap_or(usize::MAX), options.cut_text);
     }
+    if *target == ColumnType::Varbinary {
+        return Ok(Converted { array: Arc::new(cells.collect::<BinaryViewArray>()), faults: Vec::new() });
+    }
     let cells = cells.map(|cell| cell.filter(|text| !(text.is_empty() && options.empty_is_null)));
     if !options.exact {
         return values(cells, target, options);
@@ -165,7 +169,36 @@ fn values<'a>(
         ColumnType::Hll => {
             collect::<LargeBinaryArray, _>(cells, |text| text.is_empty().then(|| Hll::default().encode()))
         }
-        _ => nested::column(&cells.collect::<Vec<_>>(), target, options)?,
+        _ => rarer_values(&cells.collect::<Vec<_>>(), target, options)?,
+    })
+}
+
+/// It is not generic, so that it is compiled once.
+fn rarer_values(texts: &[Option<&[u8]>], target: &ColumnType, options: Options) -> Result<Converted> {
+    let cells = texts.iter().copied();
+    Ok(match *target {
+        ColumnType::WideDecimal(precision, scale) => {
+            primitive::<Decimal256Type, _>(cells, target, |text| wide::parse(text, precision, scale))
+        }
+        ColumnType::Time(digits) => primitive::<DurationMicrosecondType, _>(cells, target, |text| {
+            let (micros, _) =
+                str::from_utf8(text).ok().and_then(duration::parse).ok_or((None, Problem::Invalid))?;
+            duration::round(micros, digits).ok_or((None, Problem::OutOfRange))
+        }),
+        ColumnType::TimestampTz(digits) => primitive::<TimestampMicrosecondType, _>(cells, target, |text| {
+            datetime::instant(text, digits.unwrap_or(6), options.zone)
+        }),
+        ColumnType::Ipv4 | ColumnType::Ipv6 => {
+            let Converted { array, faults } =
+                collect::<BinaryArray, _>(cells, |text| address::parse(text, target));
+            Converted { array: address::array(array.as_binary::<i32>().iter(), target)?, faults }
+        }
+        ColumnType::QuantileState => {
+            let empty = |text: &[u8]| text.is_empty().then(|| Quantiles::default().encode());
+            let Converted { array, faults } = collect::<BinaryArray, _>(cells, empty);
+            Converted { array: quantiles::array(array.as_binary().clone()), faults }
+        }
+        _ => nested::column(texts, target, options)?,
     })
 }
 

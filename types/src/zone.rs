@@ -74,7 +74,8 @@ impl Zone {
             .unwrap_or(Self::UTC)
     }
 
-    fn offset_at(self, instant: i64) -> i64 {
+    /// In microseconds.
+    pub fn offset_at(self, instant: i64) -> i64 {
         let seconds = match self {
             Self::Fixed(seconds) => seconds,
             Self::Named(zone) => DateTime::from_timestamp_micros(instant).map_or(0, |at| {

@@ -70,10 +70,9 @@ async fn no_arguments_cause_an_internal_error() {
 #[tokio::test]
 async fn a_name_of_doriss_never_has_datafusions_meaning() {
     check([
-        ("SELECT to_hex(255)", "!function to_hex is not supported"),
-        ("SELECT id FROM orders WHERE crc32(city) = 1", "!function crc32 is not supported"),
-        ("SELECT collect_list(id) OVER () FROM orders", "!function collect_list is not supported"),
-        ("SELECT array_filter(x -> x + 1 > 2, [1, 2])", "!function array_filter is not supported"),
+        ("SELECT to_hex('ab')", "0xAB"),
+        ("SELECT id FROM orders WHERE json_hash(city) = 1", "!function json_hash is not supported"),
+        ("SELECT ai_agg(id) OVER () FROM orders", "!function ai_agg is not supported"),
         ("SELECT * FROM backends()", "!function backends is not supported"),
         ("SELECT chr(65), list_slice([10, 20, 30], 2, 2), mean(id) FROM orders", "A|[20]|2.5"),
     ])
@@ -83,7 +82,7 @@ async fn a_name_of_doriss_never_has_datafusions_meaning() {
 #[tokio::test]
 async fn a_program_can_supply_a_missing_function() {
     let context = plain_context().await;
-    for name in ["crc32", "to_hex"] {
+    for name in ["json_hash", "st_x"] {
         let body = Arc::new(|_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(ScalarValue::from(7_i64))));
         context.register_udf(create_udf(
             name,
@@ -93,7 +92,7 @@ async fn a_program_can_supply_a_missing_function() {
             body,
         ));
     }
-    assert_eq!(query(&context, "SELECT crc32('a'), to_hex('a')").await.unwrap(), "7|7");
+    assert_eq!(query(&context, "SELECT json_hash('a'), st_x('a')").await.unwrap(), "7|7");
 }
 
 #[tokio::test]

@@ -1,7 +1,9 @@
 //! What a statement needs before it is planned. This comes before any look-up, so that an error does not
 //! tell a stranger which tables exist.
 
-use quayside_sql::ast::{Alteration, Ddl, FileJob, Recoverable, ServerListing, Show, Statement, TableName};
+use quayside_sql::ast::{
+    Alteration, Ddl, FileJob, Recoverable, ServerListing, SetScope, Show, Statement, TableName,
+};
 use quayside_types::{Privileges as P, Result, Scope};
 
 use crate::context::Context;
@@ -15,6 +17,13 @@ pub(crate) fn check(context: &Context, statement: &Statement) -> Result<()> {
         // What they count or set tells what the table holds.
         Statement::Update { target, .. } | Statement::Delete(target) => {
             on_table(context, P::LOAD | P::SELECT, &target.table)
+        }
+        Statement::Merge(merge) => on_table(context, P::LOAD | P::SELECT, &merge.target.table),
+        Statement::Nothing { table: Some(table), .. } => {
+            rights.require_sight(context.database(&table.database)?, Some(&table.name))
+        }
+        Statement::Set(all) if all.iter().any(|one| one.scope == SetScope::Global) => {
+            rights.require_administrator()
         }
         Statement::Load(load) | Statement::FileJob(FileJob::Create { load, .. }) => {
             let database = context.database(&load.label.database)?;
@@ -47,7 +56,7 @@ pub(crate) fn check(context: &Context, statement: &Statement) -> Result<()> {
         | Statement::Savepoint(_)
         | Statement::Release(_)
         | Statement::RollbackTo(_)
-        | Statement::Deallocate => Ok(()),
+        | Statement::Nothing { .. } => Ok(()),
     }
 }
 
@@ -110,6 +119,9 @@ fn check_show(context: &Context, what: &Show) -> Result<()> {
         Show::Columns { table, .. }
         | Show::Describe(table)
         | Show::Indexes(table)
+        | Show::DescribeAll(table)
+        | Show::Constraints(table)
+        | Show::CreateMaterializedView { table, .. }
         | Show::CreateTable(table)
         | Show::Partitions { table, .. }
         | Show::Tablets(table) => rights.require_sight(context.database(&table.database)?, Some(&table.name)),
@@ -125,6 +137,9 @@ fn check_show(context: &Context, what: &Show) -> Result<()> {
         | Show::DynamicPartitionTables { database }
         | Show::SchemaChanges { database }
         | Show::Loads { database }
+        | Show::Builds { database, .. }
+        | Show::Data { database, .. }
+        | Show::Views { database }
         | Show::LoadWarnings { database, url: None, .. }
         | Show::CreateLoad(TableName { database, .. })
         | Show::StreamLoads { database }
@@ -136,6 +151,7 @@ fn check_show(context: &Context, what: &Show) -> Result<()> {
         }
         Show::Databases
         | Show::Function { .. }
+        | Show::Functions
         | Show::LoadWarnings { .. }
         | Show::Server(_)
         | Show::Grants(_)

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use quayside_catalog::{Bounds, State, Table};
-use quayside_sql::ast::Alteration;
-use quayside_types::{Result, TableId, Zone, bail};
+use quayside_catalog::{Bounds, Partition, State, Table, TableDef};
+use quayside_sql::ast::{Alteration, Declaration, Distribution};
+use quayside_types::{DeclarationKind, Result, TableId, Zone, bail};
 
-use super::{check_name, columns, is_taken, partitions, properties, recycle, schedule};
+use super::{check_name, columns, create, declarations, is_taken, partitions, properties, recycle, schedule};
 
 /// The one partition of a table without partitioning is named after it.
 pub(super) fn rename(table: &mut Table, name: String) {
@@ -23,7 +23,17 @@ pub(super) fn alter_table(
     zone: Zone,
 ) -> Result<()> {
     let is_schema_change = changes.iter().any(|change| {
-        matches!(change, Alteration::AddColumn(..) | Alteration::DropColumn(_) | Alteration::ModifyColumn(..))
+        matches!(
+            change,
+            Alteration::AddColumn { .. }
+                | Alteration::DropColumn { .. }
+                | Alteration::ModifyColumn(..)
+                | Alteration::OrderColumns(_)
+                | Alteration::AddSequence(_)
+                | Alteration::ChangeRollup { .. }
+                | Alteration::Declare(Declaration { kind: DeclarationKind::Index, .. })
+                | Alteration::Undeclare { kind: DeclarationKind::Index, .. }
+        )
     });
     for change in changes {
         state.edit_table(id, |table, state| alter(table, state, change, zone))?;
@@ -39,10 +49,47 @@ pub(super) fn alter_table(
 
 fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -> Result<()> {
     match change {
-        Alteration::AddColumn(column, position) => {
+        Alteration::AddColumn { column, if_not_exists: true, .. }
+            if table.def.find(&column.name).is_some() => {}
+        Alteration::AddColumn { column, position, .. } => {
             columns::add(Arc::make_mut(&mut table.def), &column, position.as_ref(), zone)?
         }
-        Alteration::DropColumn(name) => columns::remove(Arc::make_mut(&mut table.def), &name)?,
+        Alteration::DropColumn { name, if_exists: true } if table.def.find(&name).is_none() => {}
+        Alteration::DropColumn { name, .. } => columns::remove(Arc::make_mut(&mut table.def), &name)?,
+        Alteration::OrderColumns(names) => columns::order(Arc::make_mut(&mut table.def), &names)?,
+        Alteration::AddSequence(_) if table.def.sequence.is_some() => {
+            bail!(Invalid, "table {} has a sequence column already", table.name)
+        }
+        Alteration::AddSequence(of) => create::add_sequence(Arc::make_mut(&mut table.def), None, Some(of))?,
+        Alteration::Declare(declared) => declarations::add(Arc::make_mut(&mut table.def), state, &declared)?,
+        Alteration::Undeclare { kind, name, if_exists } => {
+            match declarations::position(&table.def, kind, &name) {
+                Err(_) if if_exists => {}
+                found => _ = Arc::make_mut(&mut table.def).declarations.remove(found?),
+            }
+        }
+        Alteration::RenameRollup { from, to } => {
+            declarations::rename(Arc::make_mut(&mut table.def), &from, to)?
+        }
+        Alteration::ChangeRollup { name, change } => {
+            declarations::change(Arc::make_mut(&mut table.def), &name, change)?
+        }
+        Alteration::BuildIndex(name) => {
+            name.map(|name| declarations::position(&table.def, DeclarationKind::Index, &name)).transpose()?;
+        }
+        Alteration::ModifyPartitions(names) => _ = table.choose_partitions(&names)?,
+        Alteration::Distribute(distribution) => {
+            if table.def.partitioning.is_none() {
+                bail!(
+                    Invalid,
+                    "table {} is not partitioned, so it gets no partitions with other buckets",
+                    table.name
+                );
+            }
+            check_hash_columns(&table.def, &distribution)?;
+            let def = Arc::make_mut(&mut table.def);
+            def.buckets = partitions::check_buckets(distribution.buckets.unwrap_or(def.buckets))?;
+        }
         Alteration::ModifyColumn(column, position) => {
             columns::modify(Arc::make_mut(&mut table.def), &column, position.as_ref())?
         }
@@ -53,6 +100,7 @@ fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -
         Alteration::RenameColumn { from, to } => {
             let column = columns::visible(&table.def, &from)?;
             columns::check_column_name(&to)?;
+            columns::check_unused(&table.def, &table.def.columns[column])?;
             Arc::make_mut(&mut table.def).columns[column].name = to;
             columns::check(&table.def)?;
         }
@@ -62,15 +110,10 @@ fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -
             schedule::maintain_partitions(table, state, zone)?;
         }
         Alteration::AddPartition { partition, temporary, distribution } => {
-            if let Some(distribution) = &distribution {
-                let named = distribution
-                    .hash_columns
-                    .iter()
-                    .map(|name| table.def.position(name))
-                    .collect::<Result<Vec<_>>>()?;
-                if named != table.def.positions(&table.def.hash_columns) {
-                    bail!(Invalid, "a partition must be distributed by the same columns as its table");
-                }
+            distribution.iter().try_for_each(|distribution| check_hash_columns(&table.def, distribution))?;
+            // A key that is in the default partition has to move, or it would come to be in two.
+            if !temporary && partitions::folds_in_default(table) {
+                Arc::make_mut(&mut table.def).rebuilds += 1;
             }
             partitions::add(
                 table,
@@ -126,4 +169,50 @@ fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -
         }
     }
     Ok(())
+}
+
+fn check_hash_columns(def: &TableDef, distribution: &Distribution) -> Result<()> {
+    let named =
+        distribution.hash_columns.iter().map(|name| def.position(name)).collect::<Result<Vec<_>>>()?;
+    if named != def.positions(&def.hash_columns) {
+        bail!(Invalid, "a partition must be distributed by the same columns as its table");
+    }
+    Ok(())
+}
+
+/// The table as `changes` leave it, but with new and empty partitions. Of `state`, only ids are used up.
+pub(crate) fn rebuilt_table(
+    state: &mut State,
+    id: TableId,
+    changes: Vec<Alteration>,
+    zone: Zone,
+) -> Result<Table> {
+    let old = Arc::clone(state.current(id)?);
+    let keeps_rows = |change: &Alteration| {
+        !matches!(
+            change,
+            Alteration::Rename(_)
+                | Alteration::ReplaceWithTable { .. }
+                | Alteration::DropPartition { .. }
+                | Alteration::ReplacePartitions { .. }
+        )
+    };
+    if !changes.iter().all(keeps_rows) {
+        bail!(
+            Invalid,
+            "a change that rewrites the table cannot share its statement with RENAME, REPLACE or DROP PARTITION"
+        );
+    }
+    alter_table(state, id, changes, zone)?;
+    let mut table = Table::clone(state.current(id)?);
+    state.tables.insert(id, old);
+    if table.live_partitions().any(|partition| partition.temporary) {
+        bail!(Invalid, "table {} cannot be rewritten while it has temporary partitions", table.name);
+    }
+    let fresh = |old: &Arc<Partition>| {
+        let fresh = state.new_partition(old.name.clone(), old.bounds.clone(), old.buckets);
+        Arc::new(Partition { version: old.version, cleared_through: old.version, ..fresh })
+    };
+    table.partitions = table.regular_partitions().map(fresh).collect();
+    Ok(table)
 }

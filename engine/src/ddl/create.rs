@@ -10,7 +10,7 @@ use quayside_types::{
     bail, parse_flag,
 };
 
-use super::{columns, partitions, properties, schedule};
+use super::{columns, declarations, partitions, properties, schedule};
 
 const DEFAULT_BUCKETS: u32 = 10;
 /// How many leading columns sort a table that names no key.
@@ -23,7 +23,8 @@ pub(crate) fn new_table(
     statement: &CreateTable,
     zone: Zone,
 ) -> Result<Table> {
-    let def = definition(statement)?;
+    let mut def = definition(statement)?;
+    statement.declarations.iter().try_for_each(|declared| declarations::add(&mut def, state, declared))?;
     let mut table = empty_table(state, database, statement.name.name.clone(), Arc::new(def));
     match &statement.partitioning {
         Some(partitioning) => partitions::add(&mut table, state, &partitioning.partitions, false, None)?,
@@ -63,20 +64,6 @@ pub(super) fn table_like(state: &mut State, database: DatabaseId, name: String, 
     table
 }
 
-fn plain_column(name: String, column_type: ColumnType) -> ColumnDef {
-    ColumnDef {
-        name,
-        column_type,
-        key: false,
-        aggregation: None,
-        nullable: None,
-        auto_increment: None,
-        default: None,
-        on_update_now: false,
-        comment: String::new(),
-    }
-}
-
 /// Gives a CREATE TABLE AS the columns of its query.
 pub(crate) fn define_columns(statement: &mut CreateTable, names: Vec<String>, query: &Planned) -> Result<()> {
     if !names.is_empty() && names.len() != query.names.len() {
@@ -90,6 +77,8 @@ pub(crate) fn define_columns(statement: &mut CreateTable, names: Vec<String>, qu
     let storable = |leaf: &ColumnType| match leaf {
         ColumnType::Null => ColumnType::TinyInt,
         ColumnType::DateTime(None) => ColumnType::DateTime(Some(6)),
+        ColumnType::TimestampTz(None) => ColumnType::TimestampTz(Some(6)),
+        ColumnType::Time(None) => ColumnType::Time(Some(6)),
         other => other.clone(),
     };
     for (name, heading) in if names.is_empty() { &query.names } else { &names }.iter().zip(&query.headings) {
@@ -99,7 +88,9 @@ pub(crate) fn define_columns(statement: &mut CreateTable, names: Vec<String>, qu
         } else {
             heading.column_type.without_null_keys().map_leaves(&storable)
         };
-        statement.columns.push(plain_column(name.clone(), column_type));
+        statement
+            .columns
+            .push(ColumnDef { nullable: Some(true), ..ColumnDef::new(name.clone(), column_type) });
     }
     Ok(())
 }
@@ -143,7 +134,7 @@ fn model(statement: &CreateTable) -> Result<(KeyModel, usize)> {
     Ok((model, keys))
 }
 
-fn definition(statement: &CreateTable) -> Result<TableDef> {
+pub(super) fn definition(statement: &CreateTable) -> Result<TableDef> {
     let (model, keys) = model(statement)?;
     let mut def = TableDef {
         columns: Vec::new(),
@@ -162,6 +153,8 @@ fn definition(statement: &CreateTable) -> Result<TableDef> {
         comment: statement.comment.clone(),
         properties: std::collections::BTreeMap::new(),
         schema_changes: Vec::new(),
+        declarations: Vec::new(),
+        rebuilds: 0,
     };
     for (position, column) in statement.columns.iter().enumerate() {
         let column = columns::new_column(
@@ -171,7 +164,14 @@ fn definition(statement: &CreateTable) -> Result<TableDef> {
         def.columns.push(column);
     }
     let mut given = statement.properties.clone();
-    add_hidden_columns(
+    if model == KeyModel::Unique {
+        let sign = ColumnDef::new(DELETE_SIGN.to_owned(), ColumnType::TinyInt);
+        add_hidden(
+            &mut def,
+            ColumnDef { nullable: Some(false), default: Some(DefaultValue::Literal("0".to_owned())), ..sign },
+        )?;
+    }
+    add_sequence(
         &mut def,
         given.take("function_column.sequence_col"),
         given.take("function_column.sequence_type"),
@@ -187,33 +187,24 @@ fn definition(statement: &CreateTable) -> Result<TableDef> {
             Some([]) | None if model == KeyModel::Duplicate => Vec::new(),
             // Equal keys have to meet in one tablet to be folded.
             Some([]) | None => def.columns[..keys].iter().map(|column| column.id).collect(),
-            Some(names) => layout_columns(&def, names, "distribution")?,
+            Some(names) => layout_columns(&def, names, "Distribution")?,
         };
     properties::set(&mut def, &given)?;
     Ok(def)
 }
 
-fn add_hidden_columns(
+/// Returns its position.
+fn add_hidden(def: &mut TableDef, column: ColumnDef) -> Result<usize> {
+    let visible = columns::new_column(def, &ColumnDef { name: "hidden".to_owned(), ..column.clone() })?;
+    def.columns.push(Column { name: column.name, hidden: true, ..visible });
+    Ok(def.columns.len() - 1)
+}
+
+pub(super) fn add_sequence(
     def: &mut TableDef,
     sequence_column: Option<String>,
     sequence_type: Option<String>,
 ) -> Result<()> {
-    let add = |def: &mut TableDef, column: ColumnDef| {
-        let visible = columns::new_column(def, &ColumnDef { name: "hidden".to_owned(), ..column.clone() })?;
-        def.columns.push(Column { name: column.name, hidden: true, ..visible });
-        Ok::<_, quayside_types::Error>(def.columns.len() - 1)
-    };
-    if def.model == KeyModel::Unique {
-        let default = Some(DefaultValue::Literal("0".to_owned()));
-        add(
-            def,
-            ColumnDef {
-                nullable: Some(false),
-                default,
-                ..plain_column(DELETE_SIGN.to_owned(), ColumnType::TinyInt)
-            },
-        )?;
-    }
     let sequence = match (sequence_column, sequence_type) {
         (None, None) => return Ok(()),
         _ if def.model != KeyModel::Unique => {
@@ -225,11 +216,16 @@ fn add_hidden_columns(
         (Some(name), None) => {
             def.position(&name).map_err(|error| error.about("function_column.sequence_col"))?
         }
-        (None, Some(of)) => add(def, plain_column(SEQUENCE.to_owned(), quayside_sql::parse_type(&of)?))?,
+        (None, Some(of)) => {
+            add_hidden(def, ColumnDef::new(SEQUENCE.to_owned(), quayside_sql::parse_type(&of)?))?
+        }
     };
     let Column { id, column_type, .. } = &def.columns[sequence];
-    if !column_type.is_integer() && !column_type.is_temporal() {
-        bail!(Invalid, "a sequence column must be an integer, DATE or DATETIME, not {column_type}");
+    if !column_type.is_integer()
+        && !column_type.is_temporal()
+        && !matches!(column_type, ColumnType::TimestampTz(_))
+    {
+        bail!(Invalid, "Sequence type only support integer types and date types, not {column_type}");
     }
     def.sequence = Some(*id);
     Ok(())
@@ -239,7 +235,9 @@ fn add_hidden_columns(
 fn layout_columns(def: &TableDef, names: &[String], role: &str) -> Result<Vec<ColumnId>> {
     let mut ids = Vec::new();
     for name in names {
-        let column = &def.columns[def.position(name).map_err(|error| error.about(role))?];
+        let Some(column) = def.find(name).map(|at| &def.columns[at]) else {
+            bail!(UnknownColumn, "{role} column({name}) doesn't exist")
+        };
         if !column.column_type.can_be_key() {
             bail!(Invalid, "{role} column {name} cannot be of type {}", column.column_type);
         }
@@ -255,7 +253,7 @@ fn layout_columns(def: &TableDef, names: &[String], role: &str) -> Result<Vec<Co
 }
 
 fn partitioning(def: &TableDef, written: &ast::Partitioning) -> Result<Partitioning> {
-    let columns = layout_columns(def, &written.columns, "partition")?;
+    let columns = layout_columns(def, &written.columns, "Partition")?;
     let first = &def.columns[def.positions(&columns)[0]].column_type;
     match written.unit {
         Some(_) if written.list || !first.is_temporal() => {

@@ -11,7 +11,9 @@ use quayside_functions::print_time;
 use quayside_sql::ast::{Bound, PartitionDef, PartitionValues};
 use quayside_storage::{MAX_BUCKETS, MAX_PARTITIONS, PartitionKeys, check_partition_count};
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Properties, Result, TimeUnit, bail, calendar, error, format, parse};
+use quayside_types::{
+    ColumnType, KeyModel, Properties, Result, TimeUnit, bail, calendar, error, format, parse,
+};
 
 const MAX_SERIES: usize = 4096;
 
@@ -31,6 +33,12 @@ pub(crate) fn sorted_partitions(table: &Table, temporary: bool) -> Result<Vec<&A
         .collect::<Result<Vec<_>>>()?;
     sorted.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(sorted.into_iter().map(|(_, partition)| partition).collect())
+}
+
+/// Whether the table keeps one row for each key, and has a partition for the rows that no list takes.
+pub(super) fn folds_in_default(table: &Table) -> bool {
+    table.def.model != KeyModel::Duplicate
+        && table.regular_partitions().any(|partition| partition.bounds.is_default())
 }
 
 /// Checks the partitions together, after any change to them.
@@ -277,7 +285,10 @@ pub(super) fn replace(
             .concat();
         spans.sort();
         spans.dedup_by(|next, joined| (next.0 == joined.1).then(|| joined.1.clone_from(&next.1)).is_some());
-        Ok::<_, quayside_types::Error>(spans)
+        Ok::<_, quayside_types::Error>((
+            spans,
+            partitions.iter().any(|partition| partition.bounds.is_default()),
+        ))
     };
     if must_match && coverage(&old)? != coverage(&new)? {
         bail!(

@@ -17,6 +17,7 @@ const PHYSICAL: &[&str] = &[
     "compaction_policy",
     "compression",
     "deprecated_variant_enable_flatten_nested",
+    "dynamic_partition.storage_policy",
     "enable_duplicate_without_keys_by_default",
     "enable_mow_light_delete",
     "enable_single_replica_compaction",
@@ -36,10 +37,12 @@ const PHYSICAL: &[&str] = &[
     "storage_medium",
     "storage_page_size",
     "storage_policy",
+    "storage_type",
     "storage_vault_name",
     "store_row_column",
     "time_series_compaction_",
     "variant_enable_flatten_nested",
+    "version_info",
 ];
 
 /// Adds or changes properties, and checks the outcome.

@@ -136,7 +136,15 @@ pub(super) fn recover(
                 let id = latest(named.map(|partition| (partition.dropped_at, partition.id.0)), id)
                     .ok_or_else(|| absent("partition", &name))?;
                 new_name.iter().try_for_each(|name| check_name("partition", name))?;
-                restore(table, PartitionId(id), new_name).and_then(|()| partitions::check(table))
+                let before = table.regular_partitions().count();
+                restore(table, PartitionId(id), new_name).and_then(|()| partitions::check(table))?;
+                if table.regular_partitions().count() > before && partitions::folds_in_default(table) {
+                    bail!(
+                        Invalid,
+                        "partition {name} cannot come back: its keys may be in the default partition by now"
+                    );
+                }
+                Ok(())
             })?
         }
     }

@@ -13,7 +13,7 @@ use quayside_functions::Lift;
 use crate::methods::frame::insert_plan;
 use crate::operator::Plan;
 use crate::plan::planner::CATALOG;
-use crate::scan::tablets::TabletTable;
+use crate::scan::tablets::{TablePart, TabletTable};
 use crate::services::Services;
 use crate::session;
 use crate::txn::TxnManager;
@@ -65,11 +65,11 @@ impl SchemaProvider for Database {
         let services = &self.all.services;
         let catalog = services.core.catalog.state();
         if let Some(view) = catalog.view(&self.name, name) {
-            let planner = session::planner(services, None, Variables::of_root(&services.core.settings()));
+            let planner = session::planner(services, None, Variables::of_root(&services.core));
             return planner.view(view, &[]).await.map(Some).lift();
         }
         let Ok(table) = catalog.table(&self.name, name) else { return Ok(None) };
-        let rows = TabletTable::for_query(&services.core, table, &[], false).lift()?;
+        let rows = TabletTable::for_query(&services.core, table, TablePart::default(), false).lift()?;
         Ok(Some(Arc::new(WritableTable { rows, txns: Arc::clone(&services.txns) })))
     }
 

@@ -101,7 +101,7 @@ async fn keep_house(manager: &Arc<JobManager>) -> Result<()> {
     let now = clock.now();
     let expired = clock.ago(Duration::from_secs(settings.catalog_trash_expire_second));
     let forgotten = clock.ago(Duration::from_secs(settings.label_keep_max_second));
-    let (zone, logs) = (settings.time_zone, Arc::clone(&manager.txns.error_logs));
+    let (zone, logs) = (manager.core.time_zone(), Arc::clone(&manager.txns.error_logs));
     let scheduled: Vec<TableId> = manager
         .core
         .catalog

@@ -1,4 +1,4 @@
-//! `COPY ... FROM STDIN`: a Stream Load that is also a statement, and so joins an open transaction.
+//! `COPY ... FROM STDIN` and `LOAD DATA LOCAL INFILE`: a Stream Load that is also a statement, and so joins an open transaction.
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ pub(crate) async fn copy(
     body: ByteStream,
 ) -> Result<Done> {
     let (table, label) = (planner.table(&name)?, options.take("label"));
-    options.insert("timezone", planner.env.zone.to_string());
+    let zone = options.take("timezone").unwrap_or_else(|| planner.env.zone.to_string());
+    options.insert("timezone", zone);
     planner.variables.compute_group.as_ref().map(|group| options.insert("compute_group", group));
     let request = StreamLoad {
         user: planner.variables.user.clone(),

@@ -33,7 +33,7 @@ pub(crate) async fn load_frame(
     label: &str,
 ) -> Result<Done> {
     let (state, plan) = frame.into_parts();
-    let planner = Planner::on_state(txns, Some(state), Variables::of_root(&txns.core.settings()));
+    let planner = Planner::on_state(txns, Some(state), Variables::of_root(&txns.core));
     let table = Arc::clone(planner.catalog.table(database, table)?);
     let tracker = txns.track(INSERT, &User::root(), database);
     tracker.add_table(&table);
@@ -67,7 +67,7 @@ pub(crate) fn insert_plan(
             bail!(Unsupported, "REPLACE INTO is not supported: INSERT into a Unique Key table replaces rows")
         }
     };
-    let planner = Planner::new(txns, Variables::of_root(&txns.core.settings()));
+    let planner = Planner::new(txns, Variables::of_root(&txns.core));
     let tracker = txns.track(INSERT, &User::root(), planner.catalog.database_name(table.database));
     let insertion = Insertion::begin(planner, Some(&tracker), table.database, None)?;
     let (mut load, target) = begin_write(&insertion, table, effect)?;

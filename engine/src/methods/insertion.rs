@@ -19,7 +19,7 @@ use crate::operator::Plan;
 use crate::options::{parse_new_keys, parse_ratio};
 use crate::output::Done;
 use crate::pipeline::mapper::Mapper;
-use crate::pipeline::mapping::sources;
+use crate::pipeline::mapping::{refuse_generated, require_sequence, sources};
 use crate::pipeline::options::{ReplayOptions, RowOptions};
 use crate::pipeline::target::{Effect, Target};
 use crate::plan::load::LoadInput;
@@ -115,6 +115,9 @@ impl Insertion {
             );
         }
         let env = self.planner.env;
+        if !target.is_patch() && self.planner.variables.flag("require_sequence_in_insert") {
+            require_sequence(&target.table, |column| columns.iter().any(|listed| listed.id == column.id))?;
+        }
         let sources =
             sources(target, |column| columns.iter().position(|listed| listed.id == column.id), false, env)?;
         // An empty cell of a text file is NULL, but '' written out in VALUES is not a number.
@@ -133,7 +136,8 @@ impl Insertion {
                 .insert(if *temporary { "temporary_partitions" } else { "partitions" }, names.join(", "));
         }
         let replay_options = ReplayOptions::new(target, &rows, self.strict, env.zone, false);
-        Mapper::new(target, types, sources, self.strict, conversion, replay_options)
+        Mapper::new(target, types, sources, self.strict, conversion, replay_options)?
+            .with_generated(&self.planner)
     }
 
     fn plan_in_memory(
@@ -245,7 +249,12 @@ impl Insertion {
         insert: Insert,
     ) -> Result<LoadPlan> {
         let variables = &self.planner.variables;
-        let columns = listed_columns(&table.def, insert.columns.as_deref())?;
+        let mut columns = listed_columns(&table.def, insert.columns.as_deref())?;
+        // Only VALUES can say DEFAULT for a generated column.
+        if insert.values().is_none() {
+            columns.retain(|column| insert.columns.is_some() || column.generated.is_none());
+            columns.iter().try_for_each(|column| refuse_generated(column, &table.name))?;
+        }
         let is_partial = table.def.model == KeyModel::Unique
             && variables.flag("enable_unique_key_partial_update")
             && insert.columns.is_some();

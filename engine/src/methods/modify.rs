@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::{Int64Type, Schema};
-use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::ast::{Expr, Query, TableWithJoins};
 use futures::TryStreamExt;
-use quayside_catalog::{Column, DELETE_SIGN, Table};
+use quayside_catalog::{Column, DELETE_SIGN, Table, TableDef};
 use quayside_dialect::Role;
 use quayside_sql::ast::{PartitionChoice, RowTarget, TableName};
 use quayside_sql::build;
@@ -22,7 +22,8 @@ use super::insertion::{Insertion, Source};
 use crate::core::TableLock;
 use crate::execution::query::run_query;
 use crate::output::{Done, with_schema};
-use crate::pipeline::mapping::default_text;
+use crate::pipeline::generated;
+use crate::pipeline::mapping::{default_text, refuse_generated};
 use crate::pipeline::target::{Effect, Target};
 use crate::plan::lookup::{key_of, row_of_key};
 use crate::plan::planner::Planner;
@@ -34,17 +35,33 @@ use crate::txn::group;
 use crate::txn::mask::Mask;
 
 /// What the statement's query calls the table that it changes.
-const CHANGED: &str = "__changed";
+pub(super) const CHANGED: &str = "__changed";
 
 /// A table that no one else can write to for now.
-struct LockedTable {
-    committed: Arc<Table>,
+pub(super) struct LockedTable {
+    pub(super) committed: Arc<Table>,
     /// With the open transaction's writes.
     visible: Arc<Table>,
     lock: TableLock,
 }
 
-async fn lock(planner: &mut Planner, name: &TableName) -> Result<LockedTable> {
+impl LockedTable {
+    /// Has the planner know the table, hidden columns and all, and gives it as a query names it.
+    pub(super) fn source(&self, planner: &mut Planner, rows: &RowTarget) -> Result<TableWithJoins> {
+        let columns = self.committed.def.columns.clone();
+        let table =
+            TabletTable::new(&planner.core, &self.visible, &rows.partitions, columns, ReadMode::Visible)?;
+        Ok(as_changed(planner, table, rows))
+    }
+}
+
+/// The rows that take the place of those with their keys, with a value for every column.
+pub(super) enum NewRows {
+    One(RecordBatch),
+    Query(Box<Query>),
+}
+
+pub(super) async fn lock(planner: &mut Planner, name: &TableName) -> Result<LockedTable> {
     let id = planner.table(name)?.id;
     let lock = lock_and_refresh(planner, id).await?;
     let committed = Arc::clone(planner.catalog.current(id)?);
@@ -60,21 +77,19 @@ pub(super) async fn lock_and_refresh(planner: &mut Planner, table: TableId) -> R
     Ok(lock)
 }
 
-fn column_of(rows: &RowTarget, column: &Column) -> Expr {
+pub(super) fn column_of(rows: &RowTarget, column: &Column) -> Expr {
     Expr::CompoundIdentifier(vec![
         build::column_name(rows.alias.as_ref().unwrap_or(&rows.table.name)),
         build::column_name(&column.name),
     ])
 }
 
-fn select(
-    planner: &mut Planner,
-    table: TabletTable,
-    rows: &RowTarget,
-    items: Vec<Expr>,
-) -> Result<Box<Query>> {
+fn as_changed(planner: &mut Planner, table: TabletTable, rows: &RowTarget) -> TableWithJoins {
     planner.overrides.insert(CHANGED.to_owned(), Arc::new(table));
-    let changed = build::table(&[CHANGED], Some(rows.alias.as_ref().unwrap_or(&rows.table.name)), &[]);
+    build::table(&[CHANGED], Some(rows.alias.as_ref().unwrap_or(&rows.table.name)), &[])
+}
+
+fn select(changed: TableWithJoins, rows: &RowTarget, items: Vec<Expr>) -> Result<Box<Query>> {
     build::select(items, [vec![changed], rows.others.clone()].concat(), rows.condition.clone())
 }
 
@@ -118,44 +133,100 @@ async fn changed_row(
 /// Writes the chosen rows of a Unique table again, with `changed` values in place of their own.
 async fn rewrite(
     mut planner: Planner,
-    LockedTable { committed: table, visible, lock }: LockedTable,
+    locked: LockedTable,
     rows: RowTarget,
     mut changed: HashMap<usize, Expr>,
     verb: &'static str,
 ) -> Result<Done> {
-    let columns = &table.def.columns;
-    let one_row = changed_row(&planner, &table, &rows, &changed).await?;
-    let mut query = None;
-    if one_row.is_none() {
-        let items = (0..columns.len())
-            .map(|index| changed.remove(&index).unwrap_or_else(|| column_of(&rows, &columns[index])))
-            .collect();
-        let source =
-            TabletTable::new(&planner.core, &visible, &rows.partitions, columns.clone(), ReadMode::Visible)?;
-        query = Some(select(&mut planner, source, &rows, items)?);
-    }
+    let new_rows = match changed_row(&planner, &locked.committed, &rows, &changed).await? {
+        Some(row) => NewRows::One(row),
+        None => {
+            let columns = locked.committed.def.columns.iter().enumerate();
+            let items = columns
+                .map(|(index, column)| changed.remove(&index).unwrap_or_else(|| column_of(&rows, column)));
+            NewRows::Query(select(locked.source(&mut planner, &rows)?, &rows, items.collect())?)
+        }
+    };
+    write(planner, locked, rows.partitions, new_rows, verb).await
+}
+
+pub(super) async fn write(
+    planner: Planner,
+    LockedTable { committed: table, lock, .. }: LockedTable,
+    partitions: Vec<String>,
+    rows: NewRows,
+    verb: &'static str,
+) -> Result<Done> {
     // A partition that only the open transaction has made so far cannot be named, and its rows make it again.
-    let partitions = match table.choose_partitions(&rows.partitions).unwrap_or_default().first() {
-        Some(first) if !rows.partitions.is_empty() => {
-            PartitionChoice::Named { names: rows.partitions, temporary: first.temporary }
+    let partitions = match table.choose_partitions(&partitions).unwrap_or_default().first() {
+        Some(first) if !partitions.is_empty() => {
+            PartitionChoice::Named { names: partitions, temporary: first.temporary }
         }
         _ => PartitionChoice::All,
     };
     let target = Target::new(&planner, &table, &partitions, Effect::Append, true, false)?;
     let mut insertion = Insertion::begin(planner, None, table.database, None)?;
     let mut load = insertion.load.new_attempt();
-    let source = match (one_row, query) {
-        (Some(row), _) => {
+    let source = match rows {
+        NewRows::One(row) => {
             let scans = vec![TableRead::of(&table, &table.choose_partitions(&[])?)];
             _ = load.reads.set(Reads { snapshot: Arc::clone(&insertion.planner.catalog), scans });
             Source::Computed(row)
         }
-        (None, Some(query)) => Source::Query(insertion.planner.query(query).await?),
-        (None, None) => bail!(Internal, "{verb} has no rows to read"),
+        NewRows::Query(query) => Source::Query(insertion.planner.query(query).await?),
     };
     *load.lock.get_mut() = Some(lock);
-    let plan = insertion.plan(load, &target, &columns.iter().collect::<Vec<_>>(), source).await?;
+    let plan = insertion.plan(load, &target, &Vec::from_iter(&table.def.columns), source).await?;
     insertion.run(&plan, verb).await
+}
+
+pub(super) fn default_of(column: &Column, planner: &Planner) -> Expr {
+    default_text(column, planner.env).map_or(build::null(), build::text)
+}
+
+/// The values that an UPDATE gives a row, by their columns' positions.
+pub(super) fn assigned(
+    planner: &Planner,
+    table: &Table,
+    assignments: Vec<(String, Expr)>,
+) -> Result<HashMap<usize, Expr>> {
+    let (def, mut changed) = (&table.def, HashMap::new());
+    for (name, mut value) in assignments {
+        let index = def.position(&name)?;
+        let column = &def.columns[index];
+        if super::values::is_default(&value) {
+            value = default_of(column, planner);
+        } else {
+            refuse_generated(column, &table.name)?;
+        }
+        if column.key {
+            bail!(Invalid, "Only value columns of unique table could be updated, and {name} is a key column");
+        }
+        if changed.insert(index, value).is_some() {
+            bail!(Invalid, "UPDATE sets {name} twice");
+        }
+        if let Some(key) = generated::user_of(def, column, |user| user.key)? {
+            bail!(Invalid, "UPDATE cannot set {name}: the key column {} is generated from it", key.name);
+        }
+    }
+    for (index, column) in def.columns.iter().enumerate().filter(|(_, column)| column.on_update_now) {
+        changed.entry(index).or_insert_with(|| default_of(column, planner));
+    }
+    Ok(changed)
+}
+
+/// The values that make a row of a Unique table a tombstone.
+pub(super) fn deleted(def: &TableDef) -> HashMap<usize, Expr> {
+    // NULL would draw a new value for an AUTO_INCREMENT column, or generate another key.
+    let keeps_all =
+        def.columns.iter().any(|column| column.generated.is_some() && def.tombstones_keep(column));
+    let is_dropped =
+        |column: &Column| !def.tombstones_keep(column) && column.auto_increment.is_none() && !keeps_all;
+    let dropped = (0..def.columns.len()).filter(|&index| is_dropped(&def.columns[index]));
+    dropped
+        .map(|index| (index, build::null()))
+        .chain(def.find(DELETE_SIGN).map(|sign| (sign, build::number(1))))
+        .collect()
 }
 
 pub(crate) async fn update(
@@ -165,40 +236,23 @@ pub(crate) async fn update(
 ) -> Result<Done> {
     let locked = lock(&mut planner, &rows.table).await?;
     let table = &locked.committed;
-    let def = &table.def;
-    if def.model != KeyModel::Unique {
+    if table.def.model != KeyModel::Unique {
         bail!(Invalid, "UPDATE needs a Unique Key table, and {} is not one", table.name);
     }
-    let default = |column: &Column| default_text(column, planner.env).map_or(build::null(), build::text);
-    let mut changed = HashMap::new();
-    for (name, value) in assignments {
-        let index = def.position(&name)?;
-        let value = if super::values::is_default(&value) { default(&def.columns[index]) } else { value };
-        if def.columns[index].key || changed.insert(index, value).is_some() {
-            bail!(Invalid, "UPDATE cannot set {name}: it is a key column, or is set twice");
-        }
-    }
-    for (index, column) in def.columns.iter().enumerate().filter(|(_, column)| column.on_update_now) {
-        changed.entry(index).or_insert_with(|| default(column));
-    }
+    let changed = assigned(&planner, table, assignments)?;
     rewrite(planner, locked, rows, changed, "UPDATE").await
 }
 
 pub(crate) async fn delete(mut planner: Planner, rows: RowTarget) -> Result<Done> {
     let locked = lock(&mut planner, &rows.table).await?;
-    if let Some(sign) = locked.committed.def.find(DELETE_SIGN) {
-        let def = &locked.committed.def;
-        // NULL would draw a new value for an AUTO_INCREMENT column.
-        let is_dropped = |column: &Column| !def.tombstones_keep(column) && column.auto_increment.is_none();
-        let dropped = (0..def.columns.len()).filter(|&index| is_dropped(&def.columns[index]));
-        let changed = dropped.map(|index| (index, build::null())).chain([(sign, build::number(1))]).collect();
+    if locked.committed.def.model == KeyModel::Unique {
+        let changed = deleted(&locked.committed.def);
         return rewrite(planner, locked, rows, changed, "DELETE").await;
     }
     let LockedTable { visible: table, lock, .. } = locked;
     let source = TabletTable::with_positions(&planner.core, &table, &rows.partitions)?;
     let query = select(
-        &mut planner,
-        source,
+        as_changed(&mut planner, source, &rows),
         &rows,
         position_columns().iter().map(|column| column_of(&rows, column)).collect(),
     )?;

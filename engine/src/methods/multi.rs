@@ -82,7 +82,7 @@ impl MultiLoads {
         let txns = &self.txns;
         let settings = txns.core.settings();
         let checked =
-            LoadOptions::take(&mut options.clone(), &settings, settings.time_zone, DEFAULT_TIMEOUT)?;
+            LoadOptions::take(&mut options.clone(), &settings, txns.core.time_zone(), DEFAULT_TIMEOUT)?;
         let txn = Arc::new(txns.core.catalog.begin(txns.core.catalog.state().database(database)?.id, label)?);
         let job = job_details(&txns.core, &txn, checked.timeout_seconds, checked.max_filter_ratio);
         let comment = options.take("comment").unwrap_or_default();

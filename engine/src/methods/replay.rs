@@ -204,7 +204,7 @@ fn plan(
     let options = LoadOptions::take(
         &mut given,
         &settings,
-        settings.time_zone,
+        planner.core.time_zone(),
         settings.stream_load_default_timeout_second,
     )?;
     let rows =

@@ -216,7 +216,7 @@ pub(super) fn take_options(
     let options = LoadOptions::take(
         headers,
         &settings,
-        settings.time_zone,
+        load.txns.core.time_zone(),
         settings.stream_load_default_timeout_second,
     )?;
     let mut variables = Variables::new(&request.user, options.zone);

@@ -26,7 +26,7 @@ use crate::backend::blocking;
 use crate::context::Context;
 use crate::operator::{self, BatchStream, Operator, Plan};
 use crate::output::with_schema;
-use crate::pipeline::mapping::default_text;
+use crate::pipeline::mapping::{default_text, refuse_generated};
 
 /// A long list is read in batches of this much of its text.
 const BATCH_BYTES: usize = 512 << 10;
@@ -49,7 +49,7 @@ pub(super) fn is_default(cell: &Expr) -> bool {
     matches!(cell, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }
 
-/// The plan that gives an INSERT's rows as text, or as sketches.
+/// The plan that gives an INSERT's rows as text, or in their own types where text cannot hold them.
 pub(super) fn plan(
     context: &Context,
     insert: &Insert,
@@ -57,7 +57,8 @@ pub(super) fn plan(
     role: Role,
 ) -> Result<Option<Plan>> {
     let Some(values) = insert.values() else { return Ok(None) };
-    let mut rows = RowBuilder::new(columns.iter().copied().cloned().collect(), role);
+    let mut rows =
+        RowBuilder::new(insert.table.name.clone(), columns.iter().copied().cloned().collect(), role);
     for row in &values.rows {
         rows.add(context, row.len(), |index| Cell::Other(Cow::Borrowed(&row[index])))?;
     }
@@ -81,10 +82,11 @@ pub(super) fn in_memory(rows: RecordBatch) -> Result<Plan> {
 
 enum Values {
     Texts(StringBuilder),
-    Sketches(Vec<ArrayRef>),
+    Typed(Vec<ArrayRef>),
 }
 
 struct RowBuilder {
+    table: String,
     columns: Vec<Column>,
     role: Role,
     values: Vec<Values>,
@@ -93,17 +95,19 @@ struct RowBuilder {
 }
 
 impl RowBuilder {
-    fn new(columns: Vec<Column>, role: Role) -> Self {
-        let values = |column: &Column| match column.column_type.is_sketch() {
-            true => Values::Sketches(Vec::new()),
+    fn new(table: String, columns: Vec<Column>, role: Role) -> Self {
+        let values = |column: &Column| match column.column_type.is_sketch()
+            || column.column_type == ColumnType::Varbinary
+        {
+            true => Values::Typed(Vec::new()),
             false => Values::Texts(StringBuilder::with_capacity(0, 0)),
         };
-        Self { values: columns.iter().map(values).collect(), columns, role, rows: 0 }
+        Self { table, values: columns.iter().map(values).collect(), columns, role, rows: 0 }
     }
 
     fn add<'a>(&mut self, context: &Context, count: usize, cell: impl Fn(usize) -> Cell<'a>) -> Result<()> {
         self.rows += 1;
-        if count != self.columns.len() {
+        if count != self.columns.len() && count > 0 {
             bail!(
                 Invalid,
                 "Column count doesn't match value count at row {}: expected {}, found {count}",
@@ -112,20 +116,31 @@ impl RowBuilder {
             );
         }
         for (index, (column, values)) in self.columns.iter().zip(&mut self.values).enumerate() {
-            let added = match (values, cell(index)) {
+            // `VALUES ()` is a row of defaults.
+            let cell = if count == 0 {
+                Cell::Other(Cow::Owned(Expr::Identifier("default".into())))
+            } else {
+                cell(index)
+            };
+            if column.generated.is_some() && !is_default(&cell.borrowed().expr()) {
+                refuse_generated(column, &self.table)?;
+            }
+            let added = match (values, cell) {
                 (Values::Texts(texts), Cell::Null) => {
                     texts.append_null();
                     continue;
                 }
-                (Values::Texts(texts), Cell::Text(plain) | Cell::Number(plain)) => {
+                (Values::Texts(texts), Cell::Text(plain) | Cell::Number(plain))
+                    if !column.column_type.is_address() =>
+                {
                     texts.append_value(plain);
                     continue;
                 }
                 (Values::Texts(texts), other) => {
                     text(context, &other.expr(), column, self.role).map(|text| texts.append_option(text))
                 }
-                (Values::Sketches(all), other) => {
-                    sketch(context, &other.expr(), column, self.role).map(|one| all.push(one))
+                (Values::Typed(all), other) => {
+                    typed(context, &other.expr(), column, self.role).map(|one| all.push(one))
                 }
             };
             added.map_err(|error| error.about(format_args!("column {}", column.name)))?;
@@ -147,7 +162,7 @@ impl RowBuilder {
     fn finish(&mut self) -> Result<RecordBatch> {
         let array = |values: &mut Values| match values {
             Values::Texts(texts) => Ok(Arc::new(texts.finish()) as ArrayRef),
-            Values::Sketches(all) => concat(&Vec::from_iter(std::mem::take(all).iter().map(AsRef::as_ref))),
+            Values::Typed(all) => concat(&Vec::from_iter(std::mem::take(all).iter().map(AsRef::as_ref))),
         };
         let arrays = self.values.iter_mut().map(array).collect::<Result<Vec<_>, _>>()?;
         let field = |(column, values): (&Column, &ArrayRef)| {
@@ -207,6 +222,8 @@ fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<O
         {
             return Ok(Some(digits));
         }
+        // A number stands for an address's bits.
+        (Some(Value::Number(..)), _) if column.column_type.is_address() => {}
         // An exact number has no negative zero.
         (Some(Value::Number(..)) | None, Some(number))
             if column.column_type.is_float() && number.trim_start_matches(['-', '0', '.']).is_empty() =>
@@ -217,7 +234,7 @@ fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<O
         (Some(Value::Number(..)) | None, Some(number))
             if number.contains(['e', 'E'])
                 && !column.column_type.is_float()
-                && !matches!(column.column_type, ColumnType::Decimal(..)) => {}
+                && !matches!(column.column_type, ColumnType::Decimal(..) | ColumnType::WideDecimal(..)) => {}
         (_, Some(text)) => return Ok(Some(text)),
         _ if is_default(cell) => return Ok(default_text(column, context.env)),
         _ => {}
@@ -242,7 +259,7 @@ fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<O
     Ok(Formatter::new(&value, &of)?.text(0))
 }
 
-fn sketch(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<ArrayRef> {
+fn typed(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<ArrayRef> {
     if is_default(cell) {
         return parse::literal(default_text(column, context.env).as_deref(), &column.column_type);
     }
@@ -262,7 +279,8 @@ pub(crate) fn parameters_of_values(
         Expr::Value(value) if let Value::Placeholder(name) = &value.value => {
             // The column itself judges lengths and digits.
             let is_plain = column.column_type.can_be_key() && !column.column_type.is_text()
-                || column.column_type.is_float();
+                || column.column_type.is_float()
+                || column.column_type == ColumnType::Varbinary;
             Some((name.clone(), if is_plain { column.column_type.clone() } else { ColumnType::String }))
         }
         _ => None,

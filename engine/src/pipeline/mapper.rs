@@ -2,7 +2,7 @@
 //!
 //! Each row ends as exactly one of loaded, filtered (bad) or unselected, and `max_filter_ratio` is judged on those
 //! counts. The first step that drops a row decides which, so the steps have Doris's order and the optimizer cannot
-//! see them: preceding filter, derived columns, conversion, NOT NULL, `where`, length of text, partition.
+//! see them: preceding filter, derived columns, conversion, generated columns, NOT NULL, `where`, length of text, partition.
 //!
 //! For a strict load into `(id INT NOT NULL, code VARCHAR(2))` with `where: id > 0`:
 //!
@@ -48,7 +48,7 @@ use super::target::Target;
 use crate::output::with_schema;
 
 #[derive(Clone)]
-pub(super) struct Compiled {
+pub(crate) struct Compiled {
     /// What messages call it.
     pub(super) name: String,
     /// The column that it derives, if it is not a condition.
@@ -79,6 +79,8 @@ pub(crate) struct Mapper {
     pub(super) conversion: parse::Options,
     pub(super) preceding_filter: Option<Compiled>,
     pub(super) derived: Vec<Compiled>,
+    /// These see the table's columns.
+    pub(super) generated: Vec<Compiled>,
     /// These two see the slots and then the table's columns.
     pub(super) delete_on: Option<Compiled>,
     pub(super) condition: Option<Compiled>,
@@ -159,6 +161,7 @@ impl Mapper {
             conversion,
             preceding_filter: None,
             derived: Vec::new(),
+            generated: Vec::new(),
             delete_on: None,
             condition: None,
             flexible: false,
@@ -242,6 +245,11 @@ impl Mapper {
             slots.push(self.evaluate(derived, &slots, &mut outcomes)?);
         }
         let (mut columns, mut misfits) = self.convert(&slots, rows, decoded)?;
+        for step in &self.generated {
+            let column = def.position(step.column.as_deref().unwrap_or_default())?;
+            let values = self.evaluate(step, &columns, &mut outcomes)?;
+            columns[column] = self.fit(&values, &step.of, column, &mut misfits)?;
+        }
         let signs = self.mark_deletes(&slots, &mut columns, &mut outcomes)?;
         // A row that deletes its key needs only that key, and its sequence.
         let matters = |row: usize, column: &Column| {
@@ -250,11 +258,10 @@ impl Mapper {
                 || Some(column.id) == def.sequence
                 || signs.as_ref().is_none_or(|signs| signs.value(row) == 0)
         };
-        // An exact partial update does not erase a column for which the row has no field.
-        let is_sparse = self.flexible || self.conversion.exact && self.target.is_patch();
+        let is_sparse = self.is_sparse();
         let states = |row: usize, column: usize| match self.sources[column] {
             Source::Slot(slot) => !is_sparse || decoded.is_none_or(|decoded| decoded.states(row, slot)),
-            Source::Default(_) => false,
+            Source::Default(_) => self.generates(column),
         };
         misfits.retain(|misfit| {
             self.refuses(misfit.problem) && matters(misfit.row, &def.columns[misfit.column])
@@ -387,21 +394,38 @@ impl Mapper {
                     {
                         Arc::clone(values)
                     } else {
-                        let converted = convert(values, of, &column.column_type, self.conversion)?;
-                        let faults = converted.faults.iter().filter(|fault| self.refuses(fault.problem));
-                        misfits.extend(faults.map(|f| Misfit {
-                            row: f.row,
-                            column: index,
-                            problem: f.problem,
-                            value: self.value(values, of, f.row),
-                        }));
-                        converted.array
+                        self.fit(values, of, index, &mut misfits)?
                     }
                 }
             };
             columns.push(if self.negative && !column.key { neg(&values)? } else { values });
         }
         Ok((columns, misfits))
+    }
+
+    /// Converts values to the type of a column, and notes those that do not fit.
+    fn fit(
+        &self,
+        values: &ArrayRef,
+        of: &ColumnType,
+        column: usize,
+        misfits: &mut Vec<Misfit>,
+    ) -> Result<ArrayRef> {
+        let converted =
+            convert(values, of, &self.target.table.def.columns[column].column_type, self.conversion)?;
+        let faults = converted.faults.iter().filter(|fault| self.refuses(fault.problem));
+        misfits.extend(faults.map(|fault| Misfit {
+            row: fault.row,
+            column,
+            problem: fault.problem,
+            value: self.value(values, of, fault.row),
+        }));
+        Ok(converted.array)
+    }
+
+    /// Whether a column for which a row has no field keeps its stored value.
+    pub(super) fn is_sparse(&self) -> bool {
+        self.flexible || self.conversion.exact && self.target.is_patch()
     }
 
     /// Gives each NULL of an AUTO_INCREMENT column a new value.
@@ -517,8 +541,13 @@ impl RowSink for Mapper {
     }
 
     fn describe(&self) -> String {
-        let steps =
-            self.preceding_filter.iter().chain(&self.derived).chain(&self.delete_on).chain(&self.condition);
+        let steps = self
+            .preceding_filter
+            .iter()
+            .chain(&self.derived)
+            .chain(&self.generated)
+            .chain(&self.delete_on)
+            .chain(&self.condition);
         let steps: String = steps.map(|step| format!(", {}: {}", step.name, step.expr)).collect();
         format!("strict={}{steps}", self.strict)
     }

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
-use quayside_catalog::{Column, DELETE_SIGN, SEQUENCE, TableDef};
+use datafusion::sql::sqlparser::ast::{Expr, Visit, visit_expressions};
+use quayside_catalog::{Column, DELETE_SIGN, SEQUENCE, Table, TableDef};
 use quayside_dialect::Role;
 use quayside_functions::{Env, names_read_as_bytes};
 use quayside_sql::ast::Mapping;
@@ -21,6 +21,9 @@ use crate::context::Context;
 
 /// The value that a row takes if it says nothing about the column. `None` is NULL.
 pub(crate) fn default_text(column: &Column, env: Env) -> Option<String> {
+    if column.default.is_none() && !column.nullable && column.column_type.is_sketch() {
+        return Some(String::new());
+    }
     let now = env.local_time();
     column.default.as_ref().map(|default| match (default, &column.column_type) {
         (DefaultValue::Literal(text), _) => text.clone(),
@@ -29,11 +32,14 @@ pub(crate) fn default_text(column: &Column, env: Env) -> Option<String> {
         (DefaultValue::CurrentTimestamp(digits), ColumnType::DateTime(Some(most))) => {
             format::datetime(now, *digits.min(most))
         }
+        (DefaultValue::CurrentTimestamp(digits), ColumnType::TimestampTz(most)) => {
+            format::datetime(env.instant(), *digits.min(&most.unwrap_or(6))) + "Z"
+        }
         (DefaultValue::CurrentTimestamp(digits), _) => format::datetime(now, *digits),
     })
 }
 
-fn names_in(expr: &Expr) -> HashSet<String> {
+pub(crate) fn names_in(expr: &impl Visit) -> HashSet<String> {
     let mut names = HashSet::new();
     _ = visit_expressions(expr, |part| {
         match part {
@@ -85,14 +91,12 @@ pub(crate) fn sources(
     only_deletes: bool,
     env: Env,
 ) -> Result<Vec<Source>> {
-    let (def, table) = (&target.table.def, &target.table.name);
     let source = |column: &Column| {
+        if column.generated.is_some() {
+            return parse::literal(None, &column.column_type).map(Source::Default);
+        }
         if let Some(slot) = fed(column) {
             return Ok(Source::Slot(slot));
-        }
-        let is_now = matches!(column.default, Some(DefaultValue::CurrentTimestamp(_)));
-        if Some(column.id) == def.sequence && !target.is_patch() && !is_now {
-            bail!(Invalid, "Table {table} has sequence column, need to specify the sequence column");
         }
         if column.key && column.auto_increment.is_none() && (target.is_patch() || only_deletes) {
             bail!(
@@ -102,7 +106,7 @@ pub(crate) fn sources(
             );
         }
         if !column.nullable
-            && column.default.is_none()
+            && default_text(column, env).is_none()
             && column.auto_increment.is_none()
             && !target.is_patch()
             && !only_deletes
@@ -115,7 +119,31 @@ pub(crate) fn sources(
         }
         parse::literal(default_text(column, env).as_deref(), &column.column_type).map(Source::Default)
     };
-    def.columns.iter().map(source).collect()
+    target.table.def.columns.iter().map(source).collect()
+}
+
+/// Refuses a load of whole rows that does not feed the table's sequence column.
+pub(crate) fn require_sequence(table: &Table, is_fed: impl Fn(&Column) -> bool) -> Result<()> {
+    let def = &table.def;
+    let has_own_value = |column: &Column| {
+        column.generated.is_some() || matches!(column.default, Some(DefaultValue::CurrentTimestamp(_)))
+    };
+    let sequence = def.sequence_column().map(|at| &def.columns[at]);
+    if sequence.is_some_and(|column| !is_fed(column) && !has_own_value(column)) {
+        bail!(Invalid, "Table {} has sequence column, need to specify the sequence column", table.name);
+    }
+    Ok(())
+}
+
+pub(crate) fn refuse_generated(column: &Column, table: &str) -> Result<()> {
+    if column.generated.is_some() {
+        bail!(
+            Invalid,
+            "The value specified for generated column '{}' in table '{table}' is not allowed",
+            column.name
+        );
+    }
+    Ok(())
 }
 
 fn check_model(def: &TableDef, rows: &RowOptions, options: &LoadOptions, read: &ReadOptions) -> Result<()> {
@@ -196,7 +224,9 @@ fn field_names(def: &TableDef, rows: &RowOptions, flexible: bool) -> Result<(Vec
         names = def
             .columns
             .iter()
-            .filter(|column| (flexible || !column.hidden) && !is_elsewhere(column))
+            .filter(|column| {
+                (flexible || !column.hidden) && column.generated.is_none() && !is_elsewhere(column)
+            })
             .map(|column| column.name.clone())
             .collect();
         // The Flink connector names the delete sign for any table, though only a Unique one's rows have it.
@@ -302,6 +332,9 @@ pub(crate) fn plan_mapping(
         derived.push(Compiled { column: Some(name.to_owned()), ..compiled });
         scope.push(name, of);
     }
+    require_sequence(&target.table, |column| target.is_patch() || scope.find(&column.name).is_some())?;
+    let mut fed = def.columns.iter().filter(|column| scope.find(&column.name).is_some());
+    fed.try_for_each(|column| refuse_generated(column, &target.table.name))?;
     let sources =
         sources(target, |column| scope.find(&column.name), matches!(rows.deletion, Deletion::All), env)?;
     if options.update_mode == UpdateMode::FixedColumns
@@ -333,10 +366,9 @@ pub(crate) fn plan_mapping(
     };
     let condition = condition(&scope, "the where condition", rows.condition.as_ref())?;
     let read = Some(reader.options.clone());
-    Ok((
-        Arc::new(reader),
-        Mapper { read, preceding_filter, derived, condition, flexible, negative: rows.negative, ..mapper },
-    ))
+    let mapper =
+        Mapper { read, preceding_filter, derived, condition, flexible, negative: rows.negative, ..mapper };
+    Ok((Arc::new(reader), mapper.with_generated(context)?))
 }
 
 /// The fields of the records, and of the files' paths, each with the type to read it as.

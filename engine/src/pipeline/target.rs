@@ -25,6 +25,8 @@ pub(crate) enum Effect {
     OverwriteTouched,
     /// The table is not in the catalog yet.
     Create,
+    /// The table takes the place of the one with its id.
+    Rebuild,
 }
 
 /// What a backend needs in order to route and write as the coordinator would.
@@ -32,6 +34,8 @@ pub(crate) enum Effect {
 pub(crate) struct Routing {
     table: Arc<Table>,
     chosen: Vec<Arc<Partition>>,
+    /// The rest, if the default partition is among the chosen.
+    others: Vec<Arc<Partition>>,
     effect: Effect,
     may_create: bool,
     single_tablet: bool,
@@ -59,14 +63,15 @@ impl Target {
         may_create: bool,
         single_tablet: bool,
     ) -> Result<Arc<Self>> {
-        context.rights().require(Privileges::LOAD, &context.rights().scope_of(table))?;
+        let needed = if effect == Effect::Rebuild { Privileges::ALTER } else { Privileges::LOAD };
+        context.rights().require(needed, &context.rights().scope_of(table))?;
         let mut table = Arc::clone(table);
         if context.is_dry_run {
             // So that it uses up no AUTO_INCREMENT values.
             Arc::make_mut(&mut table).generated = Arc::new(table.generated.load(Ordering::SeqCst).into());
         }
         let def = &table.def;
-        if def.property("mutable") == Some("false") {
+        if def.property("mutable") == Some("false") && effect != Effect::Rebuild {
             bail!(Invalid, "table {} takes no loads: its property mutable is false", table.name);
         }
         if single_tablet && !def.hash_columns.is_empty() {
@@ -98,8 +103,15 @@ impl Target {
             }
             (other, _) => other,
         };
+        let is_beside_default = |other: &&Arc<Partition>| {
+            let default = chosen.iter().find(|partition| partition.bounds.is_default());
+            default.is_some_and(|default| {
+                default.temporary == other.temporary && chosen.iter().all(|one| one.id != other.id)
+            })
+        };
         let routing = Routing {
             table: Arc::clone(&table),
+            others: table.live_partitions().filter(|_| is_named).filter(is_beside_default).cloned().collect(),
             chosen,
             effect,
             may_create: may_create && !is_named,
@@ -112,7 +124,7 @@ impl Target {
     }
 
     pub(crate) fn of_routing(routing: Routing, backends: Backends) -> Result<Self> {
-        let Routing { table, chosen, effect, may_create, single_tablet } = routing.clone();
+        let Routing { table, chosen, others, effect, may_create, single_tablet } = routing.clone();
         let def = &table.def;
         let written =
             if matches!(effect, Effect::Patch(_)) { Arc::new(staged_def(def)) } else { Arc::clone(def) };
@@ -124,7 +136,7 @@ impl Target {
             partitions: PartitionChoice::All,
             routing,
             effect,
-            router: Router::new(Arc::clone(def), &chosen, may_create, single_tablet)?,
+            router: Router::new(Arc::clone(def), &chosen, &others, may_create, single_tablet)?,
             schema: Arc::new(Schema::new(
                 fields.chain([Field::new("__tablet", DataType::UInt32, false)]).collect::<Vec<_>>(),
             )),
@@ -153,6 +165,7 @@ impl Target {
             Effect::Patch(_) => " (partial update)",
             Effect::Overwrite(_) | Effect::OverwriteTouched => " (overwrite)",
             Effect::Create => " (create)",
+            Effect::Rebuild => " (rebuild)",
         };
         format!("{}{effect}", self.table.name)
     }

@@ -168,7 +168,7 @@ pub(crate) async fn row_of_key(
     let storage = Arc::clone(&core.storage);
     let read = move || {
         let partitions = table.choose_partitions(&[])?;
-        let router = Router::new(Arc::clone(&table.def), &partitions, false, false)?;
+        let router = Router::new(Arc::clone(&table.def), &partitions, &[], false, false)?;
         let Some(tablet) = router.route(&key, 1)?[0] else { return Ok(None) };
         let rowsets = &partitions[tablet.destination()].tablets[tablet.bucket()];
         Ok(storage.visible_row(&table.def, rowsets, &key, &columns)?.map(|row| row.into_parts().1))

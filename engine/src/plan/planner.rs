@@ -27,7 +27,7 @@ use crate::rights::{Rights, is_system_database};
 use crate::scan::function;
 use crate::scan::function::{FunctionCall, FunctionInputs};
 use crate::scan::reads::ReadLog;
-use crate::scan::tablets::{NamedTables, TabletTable};
+use crate::scan::tablets::{NamedTables, TablePart, TabletTable};
 use crate::scan::view_barrier::unseal_views;
 use crate::txn::TxnManager;
 use crate::txn::conflicts::Reads;
@@ -162,8 +162,14 @@ impl Planner {
                     continue;
                 }
                 let table = match relation {
-                    Relation::Named { parts, partitions } => {
-                        self.named(&parts, &partitions, database, views).await
+                    Relation::Named { parts, partitions, tablets, hidden } => {
+                        self.named(
+                            &parts,
+                            TablePart { partitions: &partitions, tablets: &tablets, hidden: &hidden },
+                            database,
+                            views,
+                        )
+                        .await
                     }
                     Relation::Function { name, properties } => {
                         let call = FunctionCall {
@@ -192,8 +198,11 @@ impl Planner {
         }
         let count = call.properties.take_number::<u64>("number")?;
         let count = count.ok_or_else(|| error!(Invalid, "NUMBERS() needs the property number"))?;
+        let value = call.properties.take_number::<i64>("const_value")?;
+        let value = value.map_or("value".to_owned(), |value| format!("CAST({value} AS BIGINT)"));
         call.properties.refuse_rest("NUMBERS()")?;
-        let query = quayside_sql::parse_stored_query(&format!("SELECT value AS number FROM range({count})"))?;
+        let query =
+            quayside_sql::parse_stored_query(&format!("SELECT {value} AS number FROM range({count})"))?;
         Ok(Arc::new(ViewTable::new(self.query_in(query, None, &[]).await?.plan, None)))
     }
 
@@ -208,7 +217,7 @@ impl Planner {
     async fn named(
         &self,
         parts: &[String],
-        partitions: &[String],
+        part: TablePart<'_>,
         database: Option<&str>,
         views: &[&View],
     ) -> Result<Arc<dyn TableProvider>> {
@@ -241,11 +250,13 @@ impl Planner {
         let missing = match ours
             .map(|(database, name)| (self.catalog.view(database, name), self.catalog.table(database, name)))
         {
-            Some((Some(view), _)) if partitions.is_empty() => return self.view(view, views).await,
+            Some((Some(view), _)) if part.partitions.is_empty() && part.tablets.is_empty() => {
+                return self.view(view, views).await;
+            }
             Some((_, Ok(table))) => {
                 let show_hidden = views.is_empty() && self.variables.flag("show_hidden_columns");
                 let table = &self.with_own_writes(table).await?;
-                return Ok(Arc::new(TabletTable::for_query(&self.core, table, partitions, show_hidden)?));
+                return Ok(Arc::new(TabletTable::for_query(&self.core, table, part, show_hidden)?));
             }
             Some((_, Err(error))) => error,
             None if parts.len() == 1 => no_database(),

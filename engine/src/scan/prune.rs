@@ -237,7 +237,7 @@ impl Pruning {
             let nulls = owners.iter().map(|container| end(container, false).map(|_| 0)).collect();
             Some(ColumnStats { least, most, nulls })
         };
-        let mut keep = vec![false; partitions.len()];
+        let mut keep = Vec::from_iter(partitions.iter().map(|partition| partition.bounds.is_default()));
         for ((owner, _), may_match) in owners.iter().zip(self.keep(owners.len(), None, &stats)?) {
             keep[*owner] |= may_match;
         }

@@ -1,5 +1,6 @@
 //! One table at one moment.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,9 +11,9 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use quayside_catalog::{Column, Partition, Table};
-use quayside_functions::Lift;
+use quayside_functions::{Lift, with_analyzer};
 use quayside_storage::{ReadMode, position_columns};
-use quayside_types::{KeyModel, Result};
+use quayside_types::{DeclarationKind, KeyModel, Result, bail};
 
 use super::prune::Pruning;
 use super::reads::ReadLog;
@@ -26,6 +27,17 @@ use crate::operator::Plan;
 /// How many times a statement names a table. With only one, it has no join to order.
 #[derive(Default)]
 pub(crate) struct NamedTables(pub(crate) AtomicUsize);
+
+/// What a query asks of a table.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TablePart<'a> {
+    /// Empty for all regular ones.
+    pub(crate) partitions: &'a [String],
+    /// Ids, or empty for all.
+    pub(crate) tablets: &'a [String],
+    /// The hidden columns that it names.
+    pub(crate) hidden: &'a [String],
+}
 
 #[derive(Clone)]
 pub(crate) struct TabletTable {
@@ -47,7 +59,13 @@ impl TabletTable {
         mode: ReadMode,
     ) -> Result<Self> {
         let field = |column: &Column| {
-            column.column_type.field(&column.name, column.nullable || mode == ReadMode::WithTombstones)
+            let field =
+                column.column_type.field(&column.name, column.nullable || mode == ReadMode::WithTombstones);
+            let mut indexes = table.def.declared(DeclarationKind::Index);
+            match indexes.find(|index| index.detail == "INVERTED" && index.columns == [column.id]) {
+                Some(index) => with_analyzer(field, index.properties.iter()),
+                None => field,
+            }
         };
         let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()));
         Ok(Self {
@@ -63,16 +81,34 @@ impl TabletTable {
     pub(crate) fn for_query(
         core: &Arc<Core>,
         table: &Arc<Table>,
-        partitions: &[String],
+        part: TablePart,
         show_hidden: bool,
     ) -> Result<Self> {
-        let columns = table.def.query_columns(show_hidden);
+        let mut columns = table.def.query_columns(show_hidden || !part.hidden.is_empty());
+        columns.retain(|column| {
+            show_hidden || !column.hidden || part.hidden.iter().any(|name| column.is_named(name))
+        });
         let mode = if show_hidden && table.def.model == KeyModel::Unique {
             ReadMode::WithTombstones
         } else {
             ReadMode::Visible
         };
-        Self::new(core, table, partitions, columns, mode)
+        Self::new(core, table, part.partitions, columns, mode)?.only_tablets(part.tablets)
+    }
+
+    fn only_tablets(mut self, ids: &[String]) -> Result<Self> {
+        let mut unknown = HashSet::<_>::from_iter(ids);
+        for partition in self.partitions.iter_mut().filter(|_| !ids.is_empty()).map(Arc::make_mut) {
+            for bucket in 0..partition.tablets.len() {
+                if !unknown.remove(&partition.tablet_id(bucket).to_string()) {
+                    partition.tablets[bucket].clear();
+                }
+            }
+        }
+        match unknown.into_iter().min() {
+            Some(id) => bail!(Invalid, "table {} has no tablet {id}", self.table.name),
+            None => Ok(self),
+        }
     }
 
     pub(crate) fn stored_rows(&self) -> u64 {

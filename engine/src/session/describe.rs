@@ -62,7 +62,7 @@ impl Session {
                 .collect();
             let nulls: Vec<Parameter> =
                 parameters.iter().map(|of| Parameter { text: None, column_type: of.clone() }).collect();
-            let (planner, bound) = (self.planner(), statement.bind(&nulls)?.parse()?);
+            let (planner, bound) = (self.planner_for(statement)?, statement.bind(&nulls)?.parse()?);
             self.check_runnable(&planner, &bound)?;
             let headings = match bound {
                 Statement::Query(query) => planner.query(query).await?.headings,

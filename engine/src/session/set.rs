@@ -1,9 +1,13 @@
 //! SET and USE.
 
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use quayside_catalog::Edit;
 use quayside_dialect::Role;
 use quayside_sql::ast::{Assignment, SetScope};
-use quayside_types::Result;
 use quayside_types::format::Formatter;
+use quayside_types::{ColumnType, Result};
 
 use super::Session;
 use crate::plan::planner::Planner;
@@ -69,8 +73,25 @@ impl Session {
         self.initial = self.variables.clone();
     }
 
-    pub(super) fn set(&mut self, planner: &Planner, assignments: Vec<Assignment>) -> Result<()> {
-        self.variables = self.assign(planner, assignments)?;
+    pub(super) async fn set(&mut self, planner: &Planner, assignments: Vec<Assignment>) -> Result<()> {
+        let mut globals = Vec::new();
+        for Assignment { name, value, .. } in assignments.iter().filter(|one| one.scope == SetScope::Global) {
+            let value = value.clone().map(|value| text_of(planner, value)).transpose()?.flatten();
+            globals.push(self.variables.check_global(name, value.map(|(text, _)| text))?);
+        }
+        let variables = self.assign(planner, assignments)?;
+        if !globals.is_empty() {
+            let store = |edit: &mut Edit| {
+                let stored = Arc::make_mut(&mut edit.state.globals);
+                for (name, value) in globals {
+                    stored.remove(name);
+                    stored.extend(value.map(|value| (name.to_owned(), value)));
+                }
+                Ok(())
+            };
+            planner.core.catalog.change((), store).await?;
+        }
+        self.variables = variables;
         // Postgres's SET LOCAL lasts for no time outside a transaction. MySQL's SET TRANSACTION is for the next.
         if self.transaction.is_none() && self.variables.is_postgres() {
             self.variables.end_transaction();
@@ -88,17 +109,21 @@ impl Session {
                 variables.restore(&self.initial);
                 continue;
             }
-            let value = match value {
-                Some(value) => {
-                    let (value, of) = planner.constant(value, Role::Value)?;
-                    Formatter::new(&value, &of)?.text(0)
+            if name.starts_with('@') {
+                // It may use those that the same statement has just set.
+                let so_far = self.planner_with(variables.clone());
+                variables.set_user_variable(
+                    &name,
+                    value.map(|value| text_of(&so_far, value)).transpose()?.flatten(),
+                )?;
+                continue;
+            }
+            let value = match value.map(|value| text_of(planner, value)).transpose()?.flatten() {
+                Some((database, _)) if name == DATABASE => Some(self.find_database(&database)?),
+                Some((value, _)) if !value.eq_ignore_ascii_case("default") || name != "sql_select_limit" => {
+                    Some(value)
                 }
-                None => None,
-            };
-            let value = match value {
-                Some(database) if name == DATABASE => Some(self.find_database(&database)?),
-                Some(value) => Some(value),
-                None => self.initial.if_set(&name).map(str::to_owned),
+                _ => self.initial.if_set(&name).filter(|_| scope != SetScope::Global).map(str::to_owned),
             };
             // To MySQL, LOCAL is another word for SESSION.
             if scope == SetScope::Transaction || scope == SetScope::Local && variables.is_postgres() {
@@ -109,4 +134,10 @@ impl Session {
         }
         Ok(variables)
     }
+}
+
+/// `None` for NULL.
+fn text_of(planner: &Planner, value: Expr) -> Result<Option<(String, ColumnType)>> {
+    let (value, of) = planner.constant(value, Role::Value)?;
+    Ok(Formatter::new(&value, &of)?.text(0).map(|text| (text, of.clone())))
 }

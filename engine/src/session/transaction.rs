@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use quayside_sql::ast::{Alteration, Assignment, Ddl, Statement};
+use quayside_sql::ast::{Alteration, Assignment, Ddl, SetScope, Statement};
 use quayside_types::{Result, bail, error};
 
 use super::Session;
@@ -60,6 +60,7 @@ impl WriteKind {
             Statement::Insert(_)
             | Statement::Update { .. }
             | Statement::Delete(_)
+            | Statement::Merge(_)
             | Statement::Copy { .. } => Some(Self::Rows),
             Statement::Explain { analyze, statement, .. } => Self::of(statement).filter(|_| *analyze),
             Statement::Ddl(statement) => Some(match **statement {
@@ -80,6 +81,9 @@ impl WriteKind {
             | Statement::SetConfig(_)
             | Statement::Access(_)
             | Statement::Backup(_) => Some(Self::Immediate),
+            Statement::Set(all) if all.iter().any(|one| one.scope == SetScope::Global) => {
+                Some(Self::Immediate)
+            }
             Statement::Query(_)
             | Statement::DryRun(_)
             | Statement::Show { .. }
@@ -93,7 +97,7 @@ impl WriteKind {
             | Statement::Savepoint(_)
             | Statement::Release(_)
             | Statement::RollbackTo(_)
-            | Statement::Deallocate => None,
+            | Statement::Nothing { .. } => None,
         }
     }
 }
@@ -103,7 +107,7 @@ fn is_irreversible(statement: &Ddl) -> bool {
     match statement {
         Ddl::DropDatabase { force, .. } | Ddl::DropTable { force, .. } => *force,
         Ddl::Alter { changes, .. } => changes.iter().any(|change| {
-            matches!(change, Alteration::DropColumn(_) | Alteration::DropPartition { force: true, .. })
+            matches!(change, Alteration::DropColumn { .. } | Alteration::DropPartition { force: true, .. })
         }),
         _ => false,
     }

@@ -1,11 +1,13 @@
 //! SHOW CREATE TABLE and VIEW. Running the text makes the same table again.
 
-use quayside_catalog::{Bounds, Column, Limit, Table};
+use std::collections::BTreeMap;
+
+use quayside_catalog::{Bounds, Column, Declaration, Limit, Table, TableDef};
 use quayside_sql::ast::TableName;
 use quayside_sql::{quote_name, quote_text};
-use quayside_types::{KeyModel, Result};
+use quayside_types::{DeclarationKind, KeyModel, Result};
 
-use super::Listing;
+use super::{Listing, declarations};
 use crate::ddl;
 use crate::plan::planner::Planner;
 use crate::schema::default_keyword;
@@ -44,7 +46,12 @@ pub(super) fn show(planner: &Planner, name: &TableName) -> Result<Listing> {
 
 fn column_text(column: &Column) -> String {
     let parts = [
-        Some(format!("  {} {}", quote_name(&column.name), column.column_type)),
+        Some(format!(
+            "  {} {}",
+            quote_name(&column.name),
+            column.old_type.clone().unwrap_or_else(|| column.column_type.to_string())
+        )),
+        column.generated.as_ref().map(|expression| format!("AS ({expression})")),
         column.aggregation.map(|how| how.keyword().to_owned()),
         Some(if column.nullable { "NULL" } else { "NOT NULL" }.to_owned()),
         column.auto_increment.map(|start| format!("AUTO_INCREMENT({start})")),
@@ -74,9 +81,10 @@ fn bounds_text(bounds: &Bounds) -> String {
     };
     match bounds {
         Bounds::All => String::new(),
-        Bounds::Range { lower, upper } if lower.is_empty() => format!("LESS THAN ({})", tuple(upper)),
-        Bounds::Range { lower, upper } => format!("[({}), ({}))", tuple(lower), tuple(upper)),
-        Bounds::List(tuples) => format!("IN ({})", list_values(tuples)),
+        Bounds::List(tuples) if tuples.is_empty() => String::new(),
+        Bounds::Range { lower, upper } if lower.is_empty() => format!(" VALUES LESS THAN ({})", tuple(upper)),
+        Bounds::Range { lower, upper } => format!(" VALUES [({}), ({}))", tuple(lower), tuple(upper)),
+        Bounds::List(tuples) => format!(" VALUES IN ({})", list_values(tuples)),
     }
 }
 
@@ -85,10 +93,24 @@ fn table_text(table: &Table) -> Result<String> {
     let names = |positions: Vec<usize>| {
         joined(positions.into_iter().map(|column| quote_name(&def.columns[column].name)), ", ")
     };
+    let index = |index: &Declaration| {
+        let properties = Some(declarations::properties(index)).filter(|text| !text.is_empty());
+        format!(
+            "  INDEX {} ({}) USING {}{}{}",
+            quote_name(&index.name),
+            declarations::column_names(def, index, quote_name),
+            index.detail,
+            properties.map_or(String::new(), |text| format!(" PROPERTIES{text}")),
+            comment_clause(" ", &index.comment)
+        )
+    };
     let mut text = format!(
         "CREATE TABLE {} (\n{}\n) ENGINE=OLAP",
         quote_name(&table.name),
-        joined(def.visible_columns().map(column_text), ",\n")
+        joined(
+            def.visible_columns().map(column_text).chain(def.declared(DeclarationKind::Index).map(index)),
+            ",\n"
+        )
     );
     if def.key_count() > 0 {
         text += &format!("\n{} KEY({})", def.model.keyword(), names((0..def.key_count()).collect()));
@@ -101,7 +123,7 @@ fn table_text(table: &Table) -> Result<String> {
         });
         let partitions = ddl::sorted_partitions(table, false)?;
         let partitions = partitions.iter().map(|partition| {
-            format!("PARTITION {} VALUES {}", quote_name(&partition.name), bounds_text(&partition.bounds))
+            format!("PARTITION {}{}", quote_name(&partition.name), bounds_text(&partition.bounds))
         });
         let (auto, kind) =
             (if partitioning.auto { "AUTO " } else { "" }, if partitioning.list { "LIST" } else { "RANGE" });
@@ -112,8 +134,27 @@ fn table_text(table: &Table) -> Result<String> {
     } else {
         format!("HASH({})", names(def.positions(&def.hash_columns)))
     };
+    let rollup = |rollup: &Declaration| {
+        format!("{} ({})", quote_name(&rollup.name), declarations::column_names(def, rollup, quote_name))
+    };
+    let rollups = joined(def.declared(DeclarationKind::Rollup).map(rollup), ",\n");
+    let rollups = if rollups.is_empty() { rollups } else { format!("\nROLLUP (\n{rollups}\n)") };
+    let properties = joined(
+        all_properties(def).iter().map(|(key, value)| format!("{} = {}", quote_text(key), quote_text(value))),
+        ",\n",
+    );
+    Ok(format!(
+        "{text}\nDISTRIBUTED BY {distribution} BUCKETS {}{rollups}\nPROPERTIES (\n{properties}\n);",
+        def.buckets
+    ))
+}
+
+/// With those that the rest of the definition implies.
+pub(super) fn all_properties(def: &TableDef) -> BTreeMap<String, String> {
     let mut properties = def.properties.clone();
     properties.insert("replication_allocation".to_owned(), "tag.location.default: 1".to_owned());
+    // Tools look for this before they send a schema change.
+    properties.entry("light_schema_change".to_owned()).or_insert_with(|| "true".to_owned());
     if def.model == KeyModel::Unique {
         properties.entry("enable_unique_key_merge_on_write".to_owned()).or_insert_with(|| "true".to_owned());
     }
@@ -123,12 +164,5 @@ fn table_text(table: &Table) -> Result<String> {
         }
         visible => ("function_column.sequence_col".to_owned(), visible.name.clone()),
     }));
-    let properties = joined(
-        properties.iter().map(|(key, value)| format!("{} = {}", quote_text(key), quote_text(value))),
-        ",\n",
-    );
-    Ok(format!(
-        "{text}\nDISTRIBUTED BY {distribution} BUCKETS {}\nPROPERTIES (\n{properties}\n);",
-        def.buckets
-    ))
+    properties
 }

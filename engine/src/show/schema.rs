@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use datafusion::arrow::datatypes::Schema;
 use quayside_catalog::{Bounds, Limit, Rowset, TableDef};
 use quayside_sql::ast::TableName;
-use quayside_types::{ColumnType, DefaultValue, Properties, Result};
+use quayside_types::{ColumnType, DefaultValue, KeyModel, Properties, Result};
 
 use super::create_table::list_values;
 use super::{Listing, NULL, system, time};
@@ -37,6 +37,13 @@ pub(super) fn tables(planner: &Planner, database: &Option<String>, full: bool) -
     all.filter(|(name, _)| planner.rights().sees_table(database, name))
         .for_each(|(name, kind)| listing.add(&[name, &kind]));
     Ok(listing.sorted())
+}
+
+pub(super) fn views(planner: &Planner, database: &Option<String>) -> Result<Listing> {
+    let mut listing = tables(planner, database, true)?;
+    listing.rows.retain_mut(|row| row.pop().flatten().as_deref() != Some("BASE TABLE"));
+    listing.headings.pop();
+    Ok(listing)
 }
 
 /// DESC spells its flags otherwise than SHOW COLUMNS does.
@@ -105,9 +112,15 @@ pub(crate) async fn columns(planner: &Planner, name: &TableName, style: Style) -
         let default = column.default.as_ref().map(|default| {
             if let DefaultValue::Literal(text) = default { text.clone() } else { default_keyword(default) }
         });
-        let folding = column.aggregation.map(|how| how.keyword()).or((!column.key).then_some("NONE"));
-        let extra: Vec<&str> =
-            folding.into_iter().chain(column.auto_increment.map(|_| "AUTO_INCREMENT")).collect();
+        let merges_on_read = table.def.model == KeyModel::Unique
+            && table.def.property("enable_unique_key_merge_on_write") == Some("false");
+        let unstated = (!column.key).then_some(if merges_on_read { "REPLACE" } else { "NONE" });
+        let folding = column.aggregation.map(|how| how.keyword()).or(unstated);
+        let extra: Vec<&str> = folding
+            .into_iter()
+            .chain(column.auto_increment.map(|_| "AUTO_INCREMENT"))
+            .chain(column.generated.as_ref().map(|_| "STORED GENERATED"))
+            .collect();
         columns.add(
             &column.name,
             &column.column_type,
@@ -130,11 +143,11 @@ pub(crate) async fn function(planner: &Planner, name: &str, properties: Properti
     Ok(Columns::of_schema(&planner.function(call, &[]).await?.schema(), Style::Describe))
 }
 
-fn names(def: &TableDef, positions: Vec<usize>) -> String {
+pub(super) fn names(def: &TableDef, positions: Vec<usize>) -> String {
     positions.into_iter().map(|column| def.columns[column].name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-fn range_text(def: &TableDef, bounds: &Bounds) -> String {
+pub(super) fn range_text(def: &TableDef, bounds: &Bounds) -> String {
     let type_name = |column: usize| match &def.columns[column].column_type {
         ColumnType::Date => "DATEV2".to_owned(),
         ColumnType::DateTime(_) => "DATETIMEV2".to_owned(),
@@ -159,13 +172,13 @@ fn range_text(def: &TableDef, bounds: &Bounds) -> String {
 }
 
 /// Stored rows, which in a keyed table include those that later ones replace, and bytes.
-fn sizes<'a>(rowsets: impl Iterator<Item = &'a std::sync::Arc<Rowset>>) -> (u64, u64) {
+pub(super) fn sizes<'a>(rowsets: impl Iterator<Item = &'a std::sync::Arc<Rowset>>) -> (u64, u64) {
     rowsets.fold((0, 0), |(rows, bytes), rowset| {
         (rows + rowset.extent.rows - rowset.deleted_rows(), bytes + rowset.extent.bytes)
     })
 }
 
-fn readable_size(bytes: u64) -> String {
+pub(super) fn readable_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog(1024) as usize).min(4);
     format!("{:.3} {}", bytes as f64 / 1024_f64.powi(power as i32), ["B", "KB", "MB", "GB", "TB"][power])
 }
@@ -195,7 +208,7 @@ pub(crate) fn partitions(planner: &Planner, name: &TableName, temporary: bool) -
             &distribution,
             &partition.buckets,
             &"1",
-            &"HDD",
+            &def.property("storage_medium").unwrap_or("HDD").to_uppercase(),
             &"9999-12-31 23:59:59",
             &"",
             &NULL,

@@ -10,6 +10,7 @@ use crate::cluster::Cluster;
 use crate::metrics;
 use crate::plan::planner::Planner;
 use crate::services::Services;
+use crate::settings::DORIS_CONFIG;
 
 /// Tools choose their SQL by the Doris version that this starts with.
 const VERSION: &str = concat!("doris-4.1.3-quayside-", env!("CARGO_PKG_VERSION"));
@@ -37,10 +38,20 @@ pub(super) fn listing(services: &Services, planner: &Planner, what: ServerListin
             services.core.settings().describe().iter().for_each(|setting| {
                 listing.add(&[&setting.name, &setting.value, &setting.mutable, &setting.about])
             });
+            DORIS_CONFIG.lines().for_each(|name| listing.add(&[&name, &"", &true, &"Has no effect here"]));
         }
         ServerListing::Variables => {
             listing = Listing::new("Variable_name, Value");
             planner.variables.all().iter().for_each(|(name, value)| listing.add(&[name, value]));
+        }
+        ServerListing::GlobalVariables => {
+            listing = Listing::new("Variable_name, Value");
+            planner
+                .variables
+                .of_new_session()
+                .all()
+                .iter()
+                .for_each(|(name, value)| listing.add(&[name, value]));
         }
         ServerListing::Status => {
             listing = Listing::new("Variable_name, Value");
@@ -73,11 +84,6 @@ pub(super) fn listing(services: &Services, planner: &Planner, what: ServerListin
             listing = fixed(
                 "Engine, Support, Comment, Transactions, XA, Savepoints",
                 &[&["OLAP", "DEFAULT", "The tablet store", "YES", "NO", "YES"]],
-            )
-        }
-        ServerListing::RollupJobs => {
-            listing = Listing::new(
-                "JobId#, TableName, CreateTime, FinishTime, BaseIndexName, RollupIndexName, RollupId#, TransactionId#, State, Msg, Progress, Timeout#",
             )
         }
         ServerListing::Plugins => listing = Listing::new("Name, Status, Type, Library, License"),

@@ -3,23 +3,28 @@
 use quayside_sql::ast::ServerListing;
 use quayside_types::{ColumnType, KeyModel, Result, error};
 
-use super::{Listing, NULL, file_jobs, history, routines, server};
+use super::{Listing, NULL, file_jobs, history, routines, server, sizes};
 use crate::jobs::routine;
 use crate::plan::planner::Planner;
 use crate::schema;
 use crate::schema::TableInfo;
 use crate::services::Services;
 
-const FILLED: [&str; 11] = [
+const FILLED: [&str; 16] = [
     "character_sets",
     "collations",
     "columns",
     "engines",
     "file_load_job",
     "file_load_ledger",
+    "global_variables",
+    "partitions",
     "processlist",
     "routine_load_job",
     "schemata",
+    "session_variables",
+    "table_options",
+    "table_properties",
     "tables",
     "views",
 ];
@@ -90,6 +95,11 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
         ),
         "engines" => server::listing(services, planner, ServerListing::Engines),
         "processlist" => server::listing(services, planner, ServerListing::Processes),
+        "global_variables" => renamed(ServerListing::GlobalVariables, "VARIABLE_NAME, VARIABLE_VALUE"),
+        "session_variables" => renamed(ServerListing::Variables, "VARIABLE_NAME, VARIABLE_VALUE"),
+        "partitions" => sizes::partitions(planner)?,
+        "table_options" => sizes::options(planner),
+        "table_properties" => sizes::properties(planner),
         "columns" => columns(&visible()),
         "tables" => tables(&visible()),
         "file_load_job" => file_jobs::jobs(services, planner, |_| true)?.renamed(
@@ -213,8 +223,10 @@ fn columns(tables: &[TableInfo]) -> Listing {
                 other => other.to_string(),
             };
             let length = of.max_bytes().or((*of == ColumnType::String).then_some(i32::MAX as usize));
-            let (precision, scale) =
-                of.digits().map(|(precision, scale)| (usize::from(precision), usize::from(scale))).unzip();
+            let (precision, scale) = of
+                .any_digits()
+                .map(|(precision, scale)| (usize::from(precision), usize::from(scale)))
+                .unzip();
             let fraction = if let ColumnType::DateTime(digits) = of {
                 Some(usize::from(digits.unwrap_or(6)))
             } else {
@@ -249,7 +261,7 @@ fn columns(tables: &[TableInfo]) -> Listing {
                 &column.comment,
                 &length.or(precision),
                 &scale.or(fraction),
-                &NULL,
+                &column.generated,
             ]);
         }
     }

@@ -68,6 +68,8 @@ pub(crate) struct Commit {
     pub(crate) trackers: Vec<Arc<LoadTracker>>,
     /// Only for the commit of one Stream Load.
     pub(crate) receipt: Option<PendingReceipt>,
+    /// Set if the writer has kept rows out of its table's Group Commit all along.
+    pub(crate) paused: Option<Arc<Vec<OwnedRwLockWriteGuard<()>>>>,
 }
 
 /// A commit that holds its tables' locks.
@@ -134,7 +136,11 @@ impl Commit {
     pub(crate) async fn with_lock(self, txns: &Arc<TxnManager>, held: TableLock) -> Result<Locked> {
         let summed = self.summed_tables(&txns.core.catalog.state());
         // The group could not be published now, since that needs the lock.
-        let gates = summed.iter().map(|&table| group::pause_if_empty(txns, table)).collect::<Option<_>>();
+        let gates = summed
+            .iter()
+            .filter(|_| self.paused.is_none())
+            .map(|&table| group::pause_if_empty(txns, table))
+            .collect::<Option<_>>();
         let gates = gates.ok_or_else(|| {
             error!(Conflict, "other loads are adding to the table's sums; run the statement again")
         })?;

@@ -7,6 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use quayside_catalog::{Edit, State, Txn};
 use quayside_types::{DatabaseId, Result, TableId};
+use tokio::sync::OwnedRwLockWriteGuard;
 use tokio_util::sync::CancellationToken;
 
 use super::commit::{Change, Commit};
@@ -57,6 +58,8 @@ pub(crate) struct LoadTxn {
     pub(crate) receipt: Option<PendingReceipt>,
     /// The table's lock, for a statement that took it before reading.
     pub(crate) lock: Mutex<Option<TableLock>>,
+    /// For one that has also paused the table's Group Commit.
+    pub(crate) paused: Option<Arc<Vec<OwnedRwLockWriteGuard<()>>>>,
     /// What the rows were worked out from, if that includes tables. It is known once the load has been planned.
     pub(crate) reads: OnceLock<Reads>,
     /// When the last row was written.
@@ -105,6 +108,7 @@ impl LoadTxn {
             hook: None,
             receipt: None,
             lock: Mutex::new(None),
+            paused: None,
             reads: OnceLock::new(),
             written_at: OnceLock::new(),
             is_grouped: false.into(),
@@ -192,6 +196,7 @@ impl LoadTxn {
             return Ok(());
         }
         let mut commit = Commit {
+            paused: self.paused.clone(),
             reads: Vec::from_iter(self.reads.get().cloned()),
             changes: self.writes.iter().map(|write| Change::Write(self.take_written(write))).collect(),
             trackers: Vec::from_iter(self.tracker.clone()),

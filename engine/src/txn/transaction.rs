@@ -108,6 +108,11 @@ impl Transaction {
             if Arc::ptr_eq(earlier, table) {
                 continue;
             }
+            if earlier.def.rebuilds != table.def.rebuilds {
+                let table = Arc::make_mut(table);
+                (table.def, table.partitions) = (Arc::clone(&earlier.def), earlier.partitions.clone());
+                continue;
+            }
             let earlier: HashMap<_, _> =
                 earlier.partitions.iter().map(|partition| (partition.id, partition)).collect();
             for partition in &mut Arc::make_mut(table).partitions {

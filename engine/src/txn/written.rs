@@ -59,7 +59,8 @@ impl Written {
             effect: target.effect.clone(),
             destinations: target.router.destinations(),
             runs: write.take_runs(),
-            created: (target.effect == Effect::Create).then(|| Arc::clone(&target.table)),
+            created: matches!(target.effect, Effect::Create | Effect::Rebuild)
+                .then(|| Arc::clone(&target.table)),
             erasures: Erasures::default(),
             is_rewrite,
         }
@@ -154,10 +155,28 @@ impl Written {
     /// Adds the rowsets to `state`, and returns the tablets that got any.
     pub(super) fn publish(&self, state: &mut State) -> Result<HashSet<(PartitionId, usize)>> {
         let Self { def: planned, effect, destinations, .. } = self;
-        if let Some(table) = &self.created {
-            state.add_table(Table::clone(table))?;
+        match &self.created {
+            Some(rebuilt) if *effect == Effect::Rebuild => state.edit_table(self.table, |table, state| {
+                // Its second phase could no longer publish it.
+                let mut prepared =
+                    state.prepared.values().flat_map(|load| serde_json::from_str::<Self>(&load.plan));
+                if prepared.any(|load| load.table == table.id) {
+                    bail!(
+                        Conflict,
+                        "table {} has a prepared two-phase load: commit or abort that first",
+                        table.name
+                    );
+                }
+                (table.def, table.partitions) = (Arc::clone(&rebuilt.def), rebuilt.partitions.clone());
+                Ok(())
+            })?,
+            Some(table) => state.add_table(Table::clone(table))?,
+            None => {}
         }
         state.edit_table(self.table, |table, state| {
+            if table.def.rebuilds != planned.rebuilds {
+                bail!(Conflict, "ALTER TABLE rewrote the table during the load; send it again");
+            }
             // Other changes of schema are safe, since stored columns go by id. A patch would reset a new column.
             if self.is_patch() && table.def.columns != planned.columns {
                 bail!(Conflict, "the table's columns changed during the partial update; send it again");

@@ -19,11 +19,12 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
     Volatility,
 };
-use quayside_types::ColumnType;
 use quayside_types::convert::{as_bigints, exact_values, from_exact_values};
+use quayside_types::{ColumnType, wide};
 
 use super::counted;
 use super::moments::{Sliding, Statistic};
+use super::wide_sum::WideTotal;
 use crate::arithmetic::{DIVISION_DIGITS, OVERFLOW_SCALE};
 use crate::error::Lift;
 
@@ -58,6 +59,10 @@ impl Sum {
     }
 }
 
+fn is_wide(call: &AccumulatorArgs) -> bool {
+    ColumnType::of_field(&call.expr_fields[0]).is_wide()
+}
+
 impl AggregateUDFImpl for Sum {
     fn name(&self) -> &'static str {
         if self.outcome == Outcome::Total { "sum" } else { "avg" }
@@ -69,7 +74,7 @@ impl AggregateUDFImpl for Sum {
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
         match given.iter().map(ColumnType::of_arrow).collect::<Vec<_>>().as_slice() {
-            [exact] if exact.digits().is_some() => Ok(vec![exact.arrow()]),
+            [exact] if exact.any_digits().is_some() => Ok(vec![exact.arrow()]),
             [ColumnType::Float | ColumnType::Double | ColumnType::Null] => Ok(vec![DataType::Float64]),
             _ => plan_err!("{} takes one number", self.name()),
         }
@@ -78,6 +83,15 @@ impl AggregateUDFImpl for Sum {
     fn return_type(&self, given: &[DataType]) -> Result<DataType> {
         Ok(match (self.outcome, ColumnType::of_arrow(&given[0])) {
             (Outcome::Total, ColumnType::Decimal(_, scale)) => ColumnType::Decimal(38, scale),
+            (Outcome::Total, ColumnType::WideDecimal(_, scale)) => {
+                ColumnType::WideDecimal(wide::MAX_PRECISION, scale)
+            }
+            (Outcome::Mean, ColumnType::WideDecimal(precision, scale)) => {
+                let gained = (wide::MAX_PRECISION - precision)
+                    .min(DIVISION_DIGITS)
+                    .max(DIVISION_DIGITS.saturating_sub(scale));
+                ColumnType::WideDecimal(wide::MAX_PRECISION, scale + gained)
+            }
             (Outcome::Total, ColumnType::LargeInt) => ColumnType::LargeInt,
             (Outcome::Total, exact) if exact.digits().is_some() => ColumnType::BigInt,
             // It gains digits as a quotient does, while there is room for them.
@@ -92,6 +106,9 @@ impl AggregateUDFImpl for Sum {
     }
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        if ColumnType::of_field(&call.input_fields[0]).is_wide() {
+            return Ok(WideTotal::state_fields(call.name));
+        }
         if ColumnType::of_field(&call.input_fields[0]).digits().is_none() {
             return self.of_floats().state_fields(call);
         }
@@ -108,20 +125,21 @@ impl AggregateUDFImpl for Sum {
             Some(exact) => {
                 Ok(Box::new(Total { exact, sum: 0, count: 0, distinct: call.is_distinct.then(HashMap::new) }))
             }
+            None if is_wide(&call) => Ok(Box::new(WideTotal::new(self.outcome, &call))),
             None => self.of_floats().accumulator(call),
         }
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.outcome {
-            _ if self.exact(&call).is_some() => self.accumulator(call),
+            _ if self.exact(&call).is_some() || is_wide(&call) => self.accumulator(call),
             Outcome::Total => Sliding::boxed(Statistic::Sum, &call),
             Outcome::Mean => Sliding::boxed(Statistic::Mean, &call),
         }
     }
 
     fn groups_accumulator_supported(&self, call: AccumulatorArgs) -> bool {
-        !call.is_distinct
+        !call.is_distinct && !is_wide(&call)
     }
 
     fn create_groups_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {

@@ -20,6 +20,7 @@ fn type_name(of: &ColumnType) -> String {
         ColumnType::Decimal(..=9, _) => "DECIMAL32".to_owned(),
         ColumnType::Decimal(..=18, _) => "DECIMAL64".to_owned(),
         ColumnType::Decimal(..) => "DECIMAL128".to_owned(),
+        ColumnType::WideDecimal(..) => "DECIMAL256".to_owned(),
         ColumnType::Date => "DATEV2".to_owned(),
         ColumnType::DateTime(_) => "DATETIMEV2".to_owned(),
         ColumnType::String => "STRING".to_owned(),
@@ -44,7 +45,9 @@ pub(super) async fn schema(
             "aggregation_type": column.aggregation.unwrap_or(if column.key { "" } else { "NONE" }),
             "is_nullable": if column.nullable { "Yes" } else { "No" },
         });
-        if let ColumnType::Decimal(precision, scale) = column.column_type {
+        if let ColumnType::Decimal(precision, scale) | ColumnType::WideDecimal(precision, scale) =
+            column.column_type
+        {
             (property["precision"], property["scale"]) =
                 (precision.to_string().into(), scale.to_string().into());
         }

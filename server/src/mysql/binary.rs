@@ -3,7 +3,7 @@
 use chrono::{DateTime, Datelike, Timelike};
 use quayside::datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use quayside::datafusion::arrow::datatypes::{
-    Date32Type, Float32Type, Float64Type, TimestampMicrosecondType,
+    Date32Type, DurationMicrosecondType, Float32Type, Float64Type, TimestampMicrosecondType,
 };
 use quayside::{ColumnType, Heading, Result};
 use quayside_types::calendar::DAY;
@@ -36,6 +36,15 @@ fn push_value(values: &ArrayRef, of: &ColumnType, row: usize, text: &str, out: &
         ColumnType::DateTime(_) => {
             push_time(values.as_primitive::<TimestampMicrosecondType>().value(row), 11, out)
         }
+        ColumnType::Time(_) => {
+            let micros = values.as_primitive::<DurationMicrosecondType>().value(row);
+            let (days, rest) = (micros.abs() / DAY, micros.abs() % DAY);
+            out.extend([12, u8::from(micros < 0)]);
+            out.extend((days as u32).to_le_bytes());
+            out.extend([3600, 60, 1].map(|seconds| (rest / 1_000_000 / seconds % 60) as u8));
+            out.extend(((rest % 1_000_000) as u32).to_le_bytes());
+        }
+        ColumnType::Varbinary => push_text(values.as_binary_view().value(row), out),
         _ => push_text(text, out),
     }
 }

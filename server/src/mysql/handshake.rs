@@ -2,6 +2,7 @@
 
 const LONG_PASSWORD_AND_FLAGS: u32 = 0x5;
 const CONNECT_WITH_DB: u32 = 0x8;
+pub(super) const LOCAL_FILES: u32 = 0x80;
 const PROTOCOL_41: u32 = 0x200;
 pub(super) const SSL: u32 = 0x800;
 const TRANSACTIONS: u32 = 0x2000;
@@ -11,6 +12,7 @@ const MULTI_RESULTS: u32 = 0x2_0000;
 const PLUGIN_AUTH: u32 = 0x8_0000;
 pub(super) const CAPABILITIES: u32 = LONG_PASSWORD_AND_FLAGS
     | CONNECT_WITH_DB
+    | LOCAL_FILES
     | PROTOCOL_41
     | TRANSACTIONS
     | SECURE_CONNECTION

@@ -7,7 +7,7 @@ use quayside::{Done, MYSQL_VERSION, Proof, Result};
 use quayside_types::error;
 use rand::Rng;
 
-use super::handshake::{CAPABILITIES, MULTI_STATEMENTS, NATIVE, Response, SSL, parse};
+use super::handshake::{CAPABILITIES, LOCAL_FILES, MULTI_STATEMENTS, NATIVE, Response, SSL, parse};
 use super::packet::Packets;
 use super::{AUTOCOMMIT, Client, reply};
 use crate::connection::{Backend, Connection};
@@ -103,5 +103,6 @@ pub(super) async fn log_in(
         connection,
         statements: super::Statements::default(),
         multi_statements: response.capabilities & MULTI_STATEMENTS != 0,
+        sends_files: response.capabilities & LOCAL_FILES != 0,
     }))
 }

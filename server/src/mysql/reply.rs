@@ -1,6 +1,6 @@
 //! The packets that the server sends.
 
-use quayside::datafusion::arrow::array::RecordBatch;
+use quayside::datafusion::arrow::array::{AsArray, RecordBatch};
 use quayside::{ColumnType, Done, Error, ErrorKind, Heading, Result};
 
 pub(super) const NULL: u8 = 0xFB;
@@ -20,9 +20,9 @@ fn push_count(count: u64, out: &mut Vec<u8>) {
     out.extend_from_slice(&count.to_le_bytes()[..width]);
 }
 
-pub(super) fn push_text(text: &str, out: &mut Vec<u8>) {
-    push_count(text.len() as u64, out);
-    out.extend_from_slice(text.as_bytes());
+pub(super) fn push_text(text: impl AsRef<[u8]>, out: &mut Vec<u8>) {
+    push_count(text.as_ref().len() as u64, out);
+    out.extend_from_slice(text.as_ref());
 }
 
 pub(super) fn count(count: u64) -> Vec<u8> {
@@ -94,13 +94,14 @@ pub(super) fn column(heading: &Heading) -> Vec<u8> {
         ColumnType::Int => (0x03, 11, 0),
         ColumnType::BigInt => (0x08, 20, 0),
         ColumnType::LargeInt => (0xF6, 40, 0),
-        ColumnType::Decimal(precision, scale) => {
+        ColumnType::Decimal(precision, scale) | ColumnType::WideDecimal(precision, scale) => {
             (0xF6, u32::from(precision) + 1 + u32::from(scale > 0), scale)
         }
         ColumnType::Float => (0x04, 12, FLOATING),
         ColumnType::Double => (0x05, 22, FLOATING),
         ColumnType::Date => (0x0A, 10, 0),
         ColumnType::DateTime(digits) => (0x0C, 26, digits.unwrap_or(6)),
+        ColumnType::Time(digits) => (0x0B, 17, digits.unwrap_or(6)),
         ColumnType::Char(length) | ColumnType::Varchar(length) => (0xFD, 4 * length, 0),
         _ => (0xFD, 0xFF_FFFF, 0),
     };
@@ -108,7 +109,7 @@ pub(super) fn column(heading: &Heading) -> Vec<u8> {
     ["def", "", "", "", &heading.name, &heading.name]
         .into_iter()
         .for_each(|text| push_text(text, &mut packet));
-    let charset = if kind == 0xFD { UTF8MB4 } else { BINARY };
+    let charset = if kind == 0xFD && heading.column_type != ColumnType::Varbinary { UTF8MB4 } else { BINARY };
     [&packet[..], &[0x0C, charset, 0], &width.to_le_bytes(), &[kind, 0, 0, decimals, 0, 0]].concat()
 }
 
@@ -116,9 +117,15 @@ pub(super) fn rows(headings: &[Heading], batch: &RecordBatch) -> Result<Vec<Vec<
     let (formatters, mut text) = (Heading::formatters(headings, batch)?, String::new());
     let packet = |row| {
         let mut packet = Vec::new();
-        for formatter in &formatters {
+        for (column, formatter) in formatters.iter().enumerate() {
             text.clear();
-            if formatter.write(row, &mut text) { push_text(&text, &mut packet) } else { packet.push(NULL) }
+            match formatter.write(row, &mut text) {
+                true if headings[column].column_type == ColumnType::Varbinary => {
+                    push_text(batch.column(column).as_binary_view().value(row), &mut packet)
+                }
+                true => push_text(&text, &mut packet),
+                false => packet.push(NULL),
+            }
         }
         packet
     };

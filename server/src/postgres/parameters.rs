@@ -1,5 +1,7 @@
 //! Bound parameters, from either of Postgres's forms to text and a type.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
 use pgwire::api::Type;
 use pgwire::api::portal::Format;
@@ -21,7 +23,10 @@ pub(super) fn column_type(of: &Type) -> ColumnType {
         Type::FLOAT4 => ColumnType::Float,
         Type::FLOAT8 => ColumnType::Double,
         Type::DATE => ColumnType::Date,
-        Type::TIMESTAMP | Type::TIMESTAMPTZ => ColumnType::DateTime(Some(6)),
+        Type::TIMESTAMP => ColumnType::DateTime(Some(6)),
+        Type::TIMESTAMPTZ => ColumnType::TimestampTz(Some(6)),
+        Type::TIME | Type::INTERVAL => ColumnType::Time(Some(6)),
+        Type::BYTEA => ColumnType::Varbinary,
         _ => ColumnType::String,
     }
 }
@@ -42,6 +47,28 @@ fn from_binary(bytes: &[u8], of: &Type) -> Option<String> {
         Type::DATE => time(i64::from(i32::from_be_bytes(bytes.try_into().ok()?)).checked_mul(DAY)?)?,
         Type::TIMESTAMP => time(i64::from_be_bytes(bytes.try_into().ok()?))?,
         Type::TIMESTAMPTZ => time(i64::from_be_bytes(bytes.try_into().ok()?))? + "Z",
+        Type::TIME | Type::INTERVAL => {
+            let (micros, rest) = bytes.split_first_chunk()?;
+            let days = match rest.split_first_chunk() {
+                Some((days, [0, 0, 0, 0])) => i32::from_be_bytes(*days),
+                _ => rest.is_empty().then_some(0)?,
+            };
+            let micros = i64::from(days).checked_mul(DAY)?.checked_add(i64::from_be_bytes(*micros))?;
+            let (sign, seconds) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs() / 1_000_000);
+            format!(
+                "{sign}{}:{:02}:{:02}.{:06}",
+                seconds / 3600,
+                seconds / 60 % 60,
+                seconds % 60,
+                micros.unsigned_abs() % 1_000_000
+            )
+        }
+        Type::BYTEA => hex::encode(bytes),
+        Type::INET => match bytes.split_first_chunk()? {
+            ([2, 32, _, 4], address) => IpAddr::from(<[u8; 4]>::try_from(address).ok()?).to_string(),
+            ([3, 128, _, 16], address) => IpAddr::from(<[u8; 16]>::try_from(address).ok()?).to_string(),
+            _ => return None,
+        },
         Type::JSONB => String::from_utf8(bytes.strip_prefix(&[1])?.to_vec()).ok()?,
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON => {
             String::from_utf8(bytes.to_vec()).ok()?
@@ -55,9 +82,10 @@ fn decimal_for(text: &str) -> ColumnType {
     let (mantissa, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let exponent = exponent.parse::<i16>().map_or(0, i64::from);
-    let scale = (fraction.len() as i64 - exponent).clamp(0, 38);
+    let scale = (fraction.len() as i64 - exponent).clamp(0, 76);
     match (whole.trim_start_matches(['-', '+', '0']).len() as i64 + exponent).max(0) + scale {
-        39.. if scale == 0 => ColumnType::LargeInt,
+        39 if scale == 0 && text.trim().parse::<i128>().is_ok() => ColumnType::LargeInt,
+        digits @ 39.. => ColumnType::WideDecimal(digits.min(76) as u8, scale as u8),
         digits => ColumnType::Decimal(digits.clamp(1, 38) as u8, scale as u8),
     }
 }
@@ -74,6 +102,10 @@ pub(super) fn decode(values: &[Option<Bytes>], types: &[Type], formats: &Format)
     let decode = |(index, (value, of)): (usize, (&Option<Bytes>, &Type))| {
         let read = |bytes: &Bytes| {
             let text = match format_of(formats, index, values.len())? {
+                FieldFormat::Text if *of == Type::BYTEA => match bytes.strip_prefix(b"\\x") {
+                    Some(digits) => hex::decode(digits).ok().map(hex::encode),
+                    None => (!bytes.contains(&b'\\')).then(|| hex::encode(bytes)),
+                },
                 FieldFormat::Text => String::from_utf8(bytes.to_vec()).ok(),
                 FieldFormat::Binary => from_binary(bytes, of),
             };

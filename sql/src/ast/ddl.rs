@@ -1,6 +1,8 @@
 //! The statements that define databases, tables, partitions and views.
 
-use quayside_types::{Aggregation, ColumnType, DefaultValue, KeyModel, Properties, TimeUnit};
+use quayside_types::{
+    Aggregation, ColumnType, DeclarationKind, DefaultValue, KeyModel, Properties, TimeUnit,
+};
 use sqlparser::ast::Query;
 
 use super::TableName;
@@ -66,6 +68,7 @@ pub struct CreateTable {
     pub name: TableName,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDef>,
+    pub declarations: Vec<Declaration>,
     pub keys: Option<(KeyModel, Vec<String>)>,
     pub comment: String,
     pub partitioning: Option<Partitioning>,
@@ -84,12 +87,30 @@ pub struct CreateView {
     pub comment: String,
     /// The query in a spelling that does not depend on the session's `sql_mode`.
     pub text: String,
+    /// Where the query starts in the statement.
+    pub(crate) start: sqlparser::tokenizer::Location,
+}
+
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub kind: DeclarationKind,
+    pub name: String,
+    pub if_not_exists: bool,
+    pub columns: Vec<String>,
+    /// An index's method, a constraint's kind with what it references, or a materialized view's query.
+    pub detail: String,
+    pub properties: Properties,
+    pub comment: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct ColumnDef {
     pub name: String,
     pub column_type: ColumnType,
+    /// The type as it was written, if that is one of Doris's old ones.
+    pub old_type: Option<String>,
+    /// The expression of a generated column, for [`crate::parse_stored_expression`].
+    pub generated: Option<String>,
     pub key: bool,
     pub aggregation: Option<Aggregation>,
     /// `None` if neither NULL nor NOT NULL was written.
@@ -99,6 +120,24 @@ pub struct ColumnDef {
     pub default: Option<DefaultValue>,
     pub on_update_now: bool,
     pub comment: String,
+}
+
+impl ColumnDef {
+    pub fn new(name: String, column_type: ColumnType) -> Self {
+        Self {
+            name,
+            column_type,
+            old_type: None,
+            generated: None,
+            key: false,
+            aggregation: None,
+            nullable: None,
+            auto_increment: None,
+            default: None,
+            on_update_now: false,
+            comment: String::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -131,6 +170,7 @@ pub enum PartitionDef {
 pub enum PartitionValues {
     LessThan(Vec<Bound>),
     Range(Vec<Bound>, Vec<Bound>),
+    /// With no tuples, the default partition.
     In(Vec<Vec<Bound>>),
 }
 
@@ -157,16 +197,71 @@ pub enum Position {
 
 #[derive(Clone, Debug)]
 pub enum Alteration {
-    AddColumn(ColumnDef, Option<Position>),
-    DropColumn(String),
+    AddColumn {
+        column: ColumnDef,
+        position: Option<Position>,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: String,
+        if_exists: bool,
+    },
+    OrderColumns(Vec<String>),
+    /// Adds the hidden sequence column, of this type.
+    AddSequence(String),
+    Declare(Declaration),
+    Undeclare {
+        kind: DeclarationKind,
+        name: String,
+        if_exists: bool,
+    },
+    RenameRollup {
+        from: String,
+        to: String,
+    },
+    /// Replaces or edits the columns of a rollup.
+    ChangeRollup {
+        name: String,
+        change: RollupChange,
+    },
+    BuildIndex(Option<String>),
+    /// Sets properties that have no effect on these partitions, or on all.
+    ModifyPartitions(Vec<String>),
+    /// The buckets of later partitions.
+    Distribute(Distribution),
     ModifyColumn(ColumnDef, Option<Position>),
-    CommentColumn { name: String, comment: String },
-    RenameColumn { from: String, to: String },
-    AddPartition { partition: PartitionDef, temporary: bool, distribution: Option<Distribution> },
-    DropPartition { name: String, temporary: bool, if_exists: bool, force: bool },
-    RenamePartition { from: String, to: String },
-    ReplacePartitions { old: Vec<String>, new: Vec<String>, properties: Properties },
-    ReplaceWithTable { other: String, properties: Properties },
+    CommentColumn {
+        name: String,
+        comment: String,
+    },
+    RenameColumn {
+        from: String,
+        to: String,
+    },
+    AddPartition {
+        partition: PartitionDef,
+        temporary: bool,
+        distribution: Option<Distribution>,
+    },
+    DropPartition {
+        name: String,
+        temporary: bool,
+        if_exists: bool,
+        force: bool,
+    },
+    RenamePartition {
+        from: String,
+        to: String,
+    },
+    ReplacePartitions {
+        old: Vec<String>,
+        new: Vec<String>,
+        properties: Properties,
+    },
+    ReplaceWithTable {
+        other: String,
+        properties: Properties,
+    },
     Rename(String),
     Set(Properties),
     Comment(String),
@@ -177,4 +272,11 @@ pub enum Recoverable {
     Database(String),
     Table(TableName),
     Partition(TableName, String),
+}
+
+#[derive(Clone, Debug)]
+pub enum RollupChange {
+    Add(String),
+    Drop(String),
+    Order(Vec<String>),
 }

@@ -1,20 +1,27 @@
 //! Statements that change or remove what exists: ALTER, DROP, TRUNCATE, RECOVER and ADMIN COMPACT.
 
-use quayside_types::{Properties, Result, bail};
+use quayside_types::{DeclarationKind, Properties, Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
-use crate::ast::{Alteration, Ddl, Position, Recoverable};
+use crate::ast::{Alteration, Ddl, Position, Recoverable, RollupChange};
 
 impl Parser<'_, '_> {
     pub(super) fn drop(&mut self) -> Result<Ddl> {
+        if let Some(words) = self.eat_any(&["INDEX", "MATERIALIZED VIEW"]) {
+            return self.drop_declaration(if words == "INDEX" {
+                DeclarationKind::Index
+            } else {
+                DeclarationKind::View
+            });
+        }
         let kind = self.eat_any(&["DATABASE", "SCHEMA", "TABLE", "VIEW"]);
         let if_exists = self.eat("IF EXISTS");
         Ok(match kind {
             Some("TABLE") => Ddl::DropTable { name: self.table_name()?, if_exists, force: self.eat("FORCE") },
             Some("VIEW") => Ddl::DropView { name: self.table_name()?, if_exists },
             Some(_) => Ddl::DropDatabase { name: self.database_name()?, if_exists, force: self.eat("FORCE") },
-            None => return self.expected("DATABASE, TABLE or VIEW"),
+            None => return self.expected("DATABASE, TABLE, VIEW or INDEX"),
         })
     }
 
@@ -60,26 +67,100 @@ impl Parser<'_, '_> {
             return self.brokers();
         }
         self.expect("TABLE")?;
-        Ok(Ddl::Alter { name: self.table_name()?, changes: self.list(Self::alterations)?.concat() })
+        let name = self.table_name()?;
+        let changes = if self.eat("ADD ROLLUP") {
+            self.list(|parser| {
+                parser.eat("ADD ROLLUP");
+                parser.rollup().map(Alteration::Declare)
+            })?
+        } else if self.eat("DROP ROLLUP") {
+            self.list(|parser| {
+                parser.eat("DROP ROLLUP");
+                parser.undeclaration(DeclarationKind::Rollup)
+            })?
+        } else {
+            self.list(Self::alterations)?.concat()
+        };
+        Ok(Ddl::Alter { name, changes })
+    }
+
+    fn undeclaration(&mut self, kind: DeclarationKind) -> Result<Alteration> {
+        Ok(Alteration::Undeclare { kind, if_exists: self.eat("IF EXISTS"), name: self.name()? })
+    }
+
+    /// What may follow a change of columns: the rollup that it is for, and properties that steer Doris's job.
+    fn rollup_clause(&mut self) -> Result<Option<String>> {
+        let rollup = self.eat_any(&["TO", "IN", "FROM"]).map(|_| self.name()).transpose()?;
+        self.optional_properties()?;
+        Ok(rollup)
+    }
+
+    fn add_columns(&mut self) -> Result<Vec<Alteration>> {
+        let if_not_exists = self.eat("IF NOT EXISTS");
+        let (columns, position) = match self.peek() {
+            Token::LParen => (self.bracketed_list(Self::column)?, None),
+            _ => (vec![self.column()?], self.position()?),
+        };
+        let rollup = self.rollup_clause()?;
+        let add = |column: crate::ast::ColumnDef| {
+            let change = RollupChange::Add(column.name.clone());
+            // A column may join a rollup when the table has it already.
+            let added = Alteration::AddColumn {
+                column,
+                position: position.clone(),
+                if_not_exists: if_not_exists || rollup.is_some(),
+            };
+            [added].into_iter().chain(rollup.clone().map(|name| Alteration::ChangeRollup { name, change }))
+        };
+        Ok(columns.into_iter().flat_map(add).collect())
     }
 
     fn alterations(&mut self) -> Result<Vec<Alteration>> {
         let change = if self.eat("ADD COLUMN") {
-            if self.peek() == &Token::LParen {
-                return self.bracketed_list(|parser| Ok(Alteration::AddColumn(parser.column()?, None)));
-            }
-            Alteration::AddColumn(self.column()?, self.position()?)
+            return self.add_columns();
+        } else if self.eat("ADD CONSTRAINT") {
+            Alteration::Declare(self.constraint()?)
+        } else if self.eat("DROP CONSTRAINT") {
+            self.undeclaration(DeclarationKind::Constraint)?
         } else if self.eat("ADD") {
-            if self.index()? {
-                return Ok(Vec::new());
+            if let Some(index) = self.index()? {
+                return Ok(vec![Alteration::Declare(index)]);
             }
-            let (temporary, partition) = (self.eat("TEMPORARY"), self.partition()?);
-            Alteration::AddPartition { partition, temporary, distribution: self.distribution()? }
+            let (temporary, partition, distribution) =
+                (self.eat("TEMPORARY"), self.partition()?, self.distribution()?);
+            if self.eat("PROPERTIES") {
+                self.partition_properties()?;
+            }
+            Alteration::AddPartition { partition, temporary, distribution }
         } else if self.eat("DROP COLUMN") {
-            Alteration::DropColumn(self.name()?)
+            match (self.eat("IF EXISTS"), self.name()?, self.rollup_clause()?) {
+                (_, column, Some(name)) => {
+                    Alteration::ChangeRollup { name, change: RollupChange::Drop(column) }
+                }
+                (if_exists, name, None) => Alteration::DropColumn { name, if_exists },
+            }
+        } else if self.eat("ORDER BY") {
+            match (self.names()?, self.rollup_clause()?) {
+                (columns, Some(name)) => {
+                    Alteration::ChangeRollup { name, change: RollupChange::Order(columns) }
+                }
+                (columns, None) => Alteration::OrderColumns(columns),
+            }
         } else if self.eat("DROP INDEX") {
-            self.eat("IF EXISTS");
-            return self.name().map(|_| Vec::new());
+            self.undeclaration(DeclarationKind::Index)?
+        } else if self.eat("MODIFY DISTRIBUTION") {
+            let Some(distribution) = self.distribution()? else { return self.expected("DISTRIBUTED BY") };
+            Alteration::Distribute(distribution)
+        } else if self.eat("MODIFY PARTITION") || self.eat("MODIFY TEMPORARY PARTITION") {
+            let names = match (self.peek(), &self.inner.peek_nth_token_ref(1).token) {
+                (Token::LParen, Token::Mul) => {
+                    self.bracketed(|parser| parser.expect_token(&Token::Mul)).map(|()| Vec::new())?
+                }
+                (Token::LParen, _) => self.names()?,
+                _ => vec![self.name()?],
+            };
+            self.expect("SET")?;
+            self.partition_properties().map(|()| Alteration::ModifyPartitions(names))?
         } else if let Some(words) = self.eat_any(&["DROP PARTITION", "DROP TEMPORARY PARTITION"]) {
             let (if_exists, name) = (self.eat("IF EXISTS"), self.name()?);
             Alteration::DropPartition {
@@ -93,44 +174,71 @@ impl Parser<'_, '_> {
                 Token::Word(word) if word.value.eq_ignore_ascii_case("comment") => {
                     Alteration::CommentColumn { name: self.name()?, comment: self.optional_comment()? }
                 }
-                _ => Alteration::ModifyColumn(self.column()?, self.position()?),
+                Token::Word(word) if word.value.eq_ignore_ascii_case("set") => {
+                    return self.name().and_then(|_| self.statistics());
+                }
+                _ => {
+                    let change = Alteration::ModifyColumn(self.column()?, self.position()?);
+                    self.rollup_clause().map(|_| change)?
+                }
             }
         } else if self.eat("MODIFY COMMENT") {
             Alteration::Comment(self.string()?)
-        } else if let Some(words) = self.eat_any(&["RENAME COLUMN", "RENAME PARTITION"]) {
+        } else if let Some(words) = self.eat_any(&["RENAME COLUMN", "RENAME PARTITION", "RENAME ROLLUP"]) {
             let from = self.name()?;
             self.eat("TO");
             let to = self.name()?;
-            if words == "RENAME COLUMN" {
-                Alteration::RenameColumn { from, to }
-            } else {
-                Alteration::RenamePartition { from, to }
+            match words {
+                "RENAME COLUMN" => Alteration::RenameColumn { from, to },
+                "RENAME ROLLUP" => Alteration::RenameRollup { from, to },
+                _ => Alteration::RenamePartition { from, to },
             }
         } else if self.eat("RENAME") {
             self.eat("TO");
             Alteration::Rename(self.name()?)
         } else if self.eat("REPLACE WITH TABLE") {
-            Alteration::ReplaceWithTable { other: self.name()?, properties: self.optional_properties()? }
+            let change =
+                Alteration::ReplaceWithTable { other: self.name()?, properties: self.optional_properties()? };
+            self.eat("FORCE");
+            change
         } else if self.eat("REPLACE") {
             let old = self.partition_names()?;
             self.expect("WITH TEMPORARY")?;
-            Alteration::ReplacePartitions {
-                old,
-                new: self.partition_names()?,
-                properties: self.optional_properties()?,
-            }
+            let new = self.partition_names()?;
+            self.eat("FORCE");
+            Alteration::ReplacePartitions { old, new, properties: self.optional_properties()? }
+        } else if self.at("SET STATS") {
+            return self.statistics();
         } else if self.eat("SET") {
             Alteration::Set(self.properties()?)
         } else if self.eat("ENABLE FEATURE") {
-            let feature = self.string()?;
-            if !feature.eq_ignore_ascii_case("UPDATE_FLEXIBLE_COLUMNS") {
-                bail!(Unsupported, "ENABLE FEATURE \"{feature}\" is not supported");
+            match self.string()?.to_uppercase().as_str() {
+                "UPDATE_FLEXIBLE_COLUMNS" => {
+                    Alteration::Set(Properties::from_iter([("enable_unique_key_skip_bitmap_column", "true")]))
+                }
+                // Every Unique table has it.
+                "BATCH_DELETE" => return Ok(Vec::new()),
+                "SEQUENCE_LOAD" => {
+                    self.expect("WITH PROPERTIES")?;
+                    let mut properties = self.properties()?;
+                    let Some(of) = properties.take("function_column.sequence_type") else {
+                        bail!(Invalid, "SEQUENCE_LOAD needs the property function_column.sequence_type")
+                    };
+                    properties.refuse_rest("SEQUENCE_LOAD").map(|()| Alteration::AddSequence(of))?
+                }
+                feature => bail!(Unsupported, "ENABLE FEATURE \"{feature}\" is not supported"),
             }
-            Alteration::Set(Properties::from_iter([("enable_unique_key_skip_bitmap_column", "true")]))
         } else {
             return self.expected("ADD, DROP, MODIFY, RENAME, REPLACE or SET");
         };
         Ok(vec![change])
+    }
+
+    /// Statistics for Doris's own planner.
+    fn statistics(&mut self) -> Result<Vec<Alteration>> {
+        self.expect("SET STATS")?;
+        self.properties()?;
+        Ok(vec![Alteration::ModifyPartitions(self.partition_names()?)])
     }
 
     fn position(&mut self) -> Result<Option<Position>> {

@@ -46,7 +46,7 @@ impl Parser<'_, '_> {
         {
             bail!(Unsupported, "COPY's ESCAPE is not supported unless it is the quote");
         }
-        Ok(Statement::Copy { table, options })
+        Ok(Statement::Copy { table, file: None, options })
     }
 }
 

@@ -19,12 +19,16 @@ impl Parser<'_, '_> {
             Ok(Ddl::CreateDatabase { name, if_not_exists })
         } else if self.eat("TABLE") {
             self.create_table()
+        } else if self.eat("INDEX") {
+            self.create_index()
+        } else if self.eat("MATERIALIZED VIEW") {
+            self.materialized_view()
         } else if let Some(words) = self.eat_any(&["VIEW", "OR REPLACE VIEW"]) {
             self.view(words != "VIEW")
         } else if self.at("EXTERNAL") {
             bail!(Unsupported, "CREATE EXTERNAL TABLE is not supported: read files with S3() or LOCAL()")
         } else {
-            self.expected("DATABASE, TABLE or VIEW")
+            self.expected("DATABASE, TABLE, VIEW or INDEX")
         }
     }
 
@@ -38,33 +42,47 @@ impl Parser<'_, '_> {
         }
         let comment = self.optional_comment()?;
         self.expect("AS")?;
-        let start = self.inner.index();
+        let start = self.inner.peek_token_ref().span.start;
         self.query()?;
-        let text = render(self.tokens_since(start));
-        Ok(Ddl::CreateView(CreateView { name, if_not_exists, replace, columns, comment, text }))
+        Ok(Ddl::CreateView(CreateView {
+            name,
+            if_not_exists,
+            replace,
+            columns,
+            comment,
+            text: String::new(),
+            start,
+        }))
     }
 
     fn create_table(&mut self) -> Result<Ddl> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
         if self.eat("LIKE") {
-            return Ok(Ddl::CreateTableLike { name, if_not_exists, source: self.table_name()? });
+            let source = self.table_name()?;
+            if self.eat("WITH ROLLUP") && self.peek() == &Token::LParen {
+                self.names()?;
+            }
+            return Ok(Ddl::CreateTableLike { name, if_not_exists, source });
         }
-        let (mut columns, mut names) = (Vec::new(), Vec::new());
+        let (mut columns, mut names, mut declarations) = (Vec::new(), Vec::new(), Vec::new());
         if self.peek() == &Token::LParen {
             if matches!(self.inner.peek_nth_token_ref(2).token, Token::Comma | Token::RParen) {
                 names = self.names()?;
             } else {
-                let entries =
-                    self.bracketed_list(
-                        |parser| if parser.index()? { Ok(None) } else { parser.column().map(Some) },
-                    )?;
-                columns = entries.into_iter().flatten().collect();
+                self.bracketed_list(|parser| match parser.index()? {
+                    Some(index) => {
+                        declarations.push(index);
+                        Ok(())
+                    }
+                    None => parser.column().map(|column| columns.push(column)),
+                })?;
             }
         }
         let mut table = CreateTable {
             name,
             if_not_exists,
             columns,
+            declarations,
             keys: None,
             comment: String::new(),
             partitioning: None,
@@ -101,47 +119,20 @@ impl Parser<'_, '_> {
             table.partitioning = Some(self.partitioning(words != "PARTITION BY")?);
         }
         table.distribution = self.distribution()?;
-        if self.at("ROLLUP") {
-            bail!(
-                Unsupported,
-                "ROLLUP is not supported: leave it out, or load an Aggregate table of its own"
-            );
+        if self.eat("ROLLUP") {
+            table.declarations.extend(self.bracketed_list(Self::rollup)?);
         }
         table.properties = self.optional_properties()?;
         Ok(())
     }
 
-    /// Steps over an index definition, if one comes next. Indexes never change results.
-    pub(super) fn index(&mut self) -> Result<bool> {
-        let named = self.inner.peek_nth_token_ref(2).token == Token::LParen
-            && !matches!(self.inner.peek_nth_token_ref(3).token, Token::Number(..));
-        if !(self.eat("INDEX IF NOT EXISTS") || named && self.eat("INDEX")) {
-            return Ok(false);
-        }
-        self.name()?;
-        self.names()?;
-        if self.eat("USING") {
-            self.name()?;
-        }
-        self.optional_properties()?;
-        self.optional_comment()?;
-        Ok(true)
-    }
-
     pub(super) fn column(&mut self) -> Result<ColumnDef> {
         let name = self.name()?;
+        let (start, is_old) =
+            (self.inner.index(), ["DECIMALV2", "DATEV1", "DATETIMEV1"].iter().any(|old| self.at(old)));
         let column_type = self.column_type().map_err(|error| error.about(format_args!("column {name}")))?;
-        let mut column = ColumnDef {
-            name,
-            column_type,
-            key: false,
-            aggregation: None,
-            nullable: None,
-            auto_increment: None,
-            default: None,
-            on_update_now: false,
-            comment: String::new(),
-        };
+        let old_type = is_old.then(|| render(self.tokens_since(start)).to_lowercase().replace(' ', ""));
+        let mut column = ColumnDef { old_type, ..ColumnDef::new(name, column_type) };
         loop {
             if self.eat("KEY") {
                 column.key = true;
@@ -159,12 +150,12 @@ impl Parser<'_, '_> {
                 column.on_update_now = true;
             } else if self.at("COMMENT") {
                 column.comment = self.optional_comment()?;
-            } else if self.at("AS") || self.at("GENERATED") {
-                bail!(
-                    Unsupported,
-                    "column {}: generated columns are not supported; derive it in the load",
-                    column.name
-                );
+            } else if self.eat("AS") || self.eat("GENERATED ALWAYS AS") {
+                column.generated = Some(self.bracketed(|parser| {
+                    let start = parser.inner.index();
+                    parser.expr().map(|_| render(parser.tokens_since(start)))
+                })?);
+                self.eat("STORED");
             } else {
                 return Ok(column);
             }
@@ -232,11 +223,12 @@ impl Parser<'_, '_> {
         }
         self.expect("PARTITION")?;
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.name()?);
-        self.expect("VALUES")?;
-        let values = if self.eat("LESS THAN") {
+        let values = if !self.eat("VALUES") {
+            PartitionValues::In(Vec::new())
+        } else if self.eat("LESS THAN") {
             PartitionValues::LessThan(self.tuple()?)
         } else if self.eat("IN") {
-            PartitionValues::In(self.bracketed(|parser| parser.list(Self::tuple))?)
+            PartitionValues::In(self.bracketed_list(Self::tuple)?)
         } else {
             self.expect_token(&Token::LBracket)?;
             let lower = self.tuple()?;
@@ -246,17 +238,22 @@ impl Parser<'_, '_> {
             PartitionValues::Range(lower, upper)
         };
         if self.peek() == &Token::LParen {
-            let mut properties = self.properties()?;
-            properties.take_any(&[
-                "replication_num",
-                "replication_allocation",
-                "storage_medium",
-                "storage_policy",
-            ]);
-            properties.take_any(&["storage_cooldown_time", "in_memory"]);
-            properties.refuse_rest("a partition")?;
+            self.partition_properties()?;
         }
         Ok(PartitionDef::Named { name, if_not_exists, values })
+    }
+
+    /// They only steer Doris's own storage.
+    pub(super) fn partition_properties(&mut self) -> Result<()> {
+        let mut properties = self.properties()?;
+        properties.take_any(&[
+            "replication_num",
+            "replication_allocation",
+            "storage_medium",
+            "storage_policy",
+        ]);
+        properties.take_any(&["storage_cooldown_time", "in_memory", "version_info"]);
+        properties.refuse_rest("a partition")
     }
 
     fn tuple(&mut self) -> Result<Vec<Bound>> {

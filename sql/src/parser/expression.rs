@@ -1,7 +1,10 @@
 //! Types, and the expressions that sqlparser does not read as Doris does.
 
-use quayside_types::{ColumnType, MAX_VARCHAR, Result, bail};
-use sqlparser::ast::{CastKind, DataType, Expr, Ident, ObjectName};
+use quayside_types::{ColumnType, MAX_VARCHAR, Result, TimeUnit, bail};
+use sqlparser::ast::{
+    CastKind, DataType, DateTimeField, Expr, Ident, Interval, LambdaFunction, LambdaFunctionParameter,
+    LambdaSyntax, ObjectName, OneOrManyWithParens,
+};
 use sqlparser::dialect::Precedence;
 use sqlparser::tokenizer::Token;
 
@@ -17,13 +20,78 @@ enum TypeUse {
     Cast,
 }
 
+/// A unit such as DAY, or two such as DAY_SECOND, in capitals.
+pub(crate) fn interval_unit(word: &str) -> Option<String> {
+    let word = word.to_uppercase();
+    let singular = word.trim_end_matches('S');
+    singular.splitn(2, '_').all(|unit| TimeUnit::from_keyword(unit).is_some()).then(|| singular.to_owned())
+}
+
 impl Parser<'_, '_> {
+    pub(crate) fn lambda(&mut self) -> Result<Expr> {
+        let parameter = |parser: &mut Self| {
+            Ok(LambdaFunctionParameter { name: Ident::new(parser.name()?), data_type: None })
+        };
+        let params = match self.peek() {
+            Token::LParen => OneOrManyWithParens::Many(self.bracketed_list(parameter)?),
+            _ => OneOrManyWithParens::One(parameter(self)?),
+        };
+        self.expect_token(&Token::Arrow)?;
+        Ok(Expr::Lambda(LambdaFunction { params, body: Box::new(self.expr()?), syntax: LambdaSyntax::Arrow }))
+    }
+
+    pub(crate) fn interval(&mut self) -> Result<Expr> {
+        self.expect("INTERVAL")?;
+        let value = Box::new(self.expr()?);
+        let Some(unit) = self.eat_keyword(interval_unit) else { return self.expected("a unit of time") };
+        let leading_field = Some(DateTimeField::Custom(Ident::new(unit)));
+        Ok(Expr::Interval(Interval {
+            value,
+            leading_field,
+            leading_precision: None,
+            last_field: None,
+            fractional_seconds_precision: None,
+        }))
+    }
+
+    /// `overlay(a PLACING b FROM n FOR m)` and `char(n USING utf8)`, or either with plain arguments.
+    pub(crate) fn worded_call(&mut self) -> Result<Expr> {
+        let name = self.name()?.to_lowercase();
+        self.bracketed(|parser| {
+            let mut arguments = parser.list(Self::expr)?;
+            if parser.eat("PLACING") {
+                let new = parser.expr()?;
+                parser.expect("FROM")?;
+                arguments.push(parser.expr()?);
+                arguments.push(if parser.eat("FOR") { parser.expr()? } else { build::number(-1) });
+                arguments.push(new);
+            } else if parser.eat("USING") && !parser.name_or_string()?.to_lowercase().starts_with("utf8") {
+                bail!(Unsupported, "{name}: only the character set utf8 is supported");
+            }
+            Ok(build::call(&name, arguments))
+        })
+    }
+
+    /// `DATEV2 '2024-03-09'`
+    pub(crate) fn old_typed_literal(&mut self) -> Result<Expr> {
+        let function = if self.name()?.len() == "datev2".len() { "date" } else { "timestamp" };
+        Ok(build::call(function, [build::text(self.string()?)]))
+    }
+
     /// `CAST(x AS type)`, `TRY_CAST(x AS type)` or `CONVERT(x, type)`.
     pub(crate) fn cast(&mut self) -> Result<Expr> {
         let kind =
             if self.name()?.eq_ignore_ascii_case("try_cast") { CastKind::TryCast } else { CastKind::Cast };
         self.bracketed(|parser| {
             let value = parser.expr()?;
+            if parser.eat("USING") {
+                let charset = parser.name_or_string()?.to_lowercase();
+                return Ok(if charset.starts_with("utf8") {
+                    build::call("concat", [value])
+                } else {
+                    build::call("convert_to", [value, build::text(charset)])
+                });
+            }
             if !parser.eat_token(&Token::Comma) {
                 parser.expect("AS")?;
             }
@@ -39,6 +107,10 @@ impl Parser<'_, '_> {
                 build::literal_number(&value).and_then(|text| crate::whole_number_digits(&text))
         {
             value = build::number(digits);
+        }
+        // No number's own type may have all the digits.
+        if let Some(digits) = build::literal_number(&value).filter(|_| target.is_wide()) {
+            value = build::text(digits);
         }
         let data_type = DataType::Custom(ObjectName::from(vec![Ident::new(target.to_string())]), Vec::new());
         Ok(Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format: None })
@@ -153,17 +225,22 @@ impl Parser<'_, '_> {
     fn scalar_type(&mut self) -> Result<ColumnType> {
         let name = self.name()?.to_uppercase();
         match name.as_str() {
+            "CHARACTER" if self.eat("VARYING") => return self.sized_type("VARCHAR"),
             "SIGNED" | "UNSIGNED" => self.eat_any(&["INTEGER", "INT"]),
             "DOUBLE" => self.eat_any(&["PRECISION"]),
             _ => None,
         };
+        self.sized_type(&name)
+    }
+
+    fn sized_type(&mut self, name: &str) -> Result<ColumnType> {
         let sizes: Vec<u32> = match self.peek() {
             Token::LParen => self.bracketed_list(|parser| {
                 if parser.eat_token(&Token::Mul) { Ok(MAX_VARCHAR) } else { parser.number() }
             })?,
             _ => Vec::new(),
         };
-        Ok(match (name.as_str(), sizes.as_slice()) {
+        Ok(match (name, sizes.as_slice()) {
             ("BOOLEAN" | "BOOL", []) => ColumnType::Boolean,
             ("TINYINT", [] | [_]) => ColumnType::TinyInt,
             ("SMALLINT" | "INT2", [] | [_]) => ColumnType::SmallInt,
@@ -172,24 +249,34 @@ impl Parser<'_, '_> {
             ("LARGEINT" | "UNSIGNED", [] | [_]) => ColumnType::LargeInt,
             ("FLOAT" | "FLOAT4", []) => ColumnType::Float,
             ("DOUBLE" | "REAL" | "FLOAT8", []) => ColumnType::Double,
-            ("DECIMAL" | "DECIMALV3" | "NUMERIC", sizes) => match *sizes {
+            ("DECIMALV2", []) => ColumnType::Decimal(27, 9),
+            ("DECIMAL" | "DECIMALV2" | "DECIMALV3" | "NUMERIC", sizes) => match *sizes {
                 [] => ColumnType::Decimal(38, 9),
-                [precision @ 1..=38] => ColumnType::Decimal(precision as u8, 0),
-                [precision @ 1..=38, scale] if scale <= precision => {
-                    ColumnType::Decimal(precision as u8, scale as u8)
+                [precision @ 1..=76] => ColumnType::decimal(precision as u8, 0),
+                [precision @ 1..=76, scale] if scale <= precision => {
+                    ColumnType::decimal(precision as u8, scale as u8)
                 }
-                _ => bail!(Invalid, "DECIMAL takes a precision from 1 to 38 and a scale no larger than that"),
+                _ => bail!(Invalid, "DECIMAL takes a precision from 1 to 76 and a scale no larger than that"),
             },
-            ("DATE" | "DATEV2", []) => ColumnType::Date,
-            ("DATETIME" | "DATETIMEV2", []) => ColumnType::DateTime(Some(0)),
+            ("DATE" | "DATEV1" | "DATEV2", []) => ColumnType::Date,
+            ("DATETIME" | "DATETIMEV1" | "DATETIMEV2", []) => ColumnType::DateTime(Some(0)),
             ("TIMESTAMP", []) => ColumnType::DateTime(Some(6)),
             ("DATETIME" | "DATETIMEV2" | "TIMESTAMP", sizes) => match *sizes {
                 [digits @ 0..=6] => ColumnType::DateTime(Some(digits as u8)),
                 _ => bail!(Invalid, "DATETIME takes a precision from 0 to 6"),
             },
-            ("CHAR", []) => ColumnType::Char(1),
-            ("CHAR", &[length @ 1..=255]) => ColumnType::Char(length),
-            ("CHAR", _) => bail!(Invalid, "CHAR takes a length from 1 to 255"),
+            ("TIME" | "TIMEV2", []) => ColumnType::Time(Some(0)),
+            ("TIMESTAMPTZ", []) => ColumnType::TimestampTz(Some(0)),
+            ("TIME" | "TIMEV2", &[digits @ 0..=6]) => ColumnType::Time(Some(digits as u8)),
+            ("TIMESTAMPTZ", &[digits @ 0..=6]) => ColumnType::TimestampTz(Some(digits as u8)),
+            ("TIME" | "TIMEV2" | "TIMESTAMPTZ", _) => bail!(Invalid, "{name} takes a precision from 0 to 6"),
+            ("IPV4", []) => ColumnType::Ipv4,
+            ("IPV6", []) => ColumnType::Ipv6,
+            ("VARBINARY", [] | [_]) | ("BYTEA", []) => ColumnType::Varbinary,
+            ("QUANTILE_STATE", []) => ColumnType::QuantileState,
+            ("CHAR" | "CHARACTER", []) => ColumnType::Char(1),
+            ("CHAR" | "CHARACTER", &[length @ 1..=255]) => ColumnType::Char(length),
+            ("CHAR" | "CHARACTER", _) => bail!(Invalid, "CHAR takes a length from 1 to 255"),
             ("VARCHAR", []) => ColumnType::Varchar(MAX_VARCHAR),
             ("VARCHAR", &[length @ 1..=MAX_VARCHAR]) => ColumnType::Varchar(length),
             ("VARCHAR", _) => {

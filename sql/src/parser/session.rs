@@ -1,6 +1,6 @@
 //! Statements about the session itself: USE, SET, transactions and KILL.
 
-use quayside_types::{Result, bail};
+use quayside_types::Result;
 use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
@@ -58,9 +58,14 @@ impl Parser<'_, '_> {
             Statement::Savepoint(self.name()?)
         } else if self.eat("RELEASE SAVEPOINT") || self.eat("RELEASE") {
             Statement::Release(self.name()?)
-        } else if self.eat("DEALLOCATE") {
-            self.eat("PREPARE");
-            self.name().map(|_| Statement::Deallocate)?
+        } else if let Some(words) = self.eat_any(&[
+            "UNSET VARIABLE",
+            "UNSET SESSION VARIABLE",
+            "UNSET LOCAL VARIABLE",
+            "UNSET GLOBAL VARIABLE",
+        ]) {
+            let scope = if words.contains("GLOBAL") { SetScope::Global } else { SetScope::Session };
+            Statement::Set(vec![Assignment { name: self.name()?.to_lowercase(), value: None, scope }])
         } else if self.eat("KILL") {
             let only_query = self.eat_any(&["QUERY", "CONNECTION"]) == Some("QUERY");
             Statement::Kill { id: self.number()?, only_query }
@@ -99,8 +104,9 @@ impl Parser<'_, '_> {
     }
 
     fn set(&mut self) -> Result<Statement> {
-        if self.eat("NAMES") {
-            let charset = self.name_or_string()?;
+        if self.eat_any(&["NAMES", "CHARSET", "CHAR SET", "CHARACTER SET"]).is_some() {
+            self.eat_token(&Token::Eq);
+            let charset = if self.eat("DEFAULT") { "utf8mb4".to_owned() } else { self.name_or_string()? };
             if self.eat("COLLATE") {
                 self.name_or_string()?;
             }
@@ -133,30 +139,43 @@ impl Parser<'_, '_> {
                 database.map(|name| assign("search_path", name, scope)),
             )));
         }
-        let assignment = |parser: &mut Self| {
-            if parser.at("GLOBAL") || parser.at("@@GLOBAL") {
-                bail!(Unsupported, "SET GLOBAL is not supported: change the server's settings, or use SET");
-            }
-            let scope = match parser.eat_any(&["SESSION", "LOCAL", "@@SESSION", "@@LOCAL"]) {
-                Some("LOCAL") => SetScope::Local,
-                Some(_) => SetScope::Session,
-                None => scope,
-            };
-            parser.eat_token(&Token::Period);
-            let name = parser.name()?.trim_start_matches("@@").to_lowercase();
-            if !parser.eat("TO") {
-                parser.expect_token(&Token::Eq)?;
-            }
-            let value = match parser.eat_any(&["DEFAULT", "ON"]) {
-                Some("DEFAULT") => None,
-                Some(word) => Some(build::text(word)),
-                None => Some(match parser.expr()? {
-                    Expr::Identifier(word) if !word.value.starts_with('@') => build::text(word.value),
-                    value => value,
-                }),
-            };
-            Ok(Assignment { name, value, scope })
+        self.list(|parser| parser.assignment(scope)).map(Statement::Set)
+    }
+
+    fn assignment(&mut self, scope: SetScope) -> Result<Assignment> {
+        let scope = match self.eat_any(&["GLOBAL", "SESSION", "LOCAL", "@@GLOBAL", "@@SESSION", "@@LOCAL"]) {
+            Some("GLOBAL" | "@@GLOBAL") => SetScope::Global,
+            Some("LOCAL") => SetScope::Local,
+            Some(_) => SetScope::Session,
+            None => scope,
         };
-        self.list(assignment).map(Statement::Set)
+        self.eat_token(&Token::Period);
+        let at_sign = if self.eat_token(&Token::AtSign) { "@" } else { "" };
+        let name = format!("{at_sign}{}", self.name_or_string()?.trim_start_matches("@@").to_lowercase());
+        if !self.eat("TO") && !self.eat_token(&Token::Assignment) {
+            self.expect_token(&Token::Eq)?;
+        }
+        let value = match self.eat_any(&["DEFAULT", "ON"]) {
+            Some("DEFAULT") => None,
+            Some(word) => Some(build::text(word)),
+            None => Some(match self.expr()? {
+                Expr::Identifier(word) if !word.value.starts_with('@') => build::text(word.value),
+                value => value,
+            }),
+        };
+        Ok(Assignment { name, value, scope })
+    }
+
+    /// The assignments of each SET_VAR in a hint. The other hints only steer Doris's own planner.
+    pub(crate) fn hint(&mut self) -> Result<Vec<Assignment>> {
+        let mut assignments = Vec::new();
+        while self.peek() != &Token::EOF {
+            if self.eat("SET_VAR") {
+                assignments.extend(self.bracketed_list(|parser| parser.assignment(SetScope::Session))?);
+            } else {
+                self.inner.advance_token();
+            }
+        }
+        Ok(assignments)
     }
 }

@@ -9,7 +9,6 @@ use crate::ast::{SHOW_TABLE, ServerListing, Show, Statement, TableName};
 use crate::script::render;
 
 const SERVER_LISTINGS: &[(&[&str], ServerListing)] = &[
-    (&["ALTER TABLE ROLLUP", "ALTER TABLE MATERIALIZED VIEW"], ServerListing::RollupJobs),
     (&["BACKENDS"], ServerListing::Backends),
     (&["BROKER"], ServerListing::Brokers),
     (&["CATALOGS"], ServerListing::Catalogs),
@@ -25,7 +24,8 @@ const SERVER_LISTINGS: &[(&[&str], ServerListing)] = &[
     (&["PROCEDURE STATUS", "FUNCTION STATUS", "EVENTS"], ServerListing::Routines),
     (&["STATUS", "SESSION STATUS", "GLOBAL STATUS"], ServerListing::Status),
     (&["TRIGGERS"], ServerListing::Triggers),
-    (&["VARIABLES", "SESSION VARIABLES", "GLOBAL VARIABLES"], ServerListing::Variables),
+    (&["VARIABLES", "SESSION VARIABLES"], ServerListing::Variables),
+    (&["GLOBAL VARIABLES"], ServerListing::GlobalVariables),
     (&["WARNINGS", "ERRORS"], ServerListing::Warnings),
 ];
 
@@ -34,7 +34,8 @@ impl Parser<'_, '_> {
         let what = if self.eat("FUNCTION") {
             Show::Function { name: self.name()?, properties: self.properties()? }
         } else {
-            Show::Describe(self.table_name()?)
+            let table = self.table_name()?;
+            if self.eat("ALL") { Show::DescribeAll(table) } else { Show::Describe(table) }
         };
         Ok(Statement::Show { what, like: None, refine: None })
     }
@@ -60,6 +61,26 @@ impl Parser<'_, '_> {
             Show::DynamicPartitionTables { database: self.database_clause()? }
         } else if self.eat("ALTER TABLE COLUMN") {
             Show::SchemaChanges { database: self.database_clause()? }
+        } else if let Some(words) =
+            self.eat_any(&["BUILD INDEX", "ALTER TABLE ROLLUP", "ALTER TABLE MATERIALIZED VIEW"])
+        {
+            Show::Builds { database: self.database_clause()?, of_indexes: words == "BUILD INDEX" }
+        } else if self.eat("CREATE MATERIALIZED VIEW") {
+            let name = self.name()?;
+            self.expect("ON")?;
+            Show::CreateMaterializedView { name, table: self.table_name()? }
+        } else if self.eat("CONSTRAINTS") {
+            Show::Constraints(self.table_clause()?)
+        } else if self.eat("DATA") {
+            let table = self.at("FROM").then(|| self.table_clause()).transpose()?;
+            Show::Data {
+                database: table.clone().and_then(|table| table.database),
+                table: table.map(|table| table.name),
+            }
+        } else if self.eat("VIEWS") {
+            Show::Views { database: self.database_clause()? }
+        } else if self.eat("BUILTIN FUNCTIONS") {
+            self.database_clause().map(|_| Show::Functions)?
         } else if self.eat("TABLETS") {
             Show::Tablets(self.table_clause()?)
         } else if self.eat("CATALOG RECYCLE BIN") {
@@ -71,7 +92,7 @@ impl Parser<'_, '_> {
             Show::Server(*listing)
         } else if self.eat("TABLE STATUS") {
             Show::TableStatus { database: self.database_clause()? }
-        } else if self.eat_any(&["INDEX", "INDEXES", "KEYS"]).is_some() {
+        } else if self.eat_any(&["INDEX", "INDEXES", "KEY", "KEYS"]).is_some() {
             let table = self.table_clause()?;
             Show::Indexes(TableName { database: self.database_clause()?.or(table.database), ..table })
         } else if self.eat("CREATE DATABASE") {

@@ -1,12 +1,12 @@
-//! INSERT, UPDATE and DELETE.
+//! INSERT, UPDATE, DELETE and MERGE.
 
 use quayside_types::Result;
-use sqlparser::ast::With;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
+use sqlparser::ast::{Expr, TableWithJoins, With};
 use sqlparser::tokenizer::Token;
 
 use super::{Parser, syntax};
-use crate::ast::{Insert, PartitionChoice, RowTarget, Statement};
+use crate::ast::{Insert, Merge, MergeAction, PartitionChoice, RowTarget, Statement};
 
 impl Parser<'_, '_> {
     /// A statement that starts with WITH: a query, or an INSERT whose query the clause belongs to.
@@ -15,6 +15,9 @@ impl Parser<'_, '_> {
         let after_with = self.inner.index();
         let recursive = self.eat("RECURSIVE");
         let cte_tables = self.list(|parser| parser.inner.parse_cte().map_err(syntax))?;
+        if self.eat("MERGE INTO") {
+            return self.merge(Some(With { with_token: AttachedToken::empty(), recursive, cte_tables }));
+        }
         if !self.eat("INSERT") {
             while self.inner.index() >= after_with {
                 self.inner.prev_token();
@@ -51,6 +54,9 @@ impl Parser<'_, '_> {
         let has_columns = self.peek() == &Token::LParen
             && matches!(self.inner.peek_nth_token_ref(2).token, Token::Comma | Token::RParen);
         let columns = has_columns.then(|| self.names()).transpose()?;
+        if self.peek() == &Token::LParen && self.inner.peek_nth_token_ref(1).token == Token::RParen {
+            self.bracketed(|_| Ok(()))?;
+        }
         if self.eat_token(&Token::LBracket) {
             // Hints such as [SHUFFLE] only steer Doris's own planner.
             self.list(Self::name)?;
@@ -82,13 +88,49 @@ impl Parser<'_, '_> {
     pub(super) fn update(&mut self) -> Result<Statement> {
         let mut target = self.row_target()?;
         self.expect("SET")?;
-        let assignments = self.list(|parser| {
+        let assignments = self.assignments()?;
+        self.row_condition("FROM", &mut target)?;
+        Ok(Statement::Update { target, assignments })
+    }
+
+    fn assignments(&mut self) -> Result<Vec<(String, Expr)>> {
+        self.list(|parser| {
             let column = parser.table_name()?.name;
             parser.expect_token(&Token::Eq)?;
             Ok((column, parser.expr()?))
-        })?;
-        self.row_condition("FROM", &mut target)?;
-        Ok(Statement::Update { target, assignments })
+        })
+    }
+
+    pub(super) fn merge(&mut self, with: Option<With>) -> Result<Statement> {
+        let mut target = *self.row_target()?;
+        self.expect("USING")?;
+        target.others = vec![TableWithJoins {
+            relation: self.inner.parse_table_factor().map_err(syntax)?,
+            joins: Vec::new(),
+        }];
+        self.expect("ON")?;
+        target.condition = Some(self.expr()?);
+        let mut actions = Vec::new();
+        while let Some(when) = self.eat_any(&["WHEN MATCHED", "WHEN NOT MATCHED"]) {
+            let condition = self.eat("AND").then(|| self.expr()).transpose()?;
+            self.expect("THEN")?;
+            let action = if when == "WHEN NOT MATCHED" {
+                self.expect("INSERT")?;
+                let columns = (!self.at("VALUES")).then(|| self.names()).transpose()?;
+                self.expect("VALUES")?;
+                MergeAction::Insert(columns, self.bracketed_list(Self::expr)?)
+            } else if self.eat("DELETE") {
+                MergeAction::Delete
+            } else {
+                self.expect("UPDATE SET")?;
+                MergeAction::Update(self.assignments()?)
+            };
+            actions.push((condition, action));
+        }
+        if actions.is_empty() {
+            return self.expected("WHEN MATCHED or WHEN NOT MATCHED");
+        }
+        Ok(Statement::Merge(Box::new(Merge { with, target, actions })))
     }
 
     pub(super) fn delete(&mut self) -> Result<Statement> {

@@ -20,6 +20,18 @@ pub(super) fn datetime(text: &[u8], digits: u8, zone: Zone) -> Parsed<i64> {
     }
 }
 
+/// Text without an offset is a time in `zone`.
+pub(super) fn instant(text: &[u8], digits: u8, zone: Zone) -> Parsed<i64> {
+    let in_utc = datetime(text, digits, Zone::UTC);
+    // Only text with an offset reads otherwise in another zone.
+    if in_utc != datetime(text, digits, Zone::Fixed(1)) {
+        return in_utc;
+    }
+    let moved = |local: i64| calendar::in_range(zone.to_instant(local));
+    moved(in_utc.map_err(|(kept, problem)| (kept.and_then(moved), problem))?)
+        .ok_or((None, Problem::OutOfRange))
+}
+
 #[inline]
 fn number(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + u32::from(byte - b'0')))

@@ -18,7 +18,9 @@ pub(super) fn faults(cells: &[Option<&[u8]>], target: &ColumnType, zone: Zone) -
         }
         ColumnType::Float => is_plain_number(text) && float_keeps_digits::<f32>(text),
         ColumnType::Double => is_plain_number(text) && (is_short(text) || float_keeps_digits::<f64>(text)),
-        ColumnType::Decimal(_, scale) => is_plain_number(text) && text != b"-0" && fits_scale(text, *scale),
+        ColumnType::Decimal(_, scale) | ColumnType::WideDecimal(_, scale) => {
+            is_plain_number(text) && text != b"-0" && fits_scale(text, *scale)
+        }
         ColumnType::Date => {
             let stored = datetime::date(text, zone).ok().map(|days| i64::from(days) * DAY);
             stored == written_time(text)

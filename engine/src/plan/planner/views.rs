@@ -83,7 +83,7 @@ impl Planner {
     /// A planner with the server's defaults. A session's time zone would move a view's `now()`, a strict cast
     /// would fail on hidden rows, and an INSERT would keep a file's bad rows for its user to read.
     fn without_session_settings(&self) -> Self {
-        let mut variables = Variables::new(&self.variables.user, self.core.settings().time_zone);
+        let mut variables = Variables::new(&self.variables.user, self.core.time_zone());
         variables.connection_id = self.variables.connection_id;
         variables.compute_group.clone_from(&self.variables.compute_group);
         let env = Env { now: self.env.now, ..Env::new(variables.zone()) };

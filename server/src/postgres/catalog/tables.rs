@@ -109,7 +109,7 @@ fn type_of(of: &ColumnType) -> (u32, i64) {
         ColumnType::Char(length) | ColumnType::Varchar(length) => {
             (Type::VARCHAR.oid(), i64::from(length) + 4)
         }
-        ColumnType::Decimal(precision, scale) => {
+        ColumnType::Decimal(precision, scale) | ColumnType::WideDecimal(precision, scale) => {
             (Type::NUMERIC.oid(), (i64::from(precision) << 16 | i64::from(scale)) + 4)
         }
         ColumnType::DateTime(Some(digits)) => (Type::TIMESTAMP.oid(), digits.into()),

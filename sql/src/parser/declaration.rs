@@ -1,0 +1,143 @@
+//! Indexes, rollups, synchronous materialized views and constraints.
+
+use quayside_types::{DeclarationKind, Properties, Result, bail};
+use sqlparser::ast::{SetExpr, TableFactor};
+use sqlparser::tokenizer::Token;
+
+use super::Parser;
+use crate::ast::{Alteration, Ddl, Declaration, TableName};
+use crate::script::render;
+
+fn declaration(kind: DeclarationKind, name: String, columns: Vec<String>) -> Declaration {
+    Declaration {
+        kind,
+        name,
+        if_not_exists: false,
+        columns,
+        detail: String::new(),
+        properties: Properties::default(),
+        comment: String::new(),
+    }
+}
+
+fn alter(name: TableName, change: Alteration) -> Ddl {
+    Ddl::Alter { name, changes: vec![change] }
+}
+
+impl Parser<'_, '_> {
+    /// An index's definition among a table's columns or after ADD, if one comes next.
+    pub(super) fn index(&mut self) -> Result<Option<Declaration>> {
+        let is_named = self.inner.peek_nth_token_ref(2).token == Token::LParen
+            && !matches!(self.inner.peek_nth_token_ref(3).token, Token::Number(..));
+        let if_not_exists = self.eat("INDEX IF NOT EXISTS");
+        if !(if_not_exists || is_named && self.eat("INDEX")) {
+            return Ok(None);
+        }
+        let name = self.name()?;
+        self.index_of(name, if_not_exists).map(Some)
+    }
+
+    fn index_of(&mut self, name: String, if_not_exists: bool) -> Result<Declaration> {
+        let columns = self.names()?;
+        let detail = if self.eat("USING") { self.name()?.to_uppercase() } else { "INVERTED".to_owned() };
+        let (properties, comment) = (self.optional_properties()?, self.optional_comment()?);
+        Ok(Declaration {
+            if_not_exists,
+            detail,
+            properties,
+            comment,
+            ..declaration(DeclarationKind::Index, name, columns)
+        })
+    }
+
+    pub(super) fn create_index(&mut self) -> Result<Ddl> {
+        let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.name()?);
+        self.expect("ON")?;
+        Ok(alter(self.table_name()?, Alteration::Declare(self.index_of(name, if_not_exists)?)))
+    }
+
+    /// `[IF EXISTS] name ON table`
+    pub(super) fn drop_declaration(&mut self, kind: DeclarationKind) -> Result<Ddl> {
+        let (if_exists, name) = (self.eat("IF EXISTS"), self.table_name()?.name);
+        if kind == DeclarationKind::View && !self.at("ON") {
+            bail!(
+                Unsupported,
+                "asynchronous materialized views are not supported: a synchronous one is dropped ON its table"
+            );
+        }
+        self.expect("ON")?;
+        Ok(alter(self.table_name()?, Alteration::Undeclare { kind, name, if_exists }))
+    }
+
+    pub(super) fn build_index(&mut self) -> Result<Ddl> {
+        let index = (!self.at("ON")).then(|| self.name()).transpose()?;
+        self.expect("ON")?;
+        let name = self.table_name()?;
+        Ok(Ddl::Alter {
+            name,
+            changes: vec![
+                Alteration::ModifyPartitions(self.partition_names()?),
+                Alteration::BuildIndex(index),
+            ],
+        })
+    }
+
+    pub(super) fn rollup(&mut self) -> Result<Declaration> {
+        let rollup = declaration(DeclarationKind::Rollup, self.name()?, self.names()?);
+        if self.eat("DUPLICATE KEY") {
+            self.names()?;
+        }
+        if self.eat("FROM") {
+            self.name()?;
+        }
+        Ok(Declaration { properties: self.optional_properties()?, ..rollup })
+    }
+
+    pub(super) fn constraint(&mut self) -> Result<Declaration> {
+        let name = self.name()?;
+        let Some(kind) = self.eat_any(&["PRIMARY KEY", "UNIQUE", "FOREIGN KEY"]) else {
+            return self.expected("PRIMARY KEY, UNIQUE or FOREIGN KEY");
+        };
+        let (columns, start) = (self.names()?, self.inner.index());
+        if kind == "FOREIGN KEY" {
+            self.expect("REFERENCES")?;
+            self.table_name()?;
+            self.names()?;
+        }
+        let detail = format!("{kind} {}", render(self.tokens_since(start))).trim().to_owned();
+        Ok(Declaration { detail, ..declaration(DeclarationKind::Constraint, name, columns) })
+    }
+
+    pub(super) fn materialized_view(&mut self) -> Result<Ddl> {
+        const ASYNCHRONOUS: &str = "asynchronous materialized views are not supported: a synchronous one is only AS SELECT from one table";
+        let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
+        let (comment, properties) = (self.optional_comment()?, self.optional_properties()?);
+        if !self.eat("AS") && !self.at("SELECT") {
+            bail!(Unsupported, "{ASYNCHRONOUS}");
+        }
+        let start = self.inner.index();
+        let query = self.query()?;
+        let from = if let SetExpr::Select(select) = &*query.body { &select.from[..] } else { &[] };
+        let mut table = match from {
+            [only]
+                if only.joins.is_empty()
+                    && let TableFactor::Table { name, args: None, .. } = &only.relation =>
+            {
+                name.0.iter().rev().filter_map(|part| Some(part.as_ident()?.value.clone()))
+            }
+            _ => bail!(Unsupported, "{ASYNCHRONOUS}"),
+        };
+        let table =
+            TableName { name: table.next().unwrap_or_default(), database: table.next().or(name.database) };
+        let detail = render(self.tokens_since(start));
+        self.optional_properties()?;
+        let view = Declaration {
+            if_not_exists,
+            detail,
+            properties,
+            comment,
+            ..declaration(DeclarationKind::View, name.name, Vec::new())
+        };
+        Ok(alter(table, Alteration::Declare(view)))
+    }
+}
