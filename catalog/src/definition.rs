@@ -36,6 +36,9 @@ pub struct TableDef {
     /// Counts the changes for which the rows were written anew. Rows made for an earlier count do not fit.
     #[serde(default)]
     pub rebuilds: u32,
+    /// The time zone in which generated columns are computed, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
 }
 
 /// An index, rollup, materialized view or constraint. Nothing is stored or checked for it.

@@ -57,6 +57,9 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
         ("database" | "schema" | "current_schema" | "current_database", 0) => {
             return Ok(database.map_or(cast(build::null(), "text"), build::text));
         }
+        ("assert_true", 2) if !matches!(arguments[1], Expr::Value(_)) => {
+            bail!(Invalid, "assert_true: the message must be a literal")
+        }
         ("user" | "current_user" | "session_user", 0) => return Ok(build::text(session.user())),
         ("version", 0) => return Ok(build::text(session.variable("version")?)),
         ("connection_id" | "pg_backend_pid", 0) => return Ok(build::number(session.connection_id())),
@@ -163,8 +166,10 @@ fn filter_by_comparison(mut arguments: Vec<Expr>) -> Result<Expr> {
         _ => bail!(Invalid, "array_apply: the comparison must be one of the literals =, !=, <, <=, > and >="),
     };
     let name = build::column_name("__element");
+    let array =
+        call("if", [Expr::IsNull(Box::new(arguments[2].clone())), build::null(), arguments[0].clone()]);
     let body = Box::new(build::binary(Expr::Identifier(name.clone()), op, arguments.remove(2)));
     let params = OneOrManyWithParens::One(LambdaFunctionParameter { name, data_type: None });
     let lambda = Expr::Lambda(LambdaFunction { params, body, syntax: LambdaSyntax::Arrow });
-    Ok(call(&functions::with_lambda("array_filter").unwrap_or_default(), [lambda, arguments.remove(0)]))
+    Ok(call(&functions::with_lambda("array_filter").unwrap_or_default(), [lambda, array]))
 }

@@ -144,11 +144,6 @@ impl<'a> Rewriter<'a> {
         self.session.variable("enable_decimal256").is_ok_and(|value| value == "true")
     }
 
-    fn type_of_number(&self, digits: &str) -> Option<ColumnType> {
-        let narrow = quayside_sql::type_of_number(digits)?;
-        Some(quayside_sql::wide_type_of_number(digits).filter(|_| self.is_wide()).unwrap_or(narrow))
-    }
-
     /// Under `enable_decimal256`, a sum, product or quotient of decimals may have 76 digits.
     fn widen(&self, expr: &mut Expr) {
         let Expr::Function(function) = expr else { return };
@@ -189,7 +184,7 @@ impl<'a> Rewriter<'a> {
                     "__unhex",
                     [build::text(format!("{}{digits}", if digits.len() % 2 == 1 { "0" } else { "" }))],
                 ),
-                Value::Number(digits, _) if let Some(of) = self.type_of_number(&digits) => {
+                Value::Number(digits, _) if let Some(of) = type_of_number(&digits) => {
                     cast(build::text(digits), &of.to_string())
                 }
                 Value::DoubleQuotedString(text) => build::text(text),
@@ -632,4 +627,10 @@ fn special_syntax(expr: Expr) -> Expr {
 
 fn is_bare_number(expr: &Expr) -> bool {
     if let Expr::Nested(inner) = expr { is_bare_number(inner) } else { build::literal_number(expr).is_some() }
+}
+
+/// Doris makes a DOUBLE of a number with more than 38 digits, which a wide column's neighbours would equal too.
+fn type_of_number(digits: &str) -> Option<ColumnType> {
+    let narrow = quayside_sql::type_of_number(digits)?;
+    Some(quayside_sql::wide_type_of_number(digits).unwrap_or(narrow))
 }

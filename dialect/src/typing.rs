@@ -10,7 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, internal_err, plan_err};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Subquery};
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Subquery};
 use quayside_functions::{Env, call, cast};
 use quayside_types::ColumnType;
 
@@ -194,6 +194,16 @@ fn refuse_sketch_keys(node: &LogicalPlan) -> Result<()> {
         LogicalPlan::Distinct(Distinct::All(rows)) => rows.schema().fields().len(),
         _ => 0,
     };
+    if let LogicalPlan::Sort(sort) = node {
+        let mut types = sort
+            .expr
+            .iter()
+            .flat_map(|key| key.expr.to_field(node.schema()))
+            .map(|(_, field)| ColumnType::of_field(&field));
+        if let Some(of) = types.find(ColumnType::is_sketch) {
+            return plan_err!("a {of} cannot be sorted: use its own functions");
+        }
+    }
     match node
         .schema()
         .fields()

@@ -64,6 +64,7 @@ const WORKAROUNDS: &[(&str, Place)] = &[
     ("filters_by_position", Place::Physical("FilterPushdown", operators::guard_filters)),
     ("false_properties", Place::Physical("EnsureRequirements", forget::guard)),
     ("range_frames", Place::Physical("OptimizeAggregateOrder", operators::guard_range_frames)),
+    ("lambdas_stay_in_calls", Place::Physical("ProjectionPushdown", operators::guard_lambdas)),
     ("lost_sorts", Place::Physical("SanityCheckPlan", operators::guard_check)),
     ("limits_of_ordered_groups", Place::Physical("SanityCheckPlan", operators::guard_distinct_limits)),
     ("nested_loops_in_memory", Place::Physical("SanityCheckPlan", operators::guard_nested_loops)),

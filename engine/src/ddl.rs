@@ -23,6 +23,7 @@ pub(crate) use schedule::{is_scheduled, maintain_partitions};
 use crate::compaction;
 use crate::context::no_database;
 use crate::pipeline::generated;
+use crate::pipeline::mapping::names_in;
 use crate::plan::planner::Planner;
 use crate::rights::is_system_database;
 use crate::txn::group;
@@ -114,6 +115,10 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
                 .map(|()| "ADMIN COMPACT");
         }
         Ddl::CreateView(view) => {
+            let names = names_in(&quayside_sql::parse_stored_query(&view.text)?);
+            if let Some(name) = names.iter().find(|name| name.starts_with('@') && !name.starts_with("@@")) {
+                bail!(Invalid, "a view cannot use the user variable {name}");
+            }
             let planned =
                 planner.plan_view(&new_view(TableId(0), &planner.catalog, &scope, view)?, &[]).await?;
             scope.shape = planned

@@ -170,7 +170,14 @@ fn aggregate(
 fn statistic(name: &'static str, statistic: Statistic) -> Definition {
     let function = AggregateUDF::from(Statistics::new(name, statistic));
     let arity = statistic.arity();
-    aggregate(name, function, arity..=arity, |call| Ok(call.converted("__double").unordered()))
+    aggregate(name, function, arity..=arity, |call| {
+        // Every row would be skipped, so it is surely a column's name in the wrong quotes.
+        let mut texts = call.arguments.iter().filter_map(|argument| argument.as_literal()?.try_as_str()?);
+        if let Some(word) = texts.find(|text| text.trim().parse::<f64>().is_err()) {
+            bail!(Invalid, "'{word}' is not a number");
+        }
+        Ok(call.converted("__double").unordered())
+    })
 }
 
 fn as_given(call: Call) -> Result<Expr> {

@@ -17,7 +17,7 @@ use quayside_types::convert::{convert, exact_values};
 use quayside_types::parse::assemble;
 use quayside_types::{ColumnType, Result, bail, error, size};
 
-use crate::conditional::{as_number, common};
+use crate::conditional::{as_narrow_number, common};
 use crate::definition::{
     Arguments, Behavior, Definition, INT, MANY, Row, TEXT, TIME, Typing, Value, array_of, define_typed,
     define_varying, expect_count, int, parameters,
@@ -249,7 +249,7 @@ impl Fold {
         if element.is_nested() {
             bail!(Invalid, "it takes an array of numbers, not {}", types[0]);
         }
-        let element = as_number(&element);
+        let element = as_narrow_number(&element)?;
         let result = match element {
             ColumnType::Decimal(_, scale) => ColumnType::Decimal(38, scale),
             _ if element.is_integer() && self == Self::Sum => element.common(&INT),

@@ -10,7 +10,7 @@ use datafusion::arrow::compute::{SortOptions, interleave};
 use datafusion::arrow::datatypes::{Float32Type, Float64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use quayside_types::convert::{convert, map_leaves};
-use quayside_types::{ColumnType, Result, error};
+use quayside_types::{ColumnType, Result, bail, error};
 
 use crate::definition::{
     ANY, Arguments, Behavior, Definition, INT, MANY, Row, TEXT, Typing, define, define_typed, define_varying,
@@ -29,6 +29,14 @@ fn all_alike(least: usize, most: usize) -> impl Fn(&[ColumnType], &str) -> Resul
     move |types, _| {
         expect_count(types, least, most).map(|()| (vec![common(types); types.len()], common(types)))
     }
+}
+
+/// For a function whose exact arithmetic stops at 38 digits.
+pub(crate) fn as_narrow_number(given: &ColumnType) -> Result<ColumnType> {
+    if given.is_wide() {
+        bail!(Unsupported, "{given} is not supported: cast it to DOUBLE, or to at most 38 digits");
+    }
+    Ok(as_number(given))
 }
 
 /// What an operand of arithmetic is read as.

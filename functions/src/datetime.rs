@@ -137,6 +137,14 @@ fn part_of_minute(name: &'static str, extract: fn(i64) -> i64) -> Definition {
     })
 }
 
+fn is_in_days(unit: TimeUnit) -> bool {
+    matches!(unit, TimeUnit::Day | TimeUnit::Week | TimeUnit::Month | TimeUnit::Quarter | TimeUnit::Year)
+}
+
+fn are_instants(types: &[ColumnType]) -> bool {
+    types.iter().all(|of| matches!(of, ColumnType::TimestampTz(_)))
+}
+
 /// `<unit>s_add`, `<unit>s_sub` and `<unit>s_diff`. `later` is one unit after [`EXAMPLE`].
 fn arithmetic(
     [add, subtract, difference]: [&'static str; 3],
@@ -144,11 +152,17 @@ fn arithmetic(
     later: &str,
 ) -> [Definition; 3] {
     let has_fraction = matches!(unit, TimeUnit::Microsecond | TimeUnit::Millisecond);
-    let whole_days =
-        matches!(unit, TimeUnit::Day | TimeUnit::Week | TimeUnit::Month | TimeUnit::Quarter | TimeUnit::Year);
+    let whole_days = is_in_days(unit);
     let typing = move |types: &[ColumnType], variant: &str| {
         expect_count(types, 2, 2)?;
         let time = declared(variant, types[0].clone())?;
+        // An hour that the clocks repeat or skip still lasts an hour.
+        if !whole_days && let ColumnType::TimestampTz(digits) = time {
+            return Ok((
+                vec![time, INT],
+                ColumnType::TimestampTz(if has_fraction { Some(6) } else { digits }),
+            ));
+        }
         let (wanted, result) = keeps_type(&[INT], whole_days)(&[time, INT], "")?;
         Ok((wanted, if has_fraction { ColumnType::DateTime(Some(6)) } else { result }))
     };
@@ -180,13 +194,23 @@ fn arithmetic(
             &format!("{subtract}('{later}', 1)"),
             &start,
         ),
-        define(difference, &[TIME, TIME], INT)
-            .by_row(move |row| int(calendar::between(row.time(1), row.time(0), unit)))
-            .doc(
-                &format!("The whole {units} from the second time to the first"),
-                &format!("{difference}('{later}', '{EXAMPLE}')"),
-                "1",
-            ),
+        define_typed(difference, move |types: &[ColumnType], _: &str| {
+            expect_count(types, 2, 2)?;
+            Ok((
+                if !whole_days && are_instants(types) {
+                    types.to_vec()
+                } else {
+                    parameters(types, &[TIME, TIME])
+                },
+                INT,
+            ))
+        })
+        .by_row(move |row| int(calendar::between(row.time(1), row.time(0), unit)))
+        .doc(
+            &format!("The whole {units} from the second time to the first"),
+            &format!("{difference}('{later}', '{EXAMPLE}')"),
+            "1",
+        ),
     ]
 }
 
@@ -531,14 +555,29 @@ pub(crate) fn definitions() -> Vec<Definition> {
             "timestampadd(MONTH, 1, '2024-01-31')",
             "2024-02-29",
         ),
-        define("timestampdiff", &[TEXT, TIME, TIME], INT)
-            .by_row(|row| row.with_compiled(0, unit, |unit| int(elapsed(row.time(1), row.time(2), *unit))))
-            .doc(
-                "The whole units from the first time to the second. A month that lacks the starting \
+        define_typed("timestampdiff", |types: &[ColumnType], variant: &str| {
+            expect_count(types, 3, 3)?;
+            let of_instants = variant == "clock" && are_instants(&types[1..]);
+            Ok((
+                if of_instants {
+                    [&[TEXT], &types[1..]].concat()
+                } else {
+                    parameters(types, &[TEXT, TIME, TIME])
+                },
+                INT,
+            ))
+        })
+        .by_row(|row| row.with_compiled(0, unit, |unit| int(elapsed(row.time(1), row.time(2), *unit))))
+        .by_literals(|literals| {
+            let unit = TimeUnit::from_keyword(literals.first()?.as_ref()?)?;
+            (!is_in_days(unit)).then(|| "clock".to_owned())
+        })
+        .doc(
+            "The whole units from the first time to the second. A month that lacks the starting \
                  day is whole on its last",
-                "timestampdiff(MONTH, '2024-01-31', '2024-02-29')",
-                "1",
-            ),
+            "timestampdiff(MONTH, '2024-01-31', '2024-02-29')",
+            "1",
+        ),
         define("datediff", &[TIME, TIME], ColumnType::Int)
             .by_row(|row| int(calendar::date_of(row.time(0)) - calendar::date_of(row.time(1))))
             .doc(

@@ -12,7 +12,7 @@ use crate::array::element_type;
 use crate::array::reshape::{numbered, side_by_side, zipped};
 use crate::definition::{
     Arguments, Behavior, Definition, INT, MANY, Row, TEXT, Value, array_of, attempt, define, define_typed,
-    expect_count, float, int, list, text,
+    expect_count, fail, float, int, list, text,
 };
 use crate::registry::{Kind, find};
 
@@ -119,7 +119,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
             })
             .doc("A row for each entry", "explode_map(map('a', 1))", r#"{"col1":"a", "col2":1}"#),
         define("explode_split", &[TEXT, TEXT], array_of(TEXT))
-            .by_row(|row| list(row.text(0).split(row.text(1)).filter(|part| !part.is_empty() || !row.text(1).is_empty()).map(text)))
+            .by_row(|row| match row.text(1) {
+                "" => fail("the separator cannot be empty"),
+                separator => list(row.text(0).split(separator).map(text)),
+            })
             .doc("A row for each part between separators", "explode_split('a,b', ',')", "a, b"),
         define("explode_numbers", &[ColumnType::Int], array_of(ColumnType::Int))
             .by_row(|row| list((0..row.exact(0)).map(int)))

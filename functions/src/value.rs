@@ -137,9 +137,9 @@ fn into_array<'a>(values: impl Iterator<Item = Option<Value<'a>>>, of: &ColumnTy
         ColumnType::Date => {
             Arc::new(values.map(|value| as_time(value).map(calendar::date_of)).collect::<Date32Array>())
         }
-        ColumnType::DateTime(digits) => {
+        ColumnType::DateTime(digits) | ColumnType::TimestampTz(digits) => {
             let rounded = |value| calendar::round(as_time(value)?, digits.unwrap_or(6));
-            Arc::new(values.map(rounded).collect::<TimestampMicrosecondArray>())
+            Arc::new(values.map(rounded).collect::<TimestampMicrosecondArray>().with_data_type(of.arrow()))
         }
         bytes if bytes.is_sketch() || bytes.is_address() || *bytes == ColumnType::Varbinary => {
             bytes_array(values.map(as_bytes).collect(), bytes)?

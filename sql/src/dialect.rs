@@ -204,7 +204,13 @@ fn starts_lambda(parser: &Parser) -> bool {
         _ => None,
     };
     last.is_some_and(|last| {
+        // A parameter is a path too. While it is described, it is a cast of NULL.
+        let is_parameter = matches!(token(last + 2), Token::Placeholder(_))
+            || [(2, "CAST"), (4, "NULL")]
+                .iter()
+                .all(|(at, word)| *token(last + at) == Token::make_keyword(word));
         *token(last + 1) == Token::Arrow
+            && !is_parameter
             && !crate::script::string_of(token(last + 2)).is_some_and(|text| text.starts_with('$'))
     })
 }

@@ -6,12 +6,14 @@
 //! | `t TABLET (7)` | ``t PARTITION (`#tablet:7`)`` |
 //! | `JOIN [shuffle] t` | `JOIN t` |
 //! | `t LATERAL VIEW f(x) v AS a, b` | `t PIVOT (f(x) FOR __lateral_view IN ('v', 'a', 'b'))` |
+//! | `SELECT a FROM t LIMIT 1 UNION ...` | `(SELECT a FROM t LIMIT 1) UNION ...` |
 //!
 //! A temporary partition never shares a name with a regular one, and no partition's name has a `#`. sqlparser has its
 //! own LATERAL VIEW, but only after the last table.
 
 use std::collections::HashMap;
 
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::script::is_space;
@@ -103,6 +105,36 @@ impl Edits<'_> {
         Some(())
     }
 
+    /// Brackets each SELECT that has its own ORDER BY or LIMIT before a set operator.
+    fn ordered_branches(&mut self) {
+        // For each open bracket, where its present SELECT starts and whether that is ordered or limited.
+        let (mut level, mut outer) = ((None, false), Vec::new());
+        for at in 0..self.words.len() {
+            match self.token(at) {
+                Token::LParen => outer.push(std::mem::take(&mut level)),
+                Token::RParen => level = outer.pop().unwrap_or_default(),
+                Token::Word(word) if word.quote_style.is_none() => match (word.keyword, level) {
+                    (Keyword::SELECT, _) => level = (Some(at), false),
+                    (Keyword::ORDER, _) if self.is(at + 1, "BY") => level.1 = true,
+                    (Keyword::LIMIT, _) if matches!(self.token(at + 1), Token::Number(..)) => level.1 = true,
+                    (
+                        Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS,
+                        (select, is_ordered),
+                    ) => {
+                        if let Some(select) = select.filter(|_| is_ordered) {
+                            self.replace(select..select + 1, vec![Token::LParen, self.token(select).clone()]);
+                            self.replace(at..at + 1, vec![Token::RParen, self.token(at).clone()]);
+                        }
+                        // The EXCEPT of `* EXCEPT (a)` leaves its SELECT open.
+                        level = (select.filter(|_| *self.token(at.saturating_sub(1)) == Token::Mul), false);
+                    }
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+    }
+
     /// `at` is the word PARTITION or PARTITIONS.
     fn partitions(&mut self, at: usize) {
         let start = at - usize::from(self.is(at - 1, "TEMPORARY"));
@@ -141,6 +173,7 @@ pub(crate) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             edits.replace(at + 1..end + 1, Vec::new());
         }
     }
+    edits.ordered_branches();
     let mut replaced = edits.replaced;
     if replaced.is_empty() {
         return tokens;

@@ -75,7 +75,9 @@ pub fn convert(
             "{source} cannot be converted to {target}: use a function such as to_bitmap or hll_hash"
         );
     }
-    if target.is_nested() && (source.is_number() || source.is_temporal()) {
+    // The elements of `[]` have a type, but no values.
+    if target.is_nested() && (source.is_number() || source.is_temporal()) && array.null_count() < array.len()
+    {
         bail!(Invalid, "{source} cannot be converted to {target}");
     }
     if is_binary(array) && (source != target || target.is_text()) {

@@ -7,12 +7,13 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, LambdaExpr};
 use datafusion::physical_expr::{LexOrdering, OrderingRequirements, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::projection::remove_unnecessary_projections;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, WindowExpr};
@@ -170,6 +171,23 @@ pub(super) fn guard_nested_loops(
         }
     };
     Ok(rule.optimize(plan, options)?.transform_up(guard_join)?.data)
+}
+
+/// The rule moves each part of a nested loop's condition that reads only one side beneath the join, even if that part
+/// is a lambda, which cannot leave its call.
+pub(super) fn guard_lambdas(
+    rule: &dyn PhysicalOptimizerRule,
+    plan: Plan,
+    options: &ConfigOptions,
+) -> Result<Plan> {
+    let has_lambda = |node: &Plan| match node.downcast_ref().and_then(NestedLoopJoinExec::filter) {
+        Some(filter) => filter.expression().exists(|part| Ok(part.is::<LambdaExpr>())),
+        None => Ok(false),
+    };
+    if plan.exists(has_lambda)? {
+        return Ok(plan.transform_down(remove_unnecessary_projections)?.data);
+    }
+    rule.optimize(plan, options)
 }
 
 fn sorted(input: Plan, order: Option<LexOrdering>) -> Plan {

@@ -78,8 +78,11 @@ async fn each_rule_avoids_a_fault_that_the_plain_library_has() {
         }
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    let shown: BTreeSet<_> =
-        FAULTS.iter().map(|(rule, ..)| *rule).chain(["nested_loops_in_memory"]).collect();
+    let shown: BTreeSet<_> = FAULTS
+        .iter()
+        .map(|(rule, ..)| *rule)
+        .chain(["nested_loops_in_memory", "lambdas_stay_in_calls"])
+        .collect();
     assert_eq!(shown, quayside_dialect::workaround_names().collect());
 }
 
@@ -96,4 +99,15 @@ async fn nested_loops_in_memory_fails_a_join_that_the_plain_library_gets_wrong()
     let corrected =
         rows(&SessionContext::new_with_state(quayside_dialect::with_workarounds(state)), sql).await;
     assert!(corrected.unwrap_err().to_string().contains("must fit in memory"));
+}
+
+#[tokio::test]
+async fn lambdas_stay_in_calls_mends_a_join_that_the_plain_library_fails() {
+    let mut state = plain_context().await.state();
+    state.config_mut().options_mut().sql_parser.dialect = datafusion::config::Dialect::Databricks;
+    let sql = "SELECT count(*) FROM range(3) a JOIN (SELECT [value] AS v FROM range(2)) b ON array_any_match(b.v, x -> x = a.value)";
+    let plain = rows(&SessionContext::new_with_state(state.clone()), sql).await;
+    assert!(plain.is_err_and(|error| error.to_string().contains("unwrap lambda")), "the rule is not needed");
+    let guarded = SessionContext::new_with_state(quayside_dialect::with_workarounds(state));
+    assert_eq!(rows(&guarded, sql).await.unwrap(), "2");
 }

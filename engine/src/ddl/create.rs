@@ -24,6 +24,7 @@ pub(crate) fn new_table(
     zone: Zone,
 ) -> Result<Table> {
     let mut def = definition(statement)?;
+    def.time_zone = def.columns.iter().any(|column| column.generated.is_some()).then(|| zone.to_string());
     statement.declarations.iter().try_for_each(|declared| declarations::add(&mut def, state, declared))?;
     let mut table = empty_table(state, database, statement.name.name.clone(), Arc::new(def));
     match &statement.partitioning {
@@ -126,7 +127,14 @@ fn model(statement: &CreateTable) -> Result<(KeyModel, usize)> {
         {
             (KeyModel::Duplicate, 0)
         }
-        None => (KeyModel::Duplicate, leading(|column| column.column_type.can_be_key()).min(IMPLIED_KEYS)),
+        None => {
+            let to_first_varchar =
+                leading(|column| !matches!(column.column_type, ColumnType::Varchar(_))) + 1;
+            (
+                KeyModel::Duplicate,
+                leading(|column| column.column_type.can_be_key()).min(IMPLIED_KEYS).min(to_first_varchar),
+            )
+        }
     };
     if keys == 0 && model != KeyModel::Duplicate {
         bail!(Invalid, "an Aggregate Key table needs a key column first");
@@ -155,6 +163,7 @@ pub(super) fn definition(statement: &CreateTable) -> Result<TableDef> {
         schema_changes: Vec::new(),
         declarations: Vec::new(),
         rebuilds: 0,
+        time_zone: None,
     };
     for (position, column) in statement.columns.iter().enumerate() {
         let column = columns::new_column(

@@ -97,6 +97,10 @@ fn bounds(table: &Table, values: &PartitionValues, temporary: bool, keys: &Parti
         (PartitionValues::LessThan(upper), false) => {
             // It starts where the nearest partition below it ends.
             let (upper, mut lower) = (limits(def, upper)?, (Vec::new(), Vec::new()));
+            if matches!(&upper[..], [Limit::Value(text)] if ["0000-01-01", "0000-01-01 00:00:00"].contains(&text.as_str()))
+            {
+                bail!(Invalid, "no time is less than 0000-01-01");
+            }
             let end = keys.bound(&upper)?;
             for partition in table.live_partitions().filter(|partition| partition.temporary == temporary) {
                 if let Bounds::Range { upper: other, .. } = &partition.bounds {
@@ -111,7 +115,8 @@ fn bounds(table: &Table, values: &PartitionValues, temporary: bool, keys: &Parti
         (PartitionValues::In(tuples), true) => {
             let value = |(position, bound): (usize, &Bound)| match bound {
                 Bound::Value(text) => spelt(def, position, text).map(Some),
-                Bound::Null => Ok(None),
+                Bound::Null if def.columns[def.partition_columns()[position]].nullable => Ok(None),
+                Bound::Null => bail!(Invalid, "a list cannot hold NULL for a column that is NOT NULL"),
                 Bound::Max => bail!(Invalid, "a list cannot hold MAXVALUE"),
             };
             if tuples.iter().any(|tuple| tuple.len() != def.partition_columns().len()) {

@@ -9,13 +9,15 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use quayside_catalog::{Column, TableDef};
 use quayside_dialect::Role;
+use quayside_functions::Env;
 use quayside_sql::build::call_parts;
 use quayside_sql::parse_stored_expression;
-use quayside_types::{Aggregation, Result, bail};
+use quayside_types::{Aggregation, Result, Zone, bail};
 
 use super::mapper::{Compiled, Mapper, Source};
 use super::mapping::names_in;
 use crate::context::Context;
+use crate::variables::Variables;
 
 /// The lower-case names that the column's expression uses.
 fn inputs(column: &Column) -> Result<HashSet<String>> {
@@ -89,6 +91,9 @@ pub(crate) fn steps(context: &Context, def: &TableDef, strict: bool) -> Result<V
     generated.sort_by_key(|(column, _)| column.id);
     let fields = def.columns.iter().map(|column| column.column_type.field(column.name.to_lowercase(), true));
     let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+    // No session's settings may count, or an UPDATE could give a row another key.
+    let (mut context, zone) = (context.clone(), zone_of(def)?);
+    (context.variables, context.env) = (Variables::new(&context.variables.user, zone), Env::new(zone));
     let role = if strict { Role::CheckedValue } else { Role::Value };
     let step = |(column, text): (&Column, &String)| {
         let (name, written) = (format!("column({})", column.name), parse_stored_expression(text)?);
@@ -99,6 +104,10 @@ pub(crate) fn steps(context: &Context, def: &TableDef, strict: bool) -> Result<V
         Ok(Compiled { name, column: Some(column.name.clone()), expr, schema: Arc::clone(&schema), of })
     };
     generated.into_iter().map(step).collect()
+}
+
+pub(super) fn zone_of(def: &TableDef) -> Result<Zone> {
+    def.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse)
 }
 
 fn reads_clock(text: &str) -> Result<bool> {

@@ -41,6 +41,7 @@ use quayside_types::{ColumnType, ErrorKind, Result, bail, error, excerpt};
 
 use self::packed::PackedMapper;
 use super::counters::BatchCounts;
+use super::generated;
 use super::options::ReplayOptions;
 use super::rejects::{Reject, Rejects};
 use super::sink::{PackedSink, RowSink};
@@ -248,7 +249,8 @@ impl Mapper {
         for step in &self.generated {
             let column = def.position(step.column.as_deref().unwrap_or_default())?;
             let values = self.evaluate(step, &columns, &mut outcomes)?;
-            columns[column] = self.fit(&values, &step.of, column, &mut misfits)?;
+            let conversion = parse::Options { zone: generated::zone_of(def)?, ..self.conversion };
+            columns[column] = self.fit(&values, &step.of, column, conversion, &mut misfits)?;
         }
         let signs = self.mark_deletes(&slots, &mut columns, &mut outcomes)?;
         // A row that deletes its key needs only that key, and its sequence.
@@ -394,7 +396,7 @@ impl Mapper {
                     {
                         Arc::clone(values)
                     } else {
-                        self.fit(values, of, index, &mut misfits)?
+                        self.fit(values, of, index, self.conversion, &mut misfits)?
                     }
                 }
             };
@@ -409,10 +411,10 @@ impl Mapper {
         values: &ArrayRef,
         of: &ColumnType,
         column: usize,
+        conversion: parse::Options,
         misfits: &mut Vec<Misfit>,
     ) -> Result<ArrayRef> {
-        let converted =
-            convert(values, of, &self.target.table.def.columns[column].column_type, self.conversion)?;
+        let converted = convert(values, of, &self.target.table.def.columns[column].column_type, conversion)?;
         let faults = converted.faults.iter().filter(|fault| self.refuses(fault.problem));
         misfits.extend(faults.map(|fault| Misfit {
             row: fault.row,

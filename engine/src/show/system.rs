@@ -65,7 +65,7 @@ const EMPTY: [(&str, &str); 11] = [
     ),
     (
         "triggers",
-        "TRIGGER_CATALOG, TRIGGER_SCHEMA, TRIGGER_NAME, EVENT_MANIPULATION, EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT, ACTION_TIMING",
+        "TRIGGER_CATALOG, TRIGGER_SCHEMA, TRIGGER_NAME, EVENT_MANIPULATION, EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT, ACTION_TIMING, DEFINER",
     ),
     ("check_constraints", "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, CHECK_CLAUSE"),
     ("plugins", "PLUGIN_NAME, PLUGIN_VERSION, PLUGIN_STATUS, PLUGIN_TYPE"),
@@ -73,7 +73,7 @@ const EMPTY: [(&str, &str); 11] = [
 
 pub(super) fn table_names(database: &str) -> Vec<&'static str> {
     if database.eq_ignore_ascii_case("mysql") {
-        vec!["user"]
+        vec!["procs_priv", "user"]
     } else {
         FILLED.into_iter().chain(history::table_names()).chain(EMPTY.map(|(name, _)| name)).collect()
     }
@@ -145,6 +145,7 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
             }
             listing
         }
+        "procs_priv" => Listing::new("Host, Db, User, Routine_name, Routine_type, Grantor, Proc_priv, Timestamp"),
         "user" => {
             let (mut listing, rights) = (Listing::new("Host, User"), planner.rights());
             let users =

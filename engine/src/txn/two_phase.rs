@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quayside_catalog::{Edit, Extent, LoadRecord, LoadState, Prepared, Txn, TxnFilter, TxnInfo, TxnStatus};
+use quayside_catalog::{
+    Edit, Extent, LoadRecord, LoadState, Prepared, State, Txn, TxnFilter, TxnInfo, TxnStatus,
+};
 use quayside_functions::Lift;
 use quayside_storage::{Run, Slot};
 use quayside_types::{DatabaseId, Privileges, Result, Scope, TableId, TxnId, bail, error};
@@ -112,6 +114,11 @@ pub(crate) fn resume(txns: &TxnManager) -> Result<()> {
         txns.two_phase.prepared.lock().insert(txn.id, Arc::new(Some(txn).into()));
     }
     Ok(())
+}
+
+/// Whether a load into the table awaits its second phase.
+pub(super) fn is_prepared_for(state: &State, table: TableId) -> Result<bool> {
+    state.prepared.values().try_fold(false, |found, load| Ok(found || plan_of(load)?.0.table == table))
 }
 
 fn plan_of(prepared: &Prepared) -> Result<Plan> {

@@ -8,6 +8,7 @@ use quayside_storage::{Destination, Erasures, NewKeys, PartitionKeys, Run, Slot,
 use quayside_types::{PartitionId, Result, RowsetId, TableId, bail};
 use serde::{Deserialize, Serialize};
 
+use super::two_phase;
 use crate::pipeline::table_write::TableWrite;
 use crate::pipeline::target::{Effect, has_exact_sums};
 use crate::settings::cores;
@@ -158,9 +159,7 @@ impl Written {
         match &self.created {
             Some(rebuilt) if *effect == Effect::Rebuild => state.edit_table(self.table, |table, state| {
                 // Its second phase could no longer publish it.
-                let mut prepared =
-                    state.prepared.values().flat_map(|load| serde_json::from_str::<Self>(&load.plan));
-                if prepared.any(|load| load.table == table.id) {
+                if two_phase::is_prepared_for(state, table.id)? {
                     bail!(
                         Conflict,
                         "table {} has a prepared two-phase load: commit or abort that first",

@@ -79,7 +79,10 @@ fn unweighted(mut call: Call, finish: &str) -> Result<Expr> {
 fn common_elements(arguments: &Arguments) -> Result<ArrayRef> {
     let lists = arguments.elements(0).as_list::<i32>();
     let keys = encoded(lists.values())?;
-    let items = |list: usize| lists.offsets()[list] as usize..lists.offsets()[list + 1] as usize;
+    let items = |list: usize| match lists.is_null(list) {
+        true => 0..0,
+        false => lists.offsets()[list] as usize..lists.offsets()[list + 1] as usize,
+    };
     gather_from(arguments, &[lists.values().as_ref()], |row, chosen| {
         let mut all = row.items(0).unwrap_or_default();
         let mut seen = HashSet::default();
@@ -197,15 +200,19 @@ pub(crate) fn definitions() -> Vec<Definition> {
             .doc("Likewise, of the distinct values, in no order", "array_sort(collect_set(n))", "[10, 40]"),
         gathering("group_array_union", 1..=1, |call| Ok(call.gathered(1, "__group_array_union")))
             .doc("The distinct elements of all the arrays", "array_sort(group_array_union([id % 2, 7]))", "[0, 1, 7]"),
-        gathering("group_array_intersect", 1..=1, |call| Ok(call.gathered(1, "__group_array_intersect")))
-            .doc("The distinct elements that every array has", "group_array_intersect([id % 2, 7])", "[7]"),
+        gathering("group_array_intersect", 1..=1, |call| {
+            let arrays = Call { function: array_agg_udaf(), ..call };
+            let env = arrays.env;
+            Ok(scalar("__group_array_intersect", vec![arrays.ordered()], env))
+        })
+            .doc("The distinct elements that every array has. NULL has none", "group_array_intersect([id % 2, 7])", "[7]"),
         gathering("map_agg", 2..=2, |call| {
             let pair = scalar("struct", call.arguments.clone(), call.env);
             Ok(call.beside(array_agg_udaf(), vec![pair]).where_known(&call.arguments[0]).gathered(1, "__map_agg"))
         })
         .aliases(&["map_agg_v1", "map_agg_v2"])
         .doc("A map from keys to values, which may be NULL. One value is kept for each key", "map_agg(s, n)['b']", "10"),
-        gathering("topn", 2..=3, |call| unweighted(call, "__topn"))
+        gathering("topn", 2..=3, |call| unweighted(call.converting(0, "__text"), "__topn"))
             .doc("The n most frequent values and their counts, as JSON text. It is exact, so a third argument has no effect", "topn(s, 1)", r#"{"b":2}"#),
         gathering("topn_array", 2..=3, |call| unweighted(call, "__topn_array")).doc("An array of those values", "topn_array(n, 2)", "[10, 40]"),
         gathering("topn_weighted", 3..=4, |call| Ok(call.gathered(2, "__topn_array")))

@@ -5,7 +5,7 @@ use quayside_types::convert::exact_values;
 use quayside_types::{ColumnType, Result, TimeUnit, bail, calendar};
 
 use super::element_type;
-use crate::conditional::as_number;
+use crate::conditional::as_narrow_number;
 use crate::definition::{
     Arguments, Definition, INT, Row, TIME, Typing, Value, array_of, define, define_typed, expect_count, fail,
     float, int, list, parameters,
@@ -15,7 +15,7 @@ fn running_types(types: &[ColumnType], _: &str) -> Result<Typing> {
     expect_count(types, 1, 1)?;
     let element = match element_type(&types[0])? {
         nested if nested.is_nested() => bail!(Invalid, "it takes an array of numbers, not {}", types[0]),
-        element => match as_number(&element) {
+        element => match as_narrow_number(&element)? {
             ColumnType::Decimal(_, scale) => ColumnType::Decimal(38, scale),
             integer if integer.is_integer() => integer.common(&INT),
             _ => ColumnType::Double,

@@ -2,7 +2,7 @@
 
 use quayside_types::{ColumnType, Result, format};
 
-use crate::conditional::as_number;
+use crate::conditional::as_narrow_number;
 use crate::definition::{
     Definition, INT, Row, TEXT, Typing, Value, define, define_typed, expect_count, fail, int, parameters,
     text,
@@ -11,7 +11,7 @@ use crate::definition::{
 fn number_first(count: usize) -> impl Fn(&[ColumnType], &str) -> Result<Typing> {
     move |types, _| {
         expect_count(types, count, count)?;
-        let number = match as_number(&types[0]) {
+        let number = match as_narrow_number(&types[0])? {
             ColumnType::Float => ColumnType::Double,
             integer if integer.is_integer() => ColumnType::LargeInt,
             other => other,

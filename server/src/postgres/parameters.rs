@@ -6,9 +6,11 @@ use bytes::Bytes;
 use pgwire::api::Type;
 use pgwire::api::portal::Format;
 use pgwire::api::results::FieldFormat;
+use quayside::datafusion::arrow::array::AsArray;
+use quayside::datafusion::arrow::datatypes::DurationMicrosecondType;
 use quayside::{ColumnType, Parameter, Result};
 use quayside_types::calendar::{self, DAY};
-use quayside_types::{bail, error, format};
+use quayside_types::{bail, error, format, parse};
 
 use super::numeric;
 use super::results::{EPOCH_DAYS, format_of};
@@ -29,6 +31,22 @@ pub(super) fn column_type(of: &Type) -> ColumnType {
         Type::BYTEA => ColumnType::Varbinary,
         _ => ColumnType::String,
     }
+}
+
+/// An interval as a TIME is written.
+fn clock(days: i32, micros: i64) -> Option<String> {
+    let micros = i64::from(days).checked_mul(DAY)?.checked_add(micros)?;
+    let (sign, size) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs());
+    let (seconds, fraction) = (size / 1_000_000, size % 1_000_000);
+    Some(format!("{sign}{}:{:02}:{:02}.{fraction:06}", seconds / 3600, seconds / 60 % 60, seconds % 60))
+}
+
+/// Drivers write a long interval as `2 days 1:00:00`.
+fn interval_from_text(text: &str) -> Option<String> {
+    let Some((days, time)) = text.split_once(" day") else { return Some(text.to_owned()) };
+    let time =
+        parse::literal(Some(time.trim_start_matches(['s', ',', ' '])), &ColumnType::Time(Some(6))).ok()?;
+    clock(days.trim().parse().ok()?, time.as_primitive::<DurationMicrosecondType>().value(0))
 }
 
 fn from_binary(bytes: &[u8], of: &Type) -> Option<String> {
@@ -53,15 +71,7 @@ fn from_binary(bytes: &[u8], of: &Type) -> Option<String> {
                 Some((days, [0, 0, 0, 0])) => i32::from_be_bytes(*days),
                 _ => rest.is_empty().then_some(0)?,
             };
-            let micros = i64::from(days).checked_mul(DAY)?.checked_add(i64::from_be_bytes(*micros))?;
-            let (sign, seconds) = (if micros < 0 { "-" } else { "" }, micros.unsigned_abs() / 1_000_000);
-            format!(
-                "{sign}{}:{:02}:{:02}.{:06}",
-                seconds / 3600,
-                seconds / 60 % 60,
-                seconds % 60,
-                micros.unsigned_abs() % 1_000_000
-            )
+            clock(days, i64::from_be_bytes(*micros))?
         }
         Type::BYTEA => hex::encode(bytes),
         Type::INET => match bytes.split_first_chunk()? {
@@ -106,6 +116,9 @@ pub(super) fn decode(values: &[Option<Bytes>], types: &[Type], formats: &Format)
                     Some(digits) => hex::decode(digits).ok().map(hex::encode),
                     None => (!bytes.contains(&b'\\')).then(|| hex::encode(bytes)),
                 },
+                FieldFormat::Text if *of == Type::INTERVAL => {
+                    str::from_utf8(bytes).ok().and_then(interval_from_text)
+                }
                 FieldFormat::Text => String::from_utf8(bytes.to_vec()).ok(),
                 FieldFormat::Binary => from_binary(bytes, of),
             };

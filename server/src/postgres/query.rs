@@ -59,7 +59,9 @@ impl Handler {
                     "BEGIN" => Response::TransactionStart(Tag::new(verb)),
                     "COMMIT" | "ROLLBACK" | "DISCARD ALL" => Response::TransactionEnd(Tag::new(verb)),
                     "INSERT" => Response::Execution(Tag::new(verb).with_oid(0).with_rows(rows as usize)),
-                    "UPDATE" | "DELETE" => Response::Execution(Tag::new(verb).with_rows(rows as usize)),
+                    "UPDATE" | "DELETE" | "MERGE" => {
+                        Response::Execution(Tag::new(verb).with_rows(rows as usize))
+                    }
                     _ => Response::Execution(Tag::new(verb)),
                 });
             }

@@ -155,3 +155,12 @@ print(connect().execute("SELECT * FROM s").fetchall())
     let printed = output(Command::new("python3").args(["-c", script, &server.postgres_port.to_string()]));
     assert_eq!(printed, "overflow\n[(1, 100)]\n");
 }
+
+#[test]
+#[ignore = "needs python3 with PyMySQL and psycopg: run with --include-ignored"]
+fn addresses_times_bytes_and_local_files_pass_through_real_drivers() {
+    let server = Server::start();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/with_typed_values.py");
+    let ports = [server.postgres_port, server.mysql_port].map(|port| port.to_string());
+    output(Command::new("python3").args(["-BXutf8", script]).args(ports));
+}

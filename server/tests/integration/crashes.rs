@@ -226,3 +226,20 @@ fn routine_load_offsets_move_only_with_their_rows() {
         assert_eq!(server.sql(TOTALS), totals(round * 10 + 10), "after {point}");
     }
 }
+
+#[test]
+fn a_rewrite_cut_off_at_each_step_leaves_the_old_table_or_the_new() {
+    let mut server = Server::on_faulty_disk(&[]);
+    server
+        .sql("CREATE TABLE t (k INT, n VARCHAR(9)) UNIQUE KEY(k); INSERT INTO t VALUES (1, '07'), (2, '08')");
+    for (point, rows) in [("segment-synced", "07\n08"), ("commit-begun", "07\n08"), ("commit-stored", "7\n8")]
+    {
+        let pause = server.pause_at(point);
+        let _unanswered = server.send("ALTER TABLE t MODIFY COLUMN n INT");
+        pause.reached();
+        assert_eq!(server.sql("SELECT n FROM t ORDER BY k"), "07\n08", "at {point}");
+        server = server.power_cut(0.0, 0);
+        drop(pause);
+        assert_eq!(server.sql("SELECT n FROM t ORDER BY k"), rows, "after {point}");
+    }
+}

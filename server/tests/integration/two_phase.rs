@@ -102,3 +102,19 @@ fn a_load_in_its_first_phase_can_be_aborted_but_not_committed() {
     });
     prepare(&server, "stalled", csv(0..5));
 }
+
+#[test]
+fn a_rewrite_of_the_table_loses_no_load() {
+    let server = Server::start();
+    server.sql(TABLE);
+    let rewrite = "ALTER TABLE t ORDER BY (name, id)";
+    prepare(&server, "prepared", csv(0..5));
+    assert_has(server.error(rewrite), "prepared two-phase load");
+    assert_has(decide(server.http_port, "commit", "label: prepared"), "successfully");
+    assert_loaded(&server.load("t", &["group_commit: async_mode"], csv(5..8)), 3);
+    let early = Request::load(server.http_port, "t", &["label: early"]).chunk(csv(8..9));
+    wait_until("it begins", || server.label_state("early") == "PREPARE");
+    server.sql(rewrite);
+    assert_has(early.finish().to_string(), "rewrote the table");
+    assert_eq!(server.sql(TOTALS), totals(8));
+}

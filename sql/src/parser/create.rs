@@ -252,7 +252,10 @@ impl Parser<'_, '_> {
             "storage_medium",
             "storage_policy",
         ]);
-        properties.take_any(&["storage_cooldown_time", "in_memory", "version_info"]);
+        properties.take_any(&["storage_cooldown_time", "version_info"]);
+        if properties.take_flag("in_memory")? == Some(true) {
+            bail!(Unsupported, "in_memory = true is not supported for a partition");
+        }
         properties.refuse_rest("a partition")
     }
 
