@@ -1,7 +1,9 @@
 """Times every function on a million rows, through its example in docs/functions.md."""
 
 import argparse
+import functools
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +26,8 @@ def examples() -> Iterator[tuple[str, str, str]]:
 
 def arguments(name: str, example: str) -> Iterator[tuple[int, int]]:
     """Where each argument of the function's call starts and ends."""
-    call = re.search(rf"\b{name}\(", example, re.IGNORECASE)
+    # The example may use another of its names.
+    call = re.search(rf"\b{name}\(", example, re.IGNORECASE) or re.match(r"\w+\(", example)
     if not call:
         return
     start, depth = call.end(), 0
@@ -39,9 +42,13 @@ def arguments(name: str, example: str) -> Iterator[tuple[int, int]]:
 
 def query_for(server: Server, family: str, name: str, example: str, rows: int) -> str | None:
     """A query that calls the function for each row. `None` if no argument can be a column."""
-    if family.startswith(("Aggregate", "Window")) or re.search(rf"\b{name}\([^']*\b(id|n|s)\b", example):
+    if name.startswith("match_"):
+        return f"SELECT count(s {name} 'abc') FROM sample"
+    if family.startswith(("Aggregate", "Window")) or re.search(r"\b(id|n|s)\b", re.sub("'[^']*'", "", example)):
         return f"SELECT count(v) FROM (SELECT {example} AS v FROM sample) q"
     for start, end in arguments(name, example):
+        if example[start:end].strip() == "NULL":
+            continue
         call = f"{example[:start]}a{example[end:]}"
         source = f"LATERAL VIEW {call} x AS v" if "explode" in name else ""
         query = f"SELECT count({'1' if source else call}) FROM input {source}"
@@ -54,6 +61,18 @@ def query_for(server: Server, family: str, name: str, example: str, rows: int) -
         server.sql(f'INSERT INTO input SELECT number, {example[start:end]} FROM numbers("number" = "{rows}")')
         return query
     return None
+
+
+# Those whose example is an operator, or has no argument that a column could stand for.
+CALLS = {
+    "bitmap_count": "bitmap_count(to_bitmap(7))",
+    "hll_cardinality": "hll_cardinality(hll_hash(7))",
+    "extract": "extract(YEAR FROM days_add('2024-01-01', n))",
+    "like": "like('harbour', '%bo%')",
+    "regexp": "regexp('harbour', 'b[a-z]+r')",
+    "uuid": "concat(uuid(), n)",
+    "uuid_numeric": "greatest(uuid_numeric(), n)",
+}
 
 
 def main() -> None:
@@ -69,18 +88,20 @@ def main() -> None:
             "CAST(nullif(number * 7919 % 1000, 0) AS INT) AS n, left(md5(number), 3) AS s "
             f'FROM numbers("number" = "{options.rows}")'
         )
+        server.sql("SET query_timeout = 5")
         for family, name, example in examples():
             if not re.search(options.only, name):
                 continue
             try:
-                query = query_for(server, family, name, example, options.rows)
+                query = query_for(server, family, name, CALLS.get(name, example), options.rows)
                 if query is None:
                     untimed.append(name)
                     continue
-                seconds = min(timed(lambda query=query: server.sql(query)) for _ in range(2))  # type: ignore[misc]
+                seconds = timed(functools.partial(server.sql, query))
             except MySQLError as error:
                 untimed.append(f"{name} ({error})")
                 continue
+            print(f"{name} {seconds * 1000:.0f} ms", file=sys.stderr)
             families.setdefault(family, []).append((seconds * 1000, name))
     print("| Family | Functions | Median, ms | The slowest, ms |\n| --- | --- | --- | --- |")
     for family, times in families.items():

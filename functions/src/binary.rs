@@ -1,5 +1,6 @@
 //! Functions that make and cut VARBINARY values.
 
+use std::cell::RefCell;
 use std::io::{Read, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,9 +19,13 @@ fn compress(row: Row<'_>) -> Option<Value<'_>> {
     if plain.is_empty() {
         return bytes([]);
     }
-    let mut encoder = ZlibEncoder::new((plain.len() as u32).to_le_bytes().to_vec(), Compression::default());
-    encoder.write_all(plain).ok()?;
-    bytes(encoder.finish().ok()?)
+    thread_local! {
+        /// Making one takes far longer than compressing a short value.
+        static ENCODER: RefCell<ZlibEncoder<Vec<u8>>> = ZlibEncoder::new(Vec::new(), Compression::default()).into();
+    }
+    let packed =
+        ENCODER.with_borrow_mut(|encoder| encoder.write_all(plain).and_then(|()| encoder.reset(Vec::new())));
+    bytes([&(plain.len() as u32).to_le_bytes()[..], &packed.ok()?].concat())
 }
 
 fn uncompress(row: Row<'_>) -> Option<Value<'_>> {

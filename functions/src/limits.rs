@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::thread::LocalKey;
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array};
 use datafusion::arrow::compute::{concat, take};
@@ -19,18 +20,29 @@ const MOST_FOLDED: usize = 256 << 10;
 
 thread_local! {
     static IS_FOLDING: Cell<bool> = const { Cell::new(false) };
+    /// Whether the call has one row that came wide, such as a whole table's `array_agg`. Smaller batches would only
+    /// slow the steps that made it.
+    static IS_LONE_ROW: Cell<bool> = const { Cell::new(false) };
+}
+
+fn with_flag<T>(flag: &'static LocalKey<Cell<bool>>, value: bool, work: impl FnOnce() -> T) -> T {
+    struct Restore(&'static LocalKey<Cell<bool>>, bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.set(self.1);
+        }
+    }
+    let _restore = Restore(flag, flag.replace(value));
+    work()
 }
 
 /// Runs a part of the planner that works out constants.
 pub fn folding<T>(plan: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_FOLDING.set(self.0);
-        }
-    }
-    let _restore = Restore(IS_FOLDING.replace(true));
-    plan()
+    with_flag(&IS_FOLDING, true, plan)
+}
+
+fn fit_row(bytes: usize) -> Result<()> {
+    if IS_LONE_ROW.get() { Ok(()) } else { quayside_watch::fit_row(bytes) }
 }
 
 /// Comes before a function allocates `bytes`.
@@ -43,7 +55,7 @@ pub(crate) fn reserve(bytes: usize) -> Result<()> {
 #[inline]
 pub(crate) fn reserve_value(bytes: usize) -> Result<()> {
     if bytes > SMALL_BYTES && !IS_FOLDING.get() {
-        quayside_watch::fit_row(bytes)?;
+        fit_row(bytes)?;
     }
     reserve(bytes.saturating_mul(2))
 }
@@ -73,7 +85,7 @@ impl Growth {
             bail!(Limit, "the results for one batch of rows are larger than 1 GiB");
         }
         self.claimed = bytes;
-        spend(bytes, 0).and_then(|()| quayside_watch::fit_row(bytes / rows.max(1)))?;
+        spend(bytes, 0).and_then(|()| fit_row(bytes / rows.max(1)))?;
         reserve(bytes)
     }
 }
@@ -115,12 +127,15 @@ pub(crate) fn call_in_slices(
     let whole = cost(0..count);
     if whole <= SLICE_BYTES || count == 1 {
         reserve(given(0..count)).map_err(named)?;
-        let result = function(call)?;
-        let bytes = bytes_in(&result, 0..count);
-        if bytes > SMALL_BYTES {
-            spend(bytes, 0).and_then(|()| quayside_watch::fit_row(bytes / count)).map_err(named)?;
-        }
-        return Ok(result);
+        let is_lone = !is_constant && count == 1 && given(0..1) > SMALL_BYTES;
+        return with_flag(&IS_LONE_ROW, is_lone, || {
+            let result = function(call)?;
+            let bytes = bytes_in(&result, 0..count);
+            if bytes > SMALL_BYTES {
+                spend(bytes, 0).and_then(|()| fit_row(bytes / count)).map_err(named)?;
+            }
+            Ok(result)
+        });
     }
     let (mut results, mut bytes, mut growth) = (Vec::<ArrayRef>::new(), 0, Growth::default());
     for rows in size::runs(count, SLICE_BYTES, cost) {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::functions_aggregate::first_last::last_value_udaf;
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::planner::RawWindowExpr;
-use datafusion::logical_expr::{Expr, ExprSchemable, WindowUDF};
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition, WindowUDF};
 use quayside_types::{ColumnType, Result, bail};
 
 use crate::registry::{Definition, Kind};
@@ -37,6 +38,13 @@ pub(crate) fn plan(mut call: RawWindowExpr) -> Result<RawWindowExpr> {
             _ => bail!(Invalid, "{name}: it takes a value, and then perhaps true or false"),
         }
         call.args.truncate(1);
+    }
+    // The window function would search the whole frame again for each row.
+    if call.func_def.name() == "last_value"
+        && call.null_treatment == Some(NullTreatment::IgnoreNulls)
+        && call.window_frame.is_ever_expanding()
+    {
+        call.func_def = WindowFunctionDefinition::AggregateUDF(last_value_udaf());
     }
     Ok(call)
 }
