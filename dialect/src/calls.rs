@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArgumentList, FunctionArguments, LambdaFunction, LambdaFunctionParameter, LambdaSyntax,
-    OneOrManyWithParens,
+    OneOrManyWithParens, Value,
 };
 use quayside_functions as functions;
 use quayside_sql::build::{self, call, literal_text};
@@ -57,8 +57,8 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
         ("database" | "schema" | "current_schema" | "current_database", 0) => {
             return Ok(database.map_or(cast(build::null(), "text"), build::text));
         }
-        ("assert_true", 2) if !matches!(arguments[1], Expr::Value(_)) => {
-            bail!(Invalid, "assert_true: the message must be a literal")
+        ("assert_true", 2) if matches!(arguments[1], Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
+            bail!(Invalid, "assert_true: the message must be a constant")
         }
         ("user" | "current_user" | "session_user", 0) => return Ok(build::text(session.user())),
         ("version", 0) => return Ok(build::text(session.variable("version")?)),
@@ -84,6 +84,11 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
                 arguments,
             ));
         }
+        ("auto_partition_name", 2..) if let Some(kind) = literal_text(&arguments[0]) => {
+            arguments.remove(0);
+            variant = Some(kind.to_lowercase());
+        }
+        ("multi_match", 3..) => return match_in_any(arguments),
         ("get_format", 2) if let Expr::Identifier(kind) = &arguments[0] => {
             arguments[0] = build::text(&kind.value)
         }
@@ -127,6 +132,20 @@ pub(crate) fn rewrite(mut function: Function, session: &dyn Session, database: O
 /// The name under which a function's literal arguments decide its type.
 pub(crate) fn specialize(name: &str, arguments: &[Expr]) -> String {
     functions::specialize(name, &arguments.iter().map(literal_text).collect::<Vec<_>>())
+}
+
+/// `multi_match(columns..., kind, terms)`. It is never NULL.
+fn match_in_any(mut columns: Vec<Expr>) -> Result<Expr> {
+    let rest = columns.split_off(columns.len() - 2);
+    let kind = literal_text(&rest[0]).unwrap_or_default();
+    if !matches!(kind.as_str(), "any" | "all" | "phrase" | "phrase_prefix") {
+        bail!(Invalid, "multi_match: the kind must be 'any', 'all', 'phrase' or 'phrase_prefix'");
+    }
+    let matches = |column| Expr::IsTrue(call(&format!("match_{kind}"), [column, rest[1].clone()]).into());
+    Ok(call(
+        "array_contains",
+        [call("array", columns.into_iter().map(matches)), Expr::value(Value::Boolean(true))],
+    ))
 }
 
 /// A unit of time that is written as a bare word.

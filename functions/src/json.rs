@@ -1,6 +1,7 @@
 //! JSON functions, which take paths such as `$.a[0]`.
 
 pub(crate) mod edit;
+mod hash;
 pub(crate) mod inspect;
 
 use std::borrow::Cow;
@@ -196,7 +197,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
             })
             .aliases(&["jsonb_parse", "json_parse_notnull", "json_parse_nullable", "jsonb_parse_notnull", "jsonb_parse_nullable"])
             .doc("Text as JSON. Malformed text is an error", "json_parse('[1, 2]')", "[1,2]"),
-        define("json_parse_error_to_null", &[TEXT], ColumnType::Json).by_row(compact).aliases(&["jsonb_parse_error_to_null", "json_parse_nullable_error_to_null", "jsonb_parse_nullable_error_to_null"]).doc(
+        define("json_parse_error_to_null", &[TEXT], ColumnType::Json).by_row(compact).aliases(&["jsonb_parse_error_to_null", "json_parse_nullable_error_to_null", "jsonb_parse_nullable_error_to_null", "json_parse_error_to_invalid", "json_parse_notnull_error_to_invalid", "json_parse_nullable_error_to_invalid", "jsonb_parse_error_to_invalid", "jsonb_parse_notnull_error_to_invalid", "jsonb_parse_nullable_error_to_invalid"]).doc(
             "Text as JSON, or NULL",
             "json_parse_error_to_null('[1,')",
             "NULL",

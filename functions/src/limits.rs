@@ -18,11 +18,14 @@ const SMALL_BYTES: usize = 64 << 10;
 /// The planner leaves larger work for when the query runs. It would copy, hash and print the constant many times.
 const MOST_FOLDED: usize = 256 << 10;
 
+/// A generator may give this many rows long arrays at once, as far as memory allows.
+const FEW_ROWS: usize = 16;
+
 thread_local! {
     static IS_FOLDING: Cell<bool> = const { Cell::new(false) };
-    /// Whether the call has one row that came wide, such as a whole table's `array_agg`. Smaller batches would only
-    /// slow the steps that made it.
-    static IS_LONE_ROW: Cell<bool> = const { Cell::new(false) };
+    /// Set where smaller batches would only slow the narrow rows around a wide value: before it, as with a whole
+    /// table's `array_agg`, or after it, as with a generator's long array.
+    static KEEPS_BATCHES: Cell<bool> = const { Cell::new(false) };
 }
 
 fn with_flag<T>(flag: &'static LocalKey<Cell<bool>>, value: bool, work: impl FnOnce() -> T) -> T {
@@ -42,7 +45,7 @@ pub fn folding<T>(plan: impl FnOnce() -> T) -> T {
 }
 
 fn fit_row(bytes: usize) -> Result<()> {
-    if IS_LONE_ROW.get() { Ok(()) } else { quayside_watch::fit_row(bytes) }
+    if KEEPS_BATCHES.get() { Ok(()) } else { quayside_watch::fit_row(bytes) }
 }
 
 /// Comes before a function allocates `bytes`.
@@ -127,8 +130,9 @@ pub(crate) fn call_in_slices(
     let whole = cost(0..count);
     if whole <= SLICE_BYTES || count == 1 {
         reserve(given(0..count)).map_err(named)?;
-        let is_lone = !is_constant && count == 1 && given(0..1) > SMALL_BYTES;
-        return with_flag(&IS_LONE_ROW, is_lone, || {
+        let is_unnested = name.contains("explode") && call.number_rows <= FEW_ROWS;
+        let keeps_batches = is_unnested || !is_constant && count == 1 && given(0..1) > SMALL_BYTES;
+        return with_flag(&KEEPS_BATCHES, keeps_batches, || {
             let result = function(call)?;
             let bytes = bytes_in(&result, 0..count);
             if bytes > SMALL_BYTES {

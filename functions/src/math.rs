@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Float64Type;
-use quayside_types::{ColumnType, bail, error};
+use quayside_types::{ColumnType, Result, bail, error};
 
 use crate::bitwise::integers;
 use crate::definition::{
-    Behavior, Definition, INT, Row, Value, define, define_typed, define_varying, fail, float, int,
+    Behavior, Definition, INT, Row, Typing, Value, define, define_typed, define_varying, expect_count, fail,
+    float, int,
 };
 
 const DOUBLE: ColumnType = ColumnType::Double;
@@ -76,6 +77,36 @@ fn random(row: Row<'_>) -> Option<Value<'_>> {
         }
         _ => int(rand::random_range(row.int(0)..=row.int(1))),
     }
+}
+
+/// Doris's values: those of libstdc++'s uniform distributions over a 64-bit Mersenne Twister.
+fn uniform(row: Row<'_>) -> Option<Value<'_>> {
+    let mut generator = rand_mt::Mt64::new(row.int(2) as u64);
+    if row.arguments.returns == DOUBLE {
+        let (low, high) = (row.float(0), row.float(1));
+        let fraction = generator.next_u64() as f64 / 2_f64.powi(64);
+        return if low < high {
+            float(fraction * (high - low) + low)
+        } else {
+            fail("the lower bound must come first")
+        };
+    }
+    let (low, high) = (row.int(0), row.int(1));
+    if low >= high {
+        return fail("the lower bound must come first");
+    }
+    // A draw that would favour some results is made again.
+    let count = u128::from(high.abs_diff(low)) + 1;
+    let mut draws = std::iter::repeat_with(|| u128::from(generator.next_u64()) * count);
+    let draw = draws.find(|draw| draw % (1 << 64) >= (1 << 64) % count)?;
+    int(i128::from(low) + (draw >> 64) as i128)
+}
+
+fn uniform_types(types: &[ColumnType], _: &str) -> Result<Typing> {
+    expect_count(types, 3, 3)?;
+    let is_whole = types[..2].iter().all(|bound| bound.is_integer() || *bound == ColumnType::Null);
+    let bound = if is_whole { INT } else { DOUBLE };
+    Ok((vec![bound.clone(), bound.clone(), INT], bound))
 }
 
 pub(crate) fn definitions() -> Vec<Definition> {
@@ -206,5 +237,10 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 "rand(1, 6) BETWEEN 1 AND 6",
                 "1",
             ),
+        define_typed("uniform", uniform_types).by_row(uniform).doc(
+            "The random number between two bounds that a seed gives. It is whole if both bounds are",
+            "uniform(0, 1000, 2)",
+            "904",
+        ),
     ]
 }

@@ -44,7 +44,11 @@ pub(crate) static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
             "Formatting",
             text::template::definitions().into_iter().chain(text::numbers::definitions()).collect(),
         ),
-        family("URLs", text::url::definitions()),
+        family(
+            "URLs and XML",
+            text::url::definitions().into_iter().chain(text::xpath::definitions()).collect(),
+        ),
+        family("Text in integers", text::packed::definitions()),
         family("Searching text", search::definitions()),
         family("IP addresses", address::definitions()),
         family("Bytes", bytes::definitions().into_iter().chain(binary::definitions()).collect()),

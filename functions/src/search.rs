@@ -12,6 +12,7 @@ use crate::definition::{
     Definition, Row, TEXT, Value, array_of, attempt, define, define_typed, expect_count, int, text,
 };
 use crate::pattern::Pattern;
+use crate::registry::Kind;
 use crate::{Env, call};
 
 /// Field metadata that holds the properties of a column's inverted index.
@@ -214,6 +215,11 @@ pub(crate) fn definitions() -> Vec<Definition> {
         .doc(
             "Whether a term matches a regular expression",
             "'The slow tug' MATCH_REGEXP '^sl.w$'",
+            "1",
+        ),
+        Definition::new("multi_match", Kind::Syntax).doc(
+            "Whether any of several columns matches: `'any'`, `'all'`, `'phrase'` or `'phrase_prefix'` of the terms",
+            "multi_match('A barge', 'The slow tug', 'phrase', 'slow tug')",
             "1",
         ),
         define("tokenize", &[TEXT, TEXT], TEXT).by_row(tokenize).doc(

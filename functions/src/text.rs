@@ -3,10 +3,13 @@
 pub(crate) mod edit;
 pub(crate) mod measure;
 pub(crate) mod numbers;
+pub(crate) mod packed;
 pub(crate) mod regexp;
 pub(crate) mod template;
 pub(crate) mod unicode;
 pub(crate) mod url;
+mod xml;
+pub(crate) mod xpath;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::compute::kernels::length::length;
@@ -276,6 +279,7 @@ pub(crate) fn definitions() -> Vec<Definition> {
                 let is_piece = |part: &&str| !part.is_empty() || !separator.is_empty() && !whole.is_empty();
                 list(whole.split(separator).filter(is_piece).map(text))
             })
+            .aliases(&["split_by_char"])
             .doc(
                 "An array of the pieces between separators",
                 "split_by_string('a--b', '-')",

@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::row::{RowConverter, Rows, SortField};
 use quayside_catalog::{Bounds, Limit, TableDef};
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Result, bail, calendar, error, format, parse};
+use quayside_types::{ColumnType, Result, bail, calendar, error, format, parse, partition_name};
 
 /// Greater than the first byte of any encoded value.
 const MAX: u8 = 0xFF;
@@ -89,7 +89,10 @@ pub fn auto_partition(def: &TableDef, columns: &[ArrayRef], row: usize) -> Resul
         values.push(Formatter::new(&column.slice(row, 1), column_type)?.text(0));
     }
     let Some(unit) = def.partitioning.as_ref().and_then(|partitioning| partitioning.unit) else {
-        return Ok(Some((list_name(&values), Bounds::List(vec![values]))));
+        return Ok(Some((
+            partition_name::of_list(values.iter().map(Option::as_deref)),
+            Bounds::List(vec![values]),
+        )));
     };
     if values[0].is_none() {
         return Ok(None);
@@ -105,26 +108,8 @@ pub fn auto_partition(def: &TableDef, columns: &[ArrayRef], row: usize) -> Resul
         )
     };
     let upper = calendar::add(start, 1, unit).map_or(Ok(Limit::Max), limit)?;
-    let name = format!("p{}", format::datetime(start, 0).replace(['-', ' ', ':'], ""));
-    Ok(Some((name, Bounds::Range { lower: vec![limit(start)?], upper: vec![upper] })))
-}
-
-/// Letters and digits stay, anything else is spelt in hexadecimal, and each value ends with its length.
-fn list_name(values: &[Option<String>]) -> String {
-    let mut name = "p".to_owned();
-    for value in values {
-        let Some(value) = value else {
-            name.push('X');
-            continue;
-        };
-        for character in value.chars().take(100) {
-            if character.is_ascii_alphanumeric() {
-                name.push(character)
-            } else {
-                name.push_str(&format!("{:x}", u32::from(character)))
-            }
-        }
-        name.push_str(&value.chars().count().to_string());
-    }
-    name
+    Ok(Some((
+        partition_name::of_range(start),
+        Bounds::Range { lower: vec![limit(start)?], upper: vec![upper] },
+    )))
 }

@@ -17,6 +17,7 @@ pub mod map;
 mod model;
 mod numeral;
 pub mod parse;
+pub mod partition_name;
 mod pause;
 mod privilege;
 pub mod properties;

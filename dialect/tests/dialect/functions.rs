@@ -52,7 +52,8 @@ async fn no_arguments_cause_an_internal_error() {
     let context = plain_context().await;
     let values = ["NULL", "-9223372036854775807", "city", "[amount, NULL]", "1e308"];
     let mut failures = Vec::new();
-    for name in quayside_functions::names() {
+    // `sleep` would wait as long as it is told.
+    for name in quayside_functions::names().filter(|name| *name != "sleep") {
         let mut lists = vec![String::new(), "city, id, id".to_owned(), "NULL, NULL, NULL".to_owned()];
         lists.extend(values.iter().flat_map(|value| [(*value).to_owned(), format!("{value}, {value}")]));
         for arguments in lists {
@@ -71,7 +72,7 @@ async fn no_arguments_cause_an_internal_error() {
 async fn a_name_of_doriss_never_has_datafusions_meaning() {
     check([
         ("SELECT to_hex('ab')", "0xAB"),
-        ("SELECT id FROM orders WHERE json_hash(city) = 1", "!function json_hash is not supported"),
+        ("SELECT id FROM orders WHERE st_y(city) = 1", "!function st_y is not supported"),
         ("SELECT ai_agg(id) OVER () FROM orders", "!function ai_agg is not supported"),
         ("SELECT * FROM backends()", "!function backends is not supported"),
         ("SELECT chr(65), list_slice([10, 20, 30], 2, 2), mean(id) FROM orders", "A|[20]|2.5"),
@@ -82,7 +83,7 @@ async fn a_name_of_doriss_never_has_datafusions_meaning() {
 #[tokio::test]
 async fn a_program_can_supply_a_missing_function() {
     let context = plain_context().await;
-    for name in ["json_hash", "st_x"] {
+    for name in ["st_y", "st_x"] {
         let body = Arc::new(|_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(ScalarValue::from(7_i64))));
         context.register_udf(create_udf(
             name,
@@ -92,7 +93,7 @@ async fn a_program_can_supply_a_missing_function() {
             body,
         ));
     }
-    assert_eq!(query(&context, "SELECT json_hash('a'), st_x('a')").await.unwrap(), "7|7");
+    assert_eq!(query(&context, "SELECT st_y('a'), st_x('a')").await.unwrap(), "7|7");
 }
 
 #[tokio::test]

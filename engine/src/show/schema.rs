@@ -112,12 +112,12 @@ pub(crate) async fn columns(planner: &Planner, name: &TableName, style: Style) -
         let default = column.default.as_ref().map(|default| {
             if let DefaultValue::Literal(text) = default { text.clone() } else { default_keyword(default) }
         });
-        // Doris shows the bytes of the empty bitmap, which Postgres clients could not take.
-        let has_empty_bitmap =
-            column.column_type == ColumnType::Bitmap && !column.nullable && !planner.variables.is_postgres();
+        // Doris shows the bytes of the empty set, which Postgres clients could not take.
+        let has_empty_set =
+            column.column_type.is_sketch() && !column.nullable && !planner.variables.is_postgres();
         let default = default
-            .filter(|text| !has_empty_bitmap || !text.is_empty())
-            .or(has_empty_bitmap.then(|| "\0".to_owned()));
+            .filter(|text| !has_empty_set || !text.is_empty())
+            .or(has_empty_set.then(|| "\0".to_owned()));
         let merges_on_read = table.def.model == KeyModel::Unique
             && table.def.property("enable_unique_key_merge_on_write") == Some("false");
         let unstated = (!column.key).then_some(if merges_on_read { "REPLACE" } else { "NONE" });

@@ -16,7 +16,7 @@ use crate::array::{element_type, gather_from};
 use crate::call as scalar;
 use crate::definition::{
     Arguments, Behavior, Definition, INT, MANY, Row, TEXT, array_of, define, define_typed, expect_count,
-    parameters, text,
+    fail, parameters, text,
 };
 use crate::json::quoted;
 
@@ -73,6 +73,22 @@ fn ranking(arguments: &Arguments) -> Result<impl Fn(Row) -> Option<Vec<(usize, i
 fn unweighted(mut call: Call, finish: &str) -> Result<Expr> {
     call.arguments.insert(1, lit(1_i64));
     Ok(call.gathered(2, finish))
+}
+
+/// Ranks the combinations of columns, each as the start of a JSON object. The last two arguments are constants.
+fn top_combinations(mut call: Call, total: &str) -> Result<Expr> {
+    let (constants, env) = (call.arguments.split_off(call.arguments.len() - 2), call.env);
+    let mut members = Vec::new();
+    for value in call.arguments.clone() {
+        let name =
+            value.try_as_col().map_or_else(|| value.schema_name().to_string(), |column| column.name.clone());
+        call = call.where_known(&value);
+        members.extend([lit(name), scalar("__text", vec![value], env)]);
+    }
+    let weight = call.arguments.pop().filter(|_| total == "sum").unwrap_or(lit(1_i64));
+    call.arguments =
+        [vec![scalar("__text", vec![scalar("json_object", members, env)], env), weight], constants].concat();
+    Ok(call.gathered(2, &format!("__approx_top:{total}")))
 }
 
 /// The elements that every gathered array has.
@@ -154,6 +170,24 @@ fn finishers() -> Vec<Definition> {
                 text(format!("{{{}}}", Vec::from_iter(ranking(row)?.into_iter().map(entry)).join(",")))
             })
         }),
+        define_typed("__approx_top", ranked(|_| TEXT)).behavior(Behavior::HandlesNull).by_array(
+            |arguments| {
+                let (ranking, objects) =
+                    (ranking(arguments)?, members(arguments)?[0].0.as_string_opt::<i32>());
+                let entry = |(item, total): (usize, i128)| {
+                    let start = objects?.value(item).strip_suffix('}')?;
+                    Some(format!("\n    {start},\"{}\":\"{total}\"}}", arguments.variant))
+                };
+                arguments.map_all_rows(|row| match ranking(row) {
+                    _ if !row.is_null(1) && row.int(1) <= 0 => fail("the number of results must be positive"),
+                    Some(ranked) => text(format!(
+                        "[{}\n]",
+                        ranked.into_iter().map(entry).collect::<Option<Vec<_>>>()?.join(",")
+                    )),
+                    None => text("[]"),
+                })
+            },
+        ),
         define_typed("__map_agg", pairs).behavior(Behavior::HandlesNull).by_array(|arguments| {
             let lists = arguments.full(0)?;
             let parts = lists.as_list::<i32>().values().as_struct();
@@ -217,6 +251,16 @@ pub(crate) fn definitions() -> Vec<Definition> {
         gathering("topn_array", 2..=3, |call| unweighted(call, "__topn_array")).doc("An array of those values", "topn_array(n, 2)", "[10, 40]"),
         gathering("topn_weighted", 3..=4, |call| Ok(call.gathered(2, "__topn_array")))
             .doc("Likewise, with a whole weight for each row before n", "topn_weighted(n, n, 2)", "[40, 10]"),
+        gathering("approx_top_k", 3..=MANY, |call| top_combinations(call, "count")).doc(
+            "For `(columns..., n, capacity)`, the n most frequent combinations, as JSON text. It is exact, so the capacity has no effect",
+            "json_extract(approx_top_k(s, 1, 100), '$[0]')",
+            r#"{"s":"b","count":"2"}"#,
+        ),
+        gathering("approx_top_sum", 3..=MANY, |call| top_combinations(call, "sum")).doc(
+            "Likewise, by the sum of the last column",
+            "json_extract(approx_top_sum(n, 1, 100), '$[0]')",
+            r#"{"n":"40","sum":"40"}"#,
+        ),
         gathering("count_by_enum", 1..=MANY, counts_by_value).doc(
             "For each argument, how often it has each value, as JSON text",
             "count_by_enum(s)",

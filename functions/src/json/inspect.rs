@@ -1,5 +1,7 @@
 //! Functions that ask about a JSON document's shape and content.
 
+use std::collections::BTreeMap;
+
 use quayside_types::json::{self, Query, parts};
 use quayside_types::{ColumnType, Numeral, Result, bail};
 
@@ -31,6 +33,32 @@ fn kind(value: &str) -> &'static str {
         _ if value.parse::<i128>().is_ok() => "largeint",
         _ => "double",
     }
+}
+
+fn types_by_path<'a>(document: &str) -> Result<Option<Value<'a>>> {
+    let (mut types, mut pending) = (BTreeMap::new(), vec![(String::new(), document)]);
+    while let Some((path, value)) = pending.pop() {
+        let name = match kind(value) {
+            "object" => {
+                let (members, dot) =
+                    (parts(value).unwrap_or_default(), if path.is_empty() { "" } else { "." });
+                crate::limits::reserve(3 * (members.len() * path.len() + value.len()))?;
+                pending.extend(
+                    members
+                        .into_iter()
+                        .map(|(name, member)| (format!("{path}{dot}{}", name.unwrap_or_default()), member)),
+                );
+                continue;
+            }
+            "null" => continue,
+            "int" if value.parse::<i8>().is_ok() => "tinyint",
+            "int" if value.parse::<i16>().is_ok() => "smallint",
+            other => other,
+        };
+        types.insert(path, name);
+    }
+    let entries = Vec::from_iter(types.iter().map(|(path, name)| format!(r#"{}:"{name}""#, quoted(path))));
+    Ok(text(format!("{{{}}}", entries.join(","))))
 }
 
 /// MySQL's rule: an array holds what any element does, and an object holds one whose every member it holds.
@@ -123,5 +151,11 @@ pub(crate) fn definitions() -> Vec<Definition> {
             r#"json_search('["pier", "tug"]', 'one', 't%')"#,
             r#""$[1]""#,
         ),
+        define("variant_type", &[JSON], TEXT).by_row(|row| attempt(types_by_path(row.text(0)))).doc(
+            "The type of the value at each path of a VARIANT, as JSON text",
+            r#"variant_type('{"a": {"b": 300}, "c": [1]}')"#,
+            r#"{"a.b":"smallint","c":"array"}"#,
+        ),
+        super::hash::definition(),
     ]
 }
