@@ -68,6 +68,17 @@ impl Group {
             self.changed.notify_one();
         }
     }
+
+    /// Takes a request's rows out, unless a commit has taken them first.
+    async fn withdraw(&self, txn: TxnId) -> bool {
+        let _no_publisher = self.publishing.lock().await;
+        let mut queue = self.queue.lock();
+        let Some(place) = queue.entries.iter().position(|entry| entry.txn == txn) else { return false };
+        let bytes = queue.entries.remove(place).bytes;
+        queue.bytes = queue.bytes.saturating_sub(bytes);
+        self.changed.notify_one();
+        true
+    }
 }
 
 #[derive(Default)]
@@ -186,7 +197,7 @@ async fn join(load: &LoadTxn, target: &Target, mode: GroupMode, routed: &[Record
     drop(current);
     // SHOW LOAD leaves these out, since they come by the thousand.
     tracker.iter().for_each(|tracker| tracker.update(|record| record.job = None));
-    let (reply, published) = oneshot::channel();
+    let (reply, mut published) = oneshot::channel();
     // In a task of its own, so that a client that goes away cannot leave a logged entry out of the queue.
     let enqueue = load.txns.core.tasks.spawn(async move {
         let promise = if mode == GroupMode::Sync {
@@ -207,7 +218,12 @@ async fn join(load: &LoadTxn, target: &Target, mode: GroupMode, routed: &[Record
     });
     enqueue.await.lift()??;
     if mode == GroupMode::Sync {
-        published.await.map_err(|_| error!(Internal, "Group Commit has stopped"))??;
+        let outcome = match load.deadline.limit(async { Ok((&mut published).await) }).await {
+            Ok(outcome) => outcome,
+            Err(error) if load.txns.groups.of(table).withdraw(load.txn.id).await => return Err(error),
+            Err(_) => published.await,
+        };
+        outcome.map_err(|_| error!(Internal, "Group Commit has stopped"))??;
     }
     Ok(true)
 }
