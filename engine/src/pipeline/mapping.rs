@@ -358,6 +358,9 @@ pub(crate) fn plan_mapping(
         conversion,
         ReplayOptions::new(target, rows, options.strict, options.zone, flexible),
     )?;
+    if options.update_mode == UpdateMode::FixedColumns {
+        refuse_unread_columns(def, rows, &scope)?;
+    }
     def.columns.iter().for_each(|column| scope.push(&column.name, column.column_type.clone()));
     mapper.delete_on = match &rows.deletion {
         Deletion::All => condition(&scope, "merge_type", Some(&build::number(1)))?,
@@ -369,6 +372,24 @@ pub(crate) fn plan_mapping(
     let mapper =
         Mapper { read, preceding_filter, derived, condition, flexible, negative: rows.negative, ..mapper };
     Ok((Arc::new(reader), mapper.with_generated(context)?))
+}
+
+/// A partial update does not read the stored row, so a condition would take the columns that it leaves out for NULL.
+fn refuse_unread_columns(def: &TableDef, rows: &RowOptions, loaded: &Scope) -> Result<()> {
+    let delete_on =
+        if let Deletion::Where(condition) = &rows.deletion { Some(condition.as_ref()) } else { None };
+    for (clause, condition) in [("DELETE ON", delete_on), ("WHERE", rows.condition.as_ref())] {
+        let is_unread = |name: &String| {
+            loaded.find(name).is_none() && def.find(name).is_some_and(|column| !def.columns[column].hidden)
+        };
+        if let Some(name) = condition.into_iter().flat_map(names_in).find(is_unread) {
+            bail!(
+                Invalid,
+                "unknown reference column in {clause} clause:{name}. A partial update sees only the columns that it loads"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The fields of the records, and of the files' paths, each with the type to read it as.
