@@ -142,7 +142,8 @@ pub(crate) fn definitions() -> Vec<Definition> {
         cast("try_cast", Behavior::HandlesNull, stated_type),
         // Fails where `cast` would give NULL, even inside a CASE.
         cast("__checked_cast", Behavior::Cast, stated_type),
-        cast("__map_cast", Behavior::Cast, |_, json| {
+        // The type is in JSON, which can spell what SQL cannot.
+        cast("__cast_as", Behavior::Cast, |_, json| {
             serde_json::from_str(json).map_err(|cause| error!(Invalid, "{cause}"))
         }),
         // What the statement's rewriter wraps around conditions, and the arguments of DataFusion's functions.

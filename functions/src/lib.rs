@@ -110,7 +110,7 @@ pub fn call(name: &str, arguments: Vec<Expr>, env: Env) -> Expr {
 pub fn cast(value: Expr, target: &ColumnType, env: Env) -> Expr {
     // SQL cannot say of a map that its keys may be NULL.
     let name = match serde_json::to_string(target) {
-        Ok(json) if *target != target.without_null_keys() => format!("__map_cast:{json}"),
+        Ok(json) if *target != target.without_null_keys() => format!("__cast_as:{json}"),
         _ => format!("cast:{target}"),
     };
     call(&name, vec![value], env)

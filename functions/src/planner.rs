@@ -10,16 +10,20 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawWindowExpr,
 };
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility, WindowFunctionDefinition,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, Signature, Volatility,
+    WindowFunctionDefinition,
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use quayside_sql::build;
+use quayside_types::ColumnType;
 
 use crate::aggregate::{Aggregate, Call, Window};
 use crate::missing::{Refused, refusal};
@@ -30,11 +34,39 @@ const RESOLVE: &str = "__resolve";
 
 /// Marks a call of the function `name`, if [`Planner`] must see it together with its arguments' types.
 pub fn for_planner(name: &str, call: ast::Expr) -> ast::Expr {
-    if find(name).is_some_and(|definition| definition.overload.is_some()) || refusal(name).is_some() {
+    let gathers = |kind: &Kind| matches!(kind, Kind::Aggregate(of) if of.function == array_agg_udaf());
+    let needs_types =
+        find(name).is_some_and(|definition| definition.overload.is_some() || gathers(&definition.kind));
+    if needs_types || refusal(name).is_some() {
         build::binary(call, BinaryOperator::Custom(RESOLVE.to_owned()), build::null())
     } else {
         call
     }
+}
+
+/// `array_agg` keeps only Arrow's type of its values, which lacks a time's digits and does not tell JSON from text.
+fn with_element_types(call: Expr, schema: &DFSchema, env: Env) -> Result<Expr> {
+    let restore = |expr: Expr| {
+        let values = match &expr {
+            Expr::AggregateFunction(call) if call.func == array_agg_udaf() => call.params.args.first(),
+            Expr::WindowFunction(call) if call.fun.name() == "array_agg" => call.params.args.first(),
+            _ => None,
+        };
+        let Some((_, field)) = values.and_then(|values| values.to_field(schema).ok()) else {
+            return Ok(Transformed::no(expr));
+        };
+        let unsized_text = |leaf: &ColumnType| match leaf {
+            ColumnType::Char(_) | ColumnType::Varchar(_) => ColumnType::String,
+            other => other.clone(),
+        };
+        let element = ColumnType::of_field(&field).map_leaves(&unsized_text);
+        if element == ColumnType::of_arrow(field.data_type()) {
+            return Ok(Transformed::no(expr));
+        }
+        let array = serde_json::to_string(&ColumnType::Array(element.into())).unwrap_or_default();
+        Ok(Transformed::yes(crate::call(&format!("__cast_as:{array}"), vec![expr], env)))
+    };
+    Ok(call.transform_up(restore)?.data)
 }
 
 /// The aggregate with this name, for SQL that is planned with [`Planner`].
@@ -111,7 +143,7 @@ impl ExprPlanner for Planner {
         };
         Ok(PlannerResult::Planned(match find(name).and_then(|definition| definition.overload) {
             Some(overload) => overload(binary.left, schema, self.0).lift()?,
-            None => binary.left,
+            None => with_element_types(binary.left, schema, self.0)?,
         }))
     }
 
