@@ -109,6 +109,10 @@ impl Rows {
         let column = |(index, heading): (usize, &Heading)| {
             let texts: ArrayRef =
                 Arc::new(rows.iter().map(|row| row[index].as_deref()).collect::<StringArray>());
+            // A listing states Doris's lengths, and a longer name must not be cut.
+            if matches!(heading.column_type, ColumnType::Varchar(_)) {
+                return Ok(texts);
+            }
             Ok(convert(
                 &texts,
                 &ColumnType::String,
@@ -123,6 +127,19 @@ impl Rows {
             rows.len(),
         );
         Ok(Self { headings, batches: stream::iter([batch]).boxed() })
+    }
+
+    pub(crate) fn count_headings() -> Vec<Heading> {
+        vec![Heading { name: "ReturnedRows".to_owned(), column_type: ColumnType::BigInt }]
+    }
+
+    /// Reads every row, and gives their number in their place.
+    pub(crate) async fn counted(mut self) -> Result<Self> {
+        let mut count = 0;
+        while let Some(batch) = self.batches.try_next().await? {
+            count += batch.num_rows();
+        }
+        Self::from_text(Self::count_headings(), &[vec![Some(count.to_string())]])
     }
 
     pub fn into_stream(self) -> SendableRecordBatchStream {

@@ -293,6 +293,9 @@ impl Session {
         body: Option<ByteStream>,
     ) -> Result<Outcome> {
         Ok(match statement {
+            Statement::Query(query) if planner.variables.flag("dry_run_query") => {
+                Outcome::Rows(self.query(&planner, query).await?.counted().await?)
+            }
             Statement::Query(query) => Outcome::Rows(self.query(&planner, query).await?),
             Statement::Copy { table, file, options } => {
                 let (statement, port) =

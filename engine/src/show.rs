@@ -68,10 +68,13 @@ impl<T: Cell> Cell for Option<T> {
 const NULL: Option<&str> = None;
 
 impl Listing {
-    /// `names` are separated by commas. One that ends in `#` is a column of numbers, and in `@` of times.
+    /// `names` are separated by commas. One that ends in `#` is a column of numbers, in `@` of times, and in
+    /// `(n)` a VARCHAR.
     fn new(names: &str) -> Self {
         let heading = |name: &str| {
+            let (name, length) = name.trim_end_matches(')').split_once('(').unwrap_or((name, ""));
             let column_type = match name.chars().last() {
+                _ if let Ok(length) = length.parse() => ColumnType::Varchar(length),
                 Some('#') => ColumnType::BigInt,
                 Some('@') => ColumnType::DateTime(Some(3)),
                 _ => ColumnType::String,

@@ -176,7 +176,14 @@ fn statistic(name: &'static str, statistic: Statistic) -> Definition {
         if let Some(word) = texts.find(|text| text.trim().parse::<f64>().is_err()) {
             bail!(Invalid, "'{word}' is not a number");
         }
-        Ok(call.converted("__double").unordered())
+        let call = call.converted("__double");
+        // Of distinct values, DataFusion has only the variances.
+        let variance = match call.function.name() {
+            "stddev_pop" if call.distinct => Statistics::new("var_pop", Statistic::Variance),
+            "stddev_samp" if call.distinct => Statistics::new("var_samp", Statistic::SampleVariance),
+            _ => return Ok(call.unordered()),
+        };
+        Ok(Call { function: Arc::new(variance.into()), ..call }.then("sqrt"))
     })
 }
 

@@ -51,7 +51,7 @@ pub(crate) fn with_share<'a>(share: f64, then: impl FnOnce(f64) -> Option<Value<
     if (0.0..=1.0).contains(&share) {
         then(share)
     } else {
-        fail(format!("a percentile must be from 0 to 1, not {share}"))
+        fail("a percentile must be from 0 to 1, and not null")
     }
 }
 

@@ -219,7 +219,7 @@ fn write_scaled(is_negative: bool, size: &impl std::fmt::Display, scale: u8, out
 }
 
 /// The fewest digits that read back as the same value, with an exponent where `%g` would use one.
-pub fn write_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>(
+pub fn write_float<T: Into<f64> + Copy + ryu::Float + std::fmt::LowerExp>(
     value: T,
     digits: i32,
     out: &mut String,
@@ -232,7 +232,10 @@ pub fn write_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::LowerExp>
         let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
         append(out, format_args!("{mantissa}e{:+03}", exponent.parse::<i32>().unwrap_or(0)));
     } else {
-        append(out, format_args!("{value}"));
+        // Unlike the standard library, Ryu breaks a tie towards the even digit, as Doris does.
+        let mut buffer = ryu::Buffer::new();
+        let text = buffer.format(value);
+        out.push_str(text.strip_suffix(".0").unwrap_or(text));
     }
 }
 

@@ -17,7 +17,7 @@ use super::Session;
 use super::dry_run::dry_run_headings;
 use crate::deadline::Deadline;
 use crate::methods::values::parameters_of_values;
-use crate::output::Heading;
+use crate::output::{Heading, Rows};
 use crate::plan::explain;
 use crate::rights::Rights;
 use crate::schema::TableInfo;
@@ -65,6 +65,7 @@ impl Session {
             let (planner, bound) = (self.planner_for(statement)?, statement.bind(&nulls)?.parse()?);
             self.check_runnable(&planner, &bound)?;
             let headings = match bound {
+                Statement::Query(_) if planner.variables.flag("dry_run_query") => Rows::count_headings(),
                 Statement::Query(query) => planner.query(query).await?.headings,
                 Statement::Explain { .. } => explain::headings(),
                 Statement::DryRun(_) => dry_run_headings(),

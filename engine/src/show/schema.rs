@@ -91,10 +91,10 @@ impl Columns {
         }
     }
 
-    fn of_schema(schema: &Schema, style: Style) -> Listing {
+    fn of_schema(schema: &Schema, style: Style, extra: &str) -> Listing {
         let mut columns = Self::new(style);
         schema.fields().iter().for_each(|field| {
-            columns.add(field.name(), &ColumnType::of_field(field), [true, false], None, "NONE", "")
+            columns.add(field.name(), &ColumnType::of_field(field), [true, false], None, extra, "")
         });
         columns.listing
     }
@@ -102,10 +102,14 @@ impl Columns {
 
 pub(crate) async fn columns(planner: &Planner, name: &TableName, style: Style) -> Result<Listing> {
     if let Some(database) = Some(planner.database(&name.database)?).filter(|name| is_system_database(name)) {
-        return Ok(Columns::of_schema(&planner.system_table(database, &name.name).await?.schema(), style));
+        return Ok(Columns::of_schema(
+            &planner.system_table(database, &name.name).await?.schema(),
+            style,
+            "",
+        ));
     }
     if let Some(view) = planner.catalog.view(planner.database(&name.database)?, &name.name) {
-        return Ok(Columns::of_schema(&planner.view(view, &[]).await?.schema(), style));
+        return Ok(Columns::of_schema(&planner.view(view, &[]).await?.schema(), style, "NONE"));
     }
     let (table, mut columns) = (planner.table(name)?, Columns::new(style));
     for column in table.def.query_columns(planner.variables.flag("show_hidden_columns")) {
@@ -146,7 +150,7 @@ pub(crate) async fn function(planner: &Planner, name: &str, properties: Properti
         has_wildcard: false,
         read_as_bytes: &Default::default(),
     };
-    Ok(Columns::of_schema(&planner.function(call, &[]).await?.schema(), Style::Describe))
+    Ok(Columns::of_schema(&planner.function(call, &[]).await?.schema(), Style::Describe, "NONE"))
 }
 
 pub(super) fn names(def: &TableDef, positions: Vec<usize>) -> String {

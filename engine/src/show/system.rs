@@ -1,7 +1,8 @@
 //! The databases `information_schema` and `mysql`. Their tables are listings, made when they are read.
 
+use quayside_catalog::Grantee;
 use quayside_sql::ast::ServerListing;
-use quayside_types::{ColumnType, KeyModel, Result, error};
+use quayside_types::{ColumnType, KeyModel, Privileges, Result, Scope, error};
 
 use super::{Listing, NULL, file_jobs, history, routines, server, sizes};
 use crate::jobs::routine;
@@ -10,7 +11,7 @@ use crate::schema;
 use crate::schema::TableInfo;
 use crate::services::Services;
 
-const FILLED: [&str; 16] = [
+const FILLED: [&str; 20] = [
     "character_sets",
     "collations",
     "columns",
@@ -18,14 +19,18 @@ const FILLED: [&str; 16] = [
     "file_load_job",
     "file_load_ledger",
     "global_variables",
+    "metadata_name_ids",
     "partitions",
     "processlist",
     "routine_load_job",
+    "schema_privileges",
     "schemata",
     "session_variables",
     "table_options",
+    "table_privileges",
     "table_properties",
     "tables",
+    "user_privileges",
     "views",
 ];
 
@@ -35,7 +40,11 @@ const EMPTY: [(&str, &str); 11] = [
         "column_privileges",
         "GRANTEE, TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, PRIVILEGE_TYPE, IS_GRANTABLE",
     ),
-    ("events", "EVENT_CATALOG, EVENT_SCHEMA, EVENT_NAME, DEFINER, EVENT_DEFINITION, STATUS"),
+    (
+        "events",
+        "EVENT_CATALOG, EVENT_SCHEMA, EVENT_NAME, DEFINER, EVENT_DEFINITION, STATUS, TIME_ZONE, EVENT_BODY, EVENT_TYPE, EXECUTE_AT@, INTERVAL_VALUE, \
+        INTERVAL_FIELD, SQL_MODE, STARTS@, ENDS@, ON_COMPLETION, CREATED@, LAST_ALTERED@, LAST_EXECUTED@, EVENT_COMMENT",
+    ),
     (
         "key_column_usage",
         "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION#, \
@@ -52,7 +61,8 @@ const EMPTY: [(&str, &str); 11] = [
     ),
     (
         "routines",
-        "SPECIFIC_NAME, ROUTINE_CATALOG, ROUTINE_SCHEMA, ROUTINE_NAME, ROUTINE_TYPE, DTD_IDENTIFIER, ROUTINE_DEFINITION, ROUTINE_COMMENT, DEFINER",
+        "SPECIFIC_NAME, ROUTINE_CATALOG, ROUTINE_SCHEMA, ROUTINE_NAME, ROUTINE_TYPE, DTD_IDENTIFIER, ROUTINE_DEFINITION, ROUTINE_COMMENT, DEFINER, \
+        ROUTINE_BODY, IS_DETERMINISTIC, SQL_DATA_ACCESS, SECURITY_TYPE, SQL_MODE, CREATED@, LAST_ALTERED@",
     ),
     (
         "statistics",
@@ -117,6 +127,15 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
                  OTHER_MSG, USER_NAME, COMMENT, COMPUTE_GROUP, FIRST_ERROR_MSG",
             )
         }
+        "metadata_name_ids" => {
+            let mut listing = Listing::new(
+                "CATALOG_ID#, CATALOG_NAME(512), DATABASE_ID#, DATABASE_NAME(64), TABLE_ID#, TABLE_NAME(64)",
+            );
+            for TableInfo { database_id, database, id, name, .. } in &visible() {
+                listing.add(&[&0_i64, &"internal", database_id, database, id, name]);
+            }
+            listing
+        }
         "schemata" => {
             let mut listing = Listing::new(
                 "CATALOG_NAME, SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME, SQL_PATH",
@@ -147,16 +166,50 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
         }
         "procs_priv" => Listing::new("Host, Db, User, Routine_name, Routine_type, Grantor, Proc_priv, Timestamp"),
         "user" => {
-            let (mut listing, rights) = (Listing::new("Host, User"), planner.rights());
-            let users =
-                planner.catalog.grantees.values().filter(|user| {
-                    user.host.is_some() && (user.id == rights.user || rights.is_administrator())
-                });
-            users.for_each(|user| listing.add(&[&user.host, &user.name]));
+            let mut listing = Listing::new("Host, User");
+            visible_users(planner).for_each(|user| listing.add(&[&user.host, &user.name]));
             listing
         }
+        "user_privileges" => privileges(planner, &[]),
+        "schema_privileges" => privileges(planner, &["TABLE_SCHEMA"]),
+        "table_privileges" => privileges(planner, &["TABLE_SCHEMA", "TABLE_NAME"]),
         _ => Listing::new(EMPTY.iter().find(|(known, _)| *known == name).map_or("", |(_, columns)| columns)),
     })
+}
+
+fn visible_users(planner: &Planner) -> impl Iterator<Item = &Grantee> {
+    let rights = planner.rights();
+    let users = planner.catalog.grantees.values().map(AsRef::<Grantee>::as_ref);
+    users.filter(move |user| user.host.is_some() && (user.id == rights.user || rights.is_administrator()))
+}
+
+/// What users and their roles were granted on the objects that `name_columns` name.
+fn privileges(planner: &Planner, name_columns: &[&str]) -> Listing {
+    let headings =
+        [&["GRANTEE", "TABLE_CATALOG"], name_columns, &["PRIVILEGE_TYPE", "IS_GRANTABLE"]].concat();
+    let mut listing = Listing::new(&headings.join(","));
+    for user in visible_users(planner) {
+        let roles = user.roles.iter().filter_map(|role| planner.catalog.grantees.get(role));
+        for (scope, granted) in user.grants.iter().chain(roles.flat_map(|role| &role.grants)) {
+            let object: Vec<&str> = match (scope, name_columns.len()) {
+                (Scope::Global, 0) => Vec::new(),
+                (Scope::Database(database), 1) => vec![database],
+                (Scope::Table(database, table), 2) => vec![database, table],
+                _ => continue,
+            };
+            let (grantee, is_grantable) =
+                (user.to_string(), if granted.contains(Privileges::GRANT) { "YES" } else { "NO" });
+            for name in granted.without(Privileges::GRANT).names() {
+                let name =
+                    name.to_uppercase().replace("_PRIV", "").replace("LOAD", "INSERT").replace('_', " ");
+                let cells = [&[grantee.as_str(), "def"], &object[..], &[&name, is_grantable]].concat();
+                listing.rows.push(cells.into_iter().map(|cell| Some(cell.to_owned())).collect());
+            }
+        }
+    }
+    let mut listing = listing.sorted();
+    listing.rows.dedup();
+    listing
 }
 
 fn tables(tables: &[TableInfo]) -> Listing {

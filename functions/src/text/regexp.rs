@@ -8,7 +8,8 @@ use regex_automata::util::captures::Captures;
 
 use super::joined;
 use crate::definition::{
-    Builder, Definition, INT, Row, TEXT, Value, array_of, attempt, define, define_varying, int, list, text,
+    Behavior, Builder, Definition, INT, Row, TEXT, Value, array_of, attempt, define, define_varying, int,
+    list, text,
 };
 use crate::limits;
 use crate::pattern::{Pattern, is_like};
@@ -116,6 +117,9 @@ fn split<'a>(row: Row<'a>, pattern: &Pattern) -> Result<Option<Value<'a>>> {
 }
 
 fn matches_any(row: Row<'_>) -> Option<Value<'_>> {
+    if row.has_null() {
+        return int(0);
+    }
     let any = Vec::from_iter(row.texts(1)?.flatten().map(|pattern| format!("(?:{pattern})"))).join("|");
     row.with_memo(&any, Pattern::new, |pattern| {
         attempt(pattern.is_match(row.text(0)).map(|found| int(found && !any.is_empty())))
@@ -132,11 +136,14 @@ pub(crate) fn definitions() -> Vec<Definition> {
         })
         .aliases(&["rlike"])
         .doc("Whether a pattern matches anywhere", "'berth 7' REGEXP '[0-9]$'", "1"),
-        define("multi_match_any", &[TEXT, array_of(TEXT)], ColumnType::TinyInt).by_row(matches_any).doc(
-            "Whether any of the patterns does",
-            "multi_match_any('berth 7', ['^pier', '[0-9]'])",
-            "1",
-        ),
+        define("multi_match_any", &[TEXT, array_of(TEXT)], ColumnType::TinyInt)
+            .behavior(Behavior::HandlesNull)
+            .by_row(matches_any)
+            .doc(
+                "Whether any of the patterns does. It is never NULL",
+                "multi_match_any('berth 7', ['^pier', '[0-9]'])",
+                "1",
+            ),
         searching(define("regexp_count", &[TEXT, TEXT], ColumnType::Int), count).doc(
             "How often a pattern matches",
             "regexp_count('a1b22', '[0-9]+')",
