@@ -50,8 +50,10 @@ fn with_bitmap<'a>(row: Row<'a>, read: impl FnOnce(Bitmap) -> Option<Value<'a>>)
 pub(crate) fn with_share<'a>(share: f64, then: impl FnOnce(f64) -> Option<Value<'a>>) -> Option<Value<'a>> {
     if (0.0..=1.0).contains(&share) {
         then(share)
+    } else if share.is_nan() {
+        fail("a percentile must be from 0 to 1, not null or NaN")
     } else {
-        fail("a percentile must be from 0 to 1, and not null")
+        fail(format!("a percentile must be from 0 to 1, not {share}"))
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) fn definition() -> Definition {
         .by_row(|row| attempt(hash(row.text(0), 0).map(|hash| int(hash as i64))))
         .aliases(&["jsonb_hash"])
         .doc(
-            "A hash that the order of an object's members does not change",
+            "A hash that the order of an object's members does not change. A number's type goes by its spelling: `1` is not `1.0`",
             "json_hash('123')",
             "5279066513252500087",
         )
