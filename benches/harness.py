@@ -80,8 +80,8 @@ class Server:
         ready = re.search(r"postgres (\d+), mysql (\d+), http (\d+)", line)
         assert ready, line
         self.pid = self.process.pid
-        self.postgres_port, mysql_port, self.http_port = map(int, ready.groups())
-        self.connection = pymysql.connect(host="127.0.0.1", port=mysql_port, user="root", autocommit=True)
+        self.postgres_port, self.mysql_port, self.http_port = map(int, ready.groups())
+        self.connection = pymysql.connect(host="127.0.0.1", port=self.mysql_port, user="root", autocommit=True)
         self.sql("CREATE DATABASE IF NOT EXISTS bench")
         self.sql("USE bench")
         return seconds

@@ -3,10 +3,11 @@
 import argparse
 import multiprocessing
 import os
+import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -15,23 +16,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import systems
-from harness import LINEITEM, cpu_seconds, megabytes_of, quayside, timed
-from minio import Minio
-from systems import Source, Table
+from harness import cpu_seconds, megabytes_of, quayside, timed
+from works import LINES, Work, works
 
 T = TypeVar("T")
-LINES = Table(LINEITEM, ["l_shipdate", "l_orderkey"], "l_orderkey")
-
-
-@dataclass(frozen=True)
-class Work:
-    title: str
-    table: Table
-    source: Source
-    # Loaded before the clock starts, which then also covers the first query.
-    base: Source | None = None
-    repeats: int = 1
-    compacts: bool = False
+# Tuning began with these, so they stay out of the mean.
+HEADLINES = ("lineitem: CSV", "lineitem: JSON lines", "lineitem: Parquet")
 
 
 @dataclass
@@ -43,39 +33,36 @@ class Run:
     costs: list[tuple[float, float]]
 
 
-def totals_of(columns: dict[str, str]) -> str:
-    def term(name: str, of: str) -> str:
-        return f"length({name})" if "CHAR" in of else f"year({name}) + day({name})" if of == "DATE" else name
-
-    return ", ".join(["count(*)", *(f"sum({term(name, of)})" for name, of in columns.items())])
-
-
-def measure(name: str, work: Work) -> Run:
+def measure(name: str, work: Work, compacts: bool) -> Run:
     with systems.start(name) as system:
-        system.create(work.table)
+        if work.source.method != "create":
+            system.create(work.table)
         if work.base:
-            system.load(work.table, work.base)
-            system.compact(work.table)
+            filled = replace(work.table, name="base") if work.source.method == "table" else work.table
+            if filled != work.table:
+                system.create(filled)
+            system.load(filled, work.base)
+            system.compact(filled)
         os.sync()
         # So that every system finds its input in the page cache.
         subprocess.run(["cat", work.source.path], stdout=subprocess.DEVNULL, check=True)
 
         def cpu() -> float:
             """With the client's, where there is one."""
-            return sum(map(cpu_seconds, {system.pid, os.getpid()}))
+            return sum(map(cpu_seconds, {system.pid, os.getpid()})) + sum(os.times()[2:4])
 
         def once() -> None:
             system.load(work.table, work.source)
-            if work.base:
+            if work.base and work.source.method != "table":
                 system.totals(work.table, "count(*), sum(l_quantity), sum(l_extendedprice)")
 
         idle = cpu()
         seconds = statistics.median(timed(once) for _ in range(work.repeats))
         memory, costs = megabytes_of(system.pid), [(cpu() - idle, system.megabytes())]
-        if work.compacts:
+        if compacts:
             system.compact(work.table)
             costs.append((cpu() - idle, system.megabytes()))
-        return Run(seconds, memory, system.totals(work.table, totals_of(work.table.columns)), costs)
+        return Run(seconds, memory, system.totals(work.table, work.table.totals()), costs)
 
 
 def apart(function: Callable[..., T], *arguments: Any) -> T:
@@ -84,51 +71,32 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
         return process.submit(function, *arguments).result()
 
 
-def works(scale: float) -> Iterator[Work]:
-    import data
-
-    rows, plain = data.lineitem_rows(scale), Source(data.lineitem(scale), LINEITEM)
-
-    def source(name: str, query: str, *options: str) -> Source:
-        return Source(data.export(f"{scale:g}-{name}", query, *options), LINEITEM)
-
-    yield Work("CSV", LINES, plain, compacts=True)
-    yield Work("JSON lines", LINES, source("lines.json", f"{rows} LIMIT {2e6 * scale:.0f}", "FORMAT json"))
-    parquet = source("lineitem.parquet", rows, "FORMAT parquet")
-    yield Work("Parquet", LINES, parquet)
-    Minio().upload([parquet.path], "bench")
-    yield Work("Parquet from MinIO", LINES, replace(parquet, in_minio=True))
-    yield Work("gzip CSV", LINES, replace(plain, path=data.gzipped(plain.path)))
-    texts = ", ".join(name for name, of in LINEITEM.items() if "CHAR" in of or of == "DATE")
-    yield Work(
-        "Quoted CSV", LINES, replace(source("quoted.csv", rows, f"HEADER false, FORCE_QUOTE ({texts})"), quoted=True)
-    )
-    derived = {"net": "l_extendedprice * (1 - l_discount)", "ship_year": "year(l_shipdate)"}
-    table = replace(LINES, columns=LINEITEM | {"net": "DECIMAL(18,4)", "ship_year": "INT"})
-    yield Work("Derived columns and a where", table, replace(plain, derived=derived, where="l_quantity > 10"))
-    yield Work("100 columns", Table(data.WIDE, ["id"], "id"), Source(data.wide(scale), data.WIDE))
-    changed = f"SELECT * REPLACE (l_quantity + 1 AS l_quantity) FROM ({rows})"
-    base = source("base.csv", f"{rows} WHERE l_orderkey % 6 IN (0, 1)")
-    upserts = source("upserts.csv", f"{changed} WHERE l_orderkey % 6 IN (1, 2) ORDER BY hash(l_orderkey)")
-    keyed = replace(LINES, key=["l_orderkey", "l_linenumber"], unique=True)
-    yield Work("50% upserts and a query", keyed, upserts, base)
-    yield Work("1,000 rows", LINES, source("small.csv", f"{rows} LIMIT 1000"), repeats=101)
-
-
 def show(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1000:.1f} ms"
 
 
-def compare(work: Work, rounds: int) -> dict[str, list[Run]]:
-    runs: dict[str, list[Run]] = {name: [] for name in systems.NAMES}
+def median_time(runs: list[Run]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def lead(runs: dict[str, list[Run]]) -> float:
+    ours, *peers = map(median_time, runs.values())
+    return min(peers, default=ours) / ours
+
+
+def compare(work: Work, rounds: int, names: list[str]) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {name: [] for name in systems.able_to(work.source) if name in names}
     for _ in range(rounds):
         for name, each in runs.items():
-            each.append(apart(measure, name, work))
+            each.append(apart(measure, name, work, True))
     totals = {run.totals for each in runs.values() for run in each}
     assert len(totals) == 1, f"the systems disagree about {work.title}: {totals}"
-    ours, *peers = (statistics.median(run.seconds for run in each) for each in runs.values())
     size = f"{work.source.path.stat().st_size / 1e6:,.1f} MB"
-    print("", work.title, size, *map(show, [ours, *peers]), f"{min(peers) / ours:.2f}", "", sep=" | ", flush=True)
+    times = [show(median_time(runs[name])) if name in runs else "" for name in systems.NAMES]
+    cpu = {name: statistics.median(run.costs[1][0] for run in each) for name, each in runs.items()}
+    ours = cpu.pop("Quayside")
+    leads = f"{lead(runs):.2f}", f"{min(cpu.values(), default=ours) / ours:.2f}"
+    print("", work.title, size, *times, *leads, "", sep=" | ", flush=True)
     return runs
 
 
@@ -143,18 +111,20 @@ def print_costs(runs: dict[str, list[Run]]) -> None:
 def print_growth(work: Work, once: list[Run]) -> None:
     import data
 
-    large = replace(work, source=replace(work.source, path=data.repeated(work.source.path, 10)), compacts=False)
-    run = apart(measure, "Quayside", large)
+    large = replace(work, source=replace(work.source, path=data.repeated(work.source.path, 10)))
+    run = apart(measure, "Quayside", large, False)
     large.source.path.unlink()
     assert run.totals == tuple(10 * total for total in once[0].totals)
-    ratio = run.seconds / statistics.median(each.seconds for each in once)
+    ratio = run.seconds / median_time(once)
     print(f"\nTen times the CSV: {run.seconds:.1f} s, {ratio:.1f} times as long, in {run.memory:.0f} MB.")
 
 
 def print_start(rounds: int) -> None:
     with quayside() as server:
         for number in range(1000):
-            server.sql(f"CREATE TABLE t{number} ({LINES.definitions()}) DISTRIBUTED BY HASH(l_orderkey) BUCKETS 8")
+            server.sql(
+                f"CREATE TABLE t{number} ({systems.definitions(LINES)}) DISTRIBUTED BY HASH(l_orderkey) BUCKETS 8"
+            )
             server.sql(
                 f"INSERT INTO t{number} VALUES ('2030-01-01', 1, 2, 3, 4, 5, 6, 0, 0, 'a', 'b', now(), now(), 'c', 'd', 'e')"
             )
@@ -169,35 +139,40 @@ def print_start(rounds: int) -> None:
 def main() -> None:
     import chart
     import queries
+    import routine
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--only", default="", help="a word from the titles to run, or tpch, growth or start")
-    parser.add_argument("--chart", type=Path, help="where to draw the table as SVG")
+    parser.add_argument("--only", default="", help="a pattern for the titles to run, or growth, routine, start or tpch")
+    parser.add_argument("--alone", action="store_true", help="without the peers")
+    parser.add_argument("--chart", type=Path, help="where to draw the leads as SVG")
     options = parser.parse_args()
-    chosen = [work for work in works(options.scale) if options.only.replace("growth", "CSV") in work.title]
-    chosen = chosen[:1] if options.only in ("CSV", "growth") else chosen
+    pattern = options.only.replace("growth", HEADLINES[0])
+    chosen = [work for work in works(options.scale) if re.search(pattern, work.title)]
 
-    print("| Work | Input | " + " | ".join(systems.NAMES) + " | Lead over the faster |\n" + "| --- " * 6 + "|")
-    results = {work.title: compare(work, options.runs) for work in chosen}
-    if "CSV" in results:
-        print_costs(results["CSV"])
+    headings = ["Work", "Input", *systems.NAMES, "Lead over the faster", "In CPU with compaction"]
+    print("", *headings, "\n" + "| --- " * len(headings) + "|", sep=" | ")
+    names = systems.NAMES[:1] if options.alone else systems.NAMES
+    results = {work.title: compare(work, options.runs, names) for work in chosen}
+    leads = {title: lead(runs) for title, runs in results.items()}
+    if others := [value for title, value in leads.items() if title not in HEADLINES]:
+        print(
+            f"\nApart from lineitem's CSV, JSON and Parquet, the mean lead is {statistics.geometric_mean(others):.2f}."
+        )
+    if HEADLINES[0] in results:
+        print_costs(results[HEADLINES[0]])
     extras: dict[str, Callable[[], None]] = {
-        "growth": lambda: print_growth(chosen[0], results["CSV"]["Quayside"]),
+        "growth": lambda: print_growth(chosen[0], results[HEADLINES[0]]["Quayside"]),
+        "routine": routine.main,
         "start": partial(print_start, options.runs),
-        "tpch": partial(queries.compare, options.scale, options.runs),
+        "tpch": lambda: leads.update(queries.compare(options.scale, options.runs)),
     }
     for name, extra in extras.items():
         if options.only in ("", name):
             extra()
     if options.chart:
-        medians = {
-            title: {name: statistics.median(run.seconds for run in each) for name, each in runs.items()}
-            for title, runs in results.items()
-            if title in ("CSV", "JSON lines", "Parquet", "50% upserts and a query")
-        }
-        options.chart.write_text(chart.bars(medians))
+        options.chart.write_text(chart.bars(leads))
 
 
 if __name__ == "__main__":

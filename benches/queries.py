@@ -12,7 +12,8 @@ import data
 import datafusion
 import duckdb
 from harness import quayside
-from systems import Quayside, Source, Table
+from inputs import Source, Table
+from systems import Quayside
 
 Rows = list[tuple[Any, ...]]
 
@@ -24,7 +25,8 @@ def same(left: Any, right: Any) -> bool:
     return bool(left == right)
 
 
-def compare(scale: float, rounds: int) -> None:
+def compare(scale: float, rounds: int) -> dict[str, float]:
+    """Gives the lead over DuckDB on each query."""
     queries = Path(__file__).with_name("tpch.sql").read_text().split(";")[:-1]
     with quayside() as server, duckdb.connect() as database:
         ours, context = Quayside(server), datafusion.SessionContext()
@@ -58,3 +60,5 @@ def compare(scale: float, rounds: int) -> None:
     for name, each in times.items():
         medians = [statistics.median(seconds) for seconds in each]
         print(f"| {name} | {sum(medians):.2f} s | {' '.join(f'{median * 1000:.0f}' for median in medians)} |")
+    ours_each, theirs = (map(statistics.median, times[name]) for name in ("Quayside", "DuckDB"))
+    return {f"TPC-H query {n}": peer / own for n, (own, peer) in enumerate(zip(ours_each, theirs, strict=True), 1)}
