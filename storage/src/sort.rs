@@ -1,9 +1,10 @@
 //! A stable sort by key that also finds the runs of equal keys.
 
 use std::ops::{BitOr, Range, Shl, Shr};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
-use arrow::compute::{cast, max, min, rank, take};
+use arrow::compute::{cast, max, min, rank, take, take_arrays};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use quayside_types::Result;
@@ -55,6 +56,9 @@ fn narrow(column: &ArrayRef) -> Option<Narrowed> {
         let ranks = UInt32Array::from(rank(coded.values(), None).ok()?);
         return narrow(&take(&ranks, coded.keys(), None).ok()?);
     }
+    if let Some(whole) = heads(column, true) {
+        return narrow(&whole);
+    }
     let data_type = column.data_type();
     if !(data_type.is_integer() || data_type.is_temporal() || *data_type == DataType::Boolean) {
         return None;
@@ -66,14 +70,86 @@ fn narrow(column: &ArrayRef) -> Option<Narrowed> {
 
 pub(crate) fn sort(keys: &[ArrayRef], rows: usize, grouped: bool) -> Result<Sorted> {
     let row_bits = usize::BITS - rows.leading_zeros();
-    if let Some(columns) = keys.iter().map(narrow).collect::<Option<Vec<_>>>() {
+    let mut columns = Vec::from_iter(keys.iter().map_while(narrow));
+    if columns.len() == keys.len() {
         match row_bits + columns.iter().map(|column| column.bits).sum::<u32>() {
             0..64 => return Ok(sort_packed::<u64>(&columns, rows, row_bits, grouped, |word| word as u32)),
             64..128 => return Ok(sort_packed::<u128>(&columns, rows, row_bits, grouped, |word| word as u32)),
             _ => {}
         }
     }
-    sort_encoded(keys, grouped)
+    columns.extend(keys.get(columns.len()).and_then(|key| heads(key, false)).as_ref().and_then(narrow));
+    if columns.is_empty() {
+        return sort_encoded(keys, grouped);
+    }
+    let rough =
+        sort_packed::<u64>(&leading_bits(columns, 63 - row_bits), rows, row_bits, true, |word| word as u32);
+    break_ties(rough, keys, grouped)
+}
+
+/// For text, integers that order as its first bytes do, after those that all the values share. If `must_be_whole`,
+/// there are none unless those bytes are all that any value has.
+fn heads(column: &ArrayRef, must_be_whole: bool) -> Option<ArrayRef> {
+    /// They leave three bits for a length.
+    const MOST_BYTES: usize = 7;
+    let texts = column.as_string_opt::<i32>()?;
+    let first = texts.iter().flatten().next()?.as_bytes();
+    let (shared, longest) = texts.iter().flatten().fold((first.len(), 0), |(shared, longest), text| {
+        let alike = first[..shared].iter().zip(text.as_bytes()).take_while(|(a, b)| a == b).count();
+        (alike, text.len().max(longest))
+    });
+    if must_be_whole && longest - shared > MOST_BYTES {
+        return None;
+    }
+    let width = (longest - shared).min(MOST_BYTES);
+    let head = |text: &str| {
+        let rest = &text.as_bytes()[shared..];
+        let bytes = (0..width).fold(0, |head, at| head << 8 | i64::from(rest.get(at).copied().unwrap_or(0)));
+        bytes << 3 | rest.len().min(width) as i64
+    };
+    Some(Arc::new(texts.iter().map(|text| text.map(head)).collect::<Int64Array>()))
+}
+
+/// The columns, cut down to their most significant `room` bits.
+fn leading_bits(columns: Vec<Narrowed>, mut room: u32) -> Vec<Narrowed> {
+    let mut leading = Vec::new();
+    for column in columns {
+        if column.bits <= room {
+            room -= column.bits;
+            leading.push(column);
+            continue;
+        }
+        // One bit is left for the step that keeps zero for NULL.
+        if room > 1 {
+            let dropped = column.bits + 1 - room;
+            let values =
+                column.values.unary(|value| (value.wrapping_sub(column.least) as u64 >> dropped) as i64);
+            leading.push(Narrowed { values, least: 0, bits: room });
+        }
+        break;
+    }
+    leading
+}
+
+/// Finishes a sort by the start of each key. Only the rows that share a start need their whole keys compared.
+fn break_ties(rough: Sorted, keys: &[ArrayRef], grouped: bool) -> Result<Sorted> {
+    let Sorted { mut order, starts } = rough;
+    let ties = starts.iter().flat_map(|starts| starts.windows(2)).filter(|run| run[1] - run[0] > 1);
+    let places = Vec::from_iter(ties.flat_map(|run| run[0] as usize..run[1] as usize));
+    let tied = UInt32Array::from_iter_values(places.iter().map(|&place| order[place]));
+    let exact = sort_encoded(&take_arrays(keys, &tied, None)?, grouped)?;
+    let mut starts_group = vec![true; order.len() + 1];
+    for (&place, &row) in places.iter().zip(&exact.order) {
+        (order[place], starts_group[place]) = (tied.value(row as usize), false);
+    }
+    let starts = exact.starts.map(|starts| {
+        starts
+            .iter()
+            .filter_map(|&start| places.get(start as usize))
+            .for_each(|&place| starts_group[place] = true);
+        (0..).zip(starts_group).filter_map(|(place, starts)| starts.then_some(place)).collect()
+    });
+    Ok(Sorted { order, starts })
 }
 
 /// Packs each key and its row number into one integer, and sorts those.
@@ -162,21 +238,22 @@ mod tests {
         let mut random = StdRng::seed_from_u64(2);
         for _ in 0..500 {
             let rows = random.random_range(0..70) + if random.random_bool(0.2) { 2048 } else { 0 };
-            let keys: Vec<ArrayRef> = (0..random.random_range(1..4))
+            let keys: Vec<ArrayRef> = (0..random.random_range(1..5))
                 .map(|_| {
                     let (step, ascends) =
                         (1_i64 << random.random_range(0..[8, 62][rows % 2]), random.random_bool(0.3));
-                    let mut value = || random.random_bool(0.9).then(|| random.random_range(-3..3) * step);
+                    let mut value = || {
+                        random
+                            .random_bool(0.9)
+                            .then(|| random.random_range(-3..3) * step + random.random_range(0..2))
+                    };
                     let mut values: Vec<_> = (0..rows).map(|_| value()).collect();
                     if ascends {
                         values.sort_unstable();
                     }
                     let coded = DataType::Dictionary(DataType::UInt16.into(), DataType::Utf8.into());
-                    cast(
-                        &Int64Array::from(values),
-                        if random.random_bool(0.2) { &coded } else { &DataType::Int64 },
-                    )
-                    .unwrap()
+                    let types = [coded, DataType::Utf8, DataType::Float64, DataType::Int64];
+                    cast(&Int64Array::from(values), &types[random.random_range(0..7).min(3)]).unwrap()
                 })
                 .collect();
             let (fast, plain) = (sort(&keys, rows, true).unwrap(), sort_encoded(&keys, true).unwrap());

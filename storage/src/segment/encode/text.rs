@@ -160,13 +160,15 @@ fn by_length(mut pages: Pages, values: &StringArray) -> Result<Chunk> {
     pages.finish(statistics(bounds(values), values.null_count()), true)
 }
 
-/// The least and greatest values. Their first eight bytes rule most others out.
+/// The least and greatest values. Their first bytes rule most others out, even if they begin alike as URLs do.
 fn bounds(values: &StringArray) -> Option<(&str, &str)> {
     let (mut least, mut most) = (None, None);
-    let (mut least_head, mut most_head) = (u64::MAX, 0);
+    let (mut least_head, mut most_head) = ((u128::MAX, u128::MAX), (0, 0));
     for (row, ends) in values.value_offsets().windows(2).enumerate() {
-        let head =
-            head::<1>(values.value_data(), ends[0] as usize, (ends[1] - ends[0]) as usize)[0].swap_bytes();
+        let words = head::<4>(values.value_data(), ends[0] as usize, (ends[1] - ends[0]) as usize);
+        let half =
+            |at: usize| u128::from(words[at].swap_bytes()) << 64 | u128::from(words[at + 1].swap_bytes());
+        let head = (half(0), half(2));
         if (head <= least_head || head >= most_head) && values.is_valid(row) {
             let text = values.value(row);
             if least.is_none_or(|least| text < least) {
