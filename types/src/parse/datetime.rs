@@ -4,7 +4,7 @@ use crate::calendar::{self, DAY, SECOND};
 
 #[inline]
 pub(super) fn date(text: &[u8], zone: Zone) -> Parsed<i32> {
-    match iso_date(text) {
+    match iso_date(text).or_else(|| iso_datetime(text, 6).map(calendar::date_of)) {
         Some(days) => Ok(days),
         None => any_spelling(text, zone, false, |at, _| Some(calendar::date_of(calendar::in_range(at)?))),
     }
@@ -12,7 +12,7 @@ pub(super) fn date(text: &[u8], zone: Zone) -> Parsed<i32> {
 
 #[inline]
 pub(super) fn datetime(text: &[u8], digits: u8, zone: Zone) -> Parsed<i64> {
-    match iso_datetime(text) {
+    match iso_datetime(text, digits) {
         Some(at) => Ok(at),
         None => any_spelling(text, zone, true, |at, half_micro| {
             calendar::round(at + i64::from(half_micro && digits == 6), digits)
@@ -44,12 +44,23 @@ pub(super) fn iso_date(text: &[u8]) -> Option<i32> {
     calendar::days(date / 10_000, date / 100 % 100, date % 100)
 }
 
+/// `None` too if it would have to be rounded to `digits`.
 #[inline]
-pub(super) fn iso_datetime(text: &[u8]) -> Option<i64> {
-    let (date, &[b' ' | b'T', a, b, b':', c, d, b':', e, f]) = text.split_at_checked(10)? else {
+pub(super) fn iso_datetime(text: &[u8], digits: u8) -> Option<i64> {
+    let (date, &[b' ' | b'T', a, b, b':', c, d, b':', e, f, ref rest @ ..]) = text.split_at_checked(10)?
+    else {
         return None;
     };
-    Some(i64::from(iso_date(date)?) * DAY + clock(number(&[a, b])?, number(&[c, d])?, number(&[e, f])?)?)
+    let fraction = match rest {
+        [] => 0,
+        [b'.', given @ ..] if (1..=6).contains(&given.len()) => {
+            let micros = i64::from(number(given)?) * calendar::tick(given.len() as u8);
+            (given.len() <= digits.into() || micros % calendar::tick(digits) == 0).then_some(micros)?
+        }
+        _ => return None,
+    };
+    let time = clock(number(&[a, b])?, number(&[c, d])?, number(&[e, f])?)?;
+    Some(i64::from(iso_date(date)?) * DAY + time + fraction)
 }
 
 fn clock(hour: u32, minute: u32, second: u32) -> Option<i64> {
@@ -176,5 +187,29 @@ impl<'a> Reader<'a> {
             self.half_micro = digits.get(6).is_some_and(|&digit| digit >= b'5');
         }
         Some(clock(hour, minute, second)? + fraction)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn iso_text_reads_as_any_other_spelling_does() {
+        let mut random = StdRng::seed_from_u64(3);
+        for _ in 0..20_000 {
+            let mut text = b"2031-12-29 23:59:59.1200000"[..random.random_range(18..28)].to_vec();
+            for _ in 0..random.random_range(0..3) {
+                let place = random.random_range(0..text.len());
+                text[place] = b"0123456789.:T-Z"[random.random_range(0..15)];
+            }
+            // Padding keeps text from the quick way.
+            let (padded, digits) = ([b" ", &text[..]].concat(), random.random_range(0..=6));
+            assert_eq!(datetime(&text, digits, Zone::UTC), datetime(&padded, digits, Zone::UTC), "{text:?}");
+            assert_eq!(date(&text, Zone::UTC), date(&padded, Zone::UTC), "{text:?}");
+        }
     }
 }

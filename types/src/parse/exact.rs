@@ -3,7 +3,6 @@
 //! Padding and the zeros that end a fraction do not count: `1.5` is exact in `DECIMAL(9,2)`, and midnight
 //! in `DATE`. Rounding counts, and so does a spelling that may be a code, such as `02134` or `+49`.
 
-use std::fmt::LowerExp;
 use std::str::FromStr;
 
 use super::{Fault, Problem, datetime};
@@ -26,7 +25,7 @@ pub(super) fn faults(cells: &[Option<&[u8]>], target: &ColumnType, zone: Zone) -
             stored == written_time(text)
         }
         ColumnType::DateTime(digits) => {
-            datetime::iso_datetime(text).is_some()
+            datetime::iso_datetime(text, digits.unwrap_or(6)).is_some()
                 || datetime::datetime(text, digits.unwrap_or(6), zone).ok() == written_time(text)
         }
         _ if target.is_integer() => is_plain_number(text) && text != b"-0",
@@ -59,13 +58,17 @@ fn parsed<T: FromStr>(text: &[u8]) -> Option<T> {
 }
 
 /// Whether the nearest `T` prints with the same significant digits as `text`.
-pub fn float_keeps_digits<T: FromStr + LowerExp>(text: &[u8]) -> bool {
-    let digits = |number: &[u8]| -> String {
-        let mantissa = split_exponent(number).0.iter();
-        mantissa.filter(|byte| byte.is_ascii_digit()).map(|&digit| char::from(digit)).collect()
-    };
+pub fn float_keeps_digits<T: FromStr + ryu::Float>(text: &[u8]) -> bool {
+    fn significant(number: &[u8]) -> impl Iterator<Item = &u8> {
+        let (mantissa, counts) = (split_exponent(number).0, |byte: &u8| matches!(byte, b'1'..=b'9'));
+        let start = mantissa.iter().position(counts).unwrap_or(0);
+        let end = mantissa.iter().rposition(counts).map_or(0, |last| last + 1);
+        mantissa[start..end].iter().filter(|byte| byte.is_ascii_digit())
+    }
     parsed::<T>(text).is_some_and(|value| {
-        digits(format!("{value:e}").as_bytes()).trim_matches('0') == digits(text).trim_matches('0')
+        let mut buffer = ryu::Buffer::new();
+        let printed = buffer.format(value).as_bytes();
+        printed == text || significant(printed).eq(significant(text))
     })
 }
 

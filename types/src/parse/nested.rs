@@ -23,35 +23,38 @@ pub(super) fn column(cells: &[Option<&[u8]>], target: &ColumnType, options: Opti
     };
     let is_struct = matches!(target, ColumnType::Struct(_));
     let mut parts: Vec<Vec<Part>> = vec![Vec::new(); children.len()];
-    let (mut owners, mut lengths, mut valid, mut faults) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut entries, mut lengths, mut valid, mut faults) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (row, cell) in cells.iter().enumerate() {
-        let entries = cell.and_then(|text| entries(text, target, options.exact));
-        if cell.is_some() && entries.is_none() {
-            faults.push(Fault { row, problem: Problem::Invalid });
+        entries.clear();
+        let is_valid = cell.and_then(|text| split(text, target, options.exact, &mut entries)).is_some();
+        if !is_valid {
+            faults.extend(cell.map(|_| Fault { row, problem: Problem::Invalid }));
+            entries.clear();
+            entries.resize(if is_struct { children.len() } else { 0 }, b"null");
         }
-        valid.push(entries.is_some());
-        let entries =
-            entries.unwrap_or_else(|| vec![&b"null"[..]; if is_struct { children.len() } else { 0 }]);
+        valid.push(is_valid);
         lengths.push(entries.len() / children.len());
-        owners.extend(std::iter::repeat_n(row, entries.len() / children.len()));
-        for (index, entry) in entries.into_iter().enumerate() {
-            if entry.is_empty() {
-                faults.push(Fault { row, problem: Problem::Element });
-            }
-            let child = index % children.len();
-            parts[child].push(unquote(entry, children[child].is_document()));
+        if entries.iter().any(|entry| entry.is_empty()) {
+            faults.push(Fault { row, problem: Problem::Element });
+        }
+        for (first, (parts, child)) in parts.iter_mut().zip(&children).enumerate() {
+            let (own, keeps_quotes) =
+                (entries.iter().skip(first).step_by(children.len()), child.is_document());
+            parts.extend(own.map(|entry| unquote(entry, keeps_quotes)));
         }
     }
+    let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
+    let owner = |part: usize| offsets.partition_point(|&start| start as usize <= part) - 1;
     let options = Options { empty_is_null: false, ..options };
     let mut arrays = Vec::new();
     for (texts, child) in parts.iter().zip(children) {
         let texts: Vec<Option<&[u8]>> = texts.iter().map(Option::as_deref).collect();
         let converted = super::column(texts.into_iter(), child, options)?;
         faults
-            .extend(converted.faults.iter().map(|f| Fault { row: owners[f.row], problem: Problem::Element }));
+            .extend(converted.faults.iter().map(|f| Fault { row: owner(f.row), problem: Problem::Element }));
         arrays.push(converted.array);
     }
-    assemble(target, arrays, OffsetBuffer::from_lengths(lengths), Some(valid.into()), faults)
+    assemble(target, arrays, offsets, Some(valid.into()), faults)
 }
 
 /// Builds a nested array from its children. `offsets` is not used for a STRUCT.
@@ -103,12 +106,11 @@ pub fn assemble(
     Ok(Converted { array, faults })
 }
 
-/// The texts of one value's parts: elements, alternating keys and values, or members in declared order.
-/// `None` if the value is malformed.
-fn entries<'a>(text: &'a [u8], target: &ColumnType, exact: bool) -> Option<Vec<&'a [u8]>> {
+/// Fills `items` with the texts of one value's parts: elements, alternating keys and values, or members in declared
+/// order. `None` if the value is malformed.
+fn split<'a>(text: &'a [u8], target: &ColumnType, exact: bool, items: &mut Vec<&'a [u8]>) -> Option<()> {
     let (open, close) = if matches!(target, ColumnType::Array(_)) { (b"[", b"]") } else { (b"{", b"}") };
     let mut rest = text.trim_ascii().strip_prefix(open)?.strip_suffix(close)?.trim_ascii();
-    let mut items = Vec::new();
     while !rest.is_empty() {
         let (item, after) = split_at(rest, b',')?;
         items.push(item);
@@ -121,10 +123,11 @@ fn entries<'a>(text: &'a [u8], target: &ColumnType, exact: bool) -> Option<Vec<&
         }
     }
     match target {
-        ColumnType::Map(..) => Some(items.into_iter().map(pair).collect::<Option<Vec<_>>>()?.concat()),
-        ColumnType::Struct(members) => struct_entries(items, members, exact),
-        _ => items.iter().all(|item| item.is_empty() || is_one_part(item)).then_some(items),
+        ColumnType::Map(..) => *items = items.iter().copied().map(pair).collect::<Option<Vec<_>>>()?.concat(),
+        ColumnType::Struct(members) => *items = struct_entries(std::mem::take(items), members, exact)?,
+        _ => items.iter().all(|item| item.is_empty() || is_one_part(item)).then_some(())?,
     }
+    Some(())
 }
 
 fn pair(item: &[u8]) -> Option<[&[u8]; 2]> {
@@ -165,7 +168,7 @@ fn is_one_part(text: &[u8]) -> bool {
         [] => false,
         [b'"' | b'\'', ..] => quoted_length(text) == Some(text.len()),
         [b'[', .., b']'] | [b'{', .., b'}'] => true,
-        _ => !text.contains(&b'"') && !text.ends_with(b"'"),
+        _ => text.iter().all(|&byte| byte != b'"') && !text.ends_with(b"'"),
     }
 }
 
@@ -181,8 +184,9 @@ fn quoted_length(text: &[u8]) -> Option<usize> {
 /// Splits at the first `separator` outside quotes and brackets. `None` if those do not balance.
 fn split_at(text: &[u8], separator: u8) -> Option<(&[u8], Option<&[u8]>)> {
     let mut closers = Vec::new();
-    let mut starts_part = true;
-    let mut at = 0;
+    // Most parts are numbers, whose bytes need no closer look.
+    let mut at = text.iter().take_while(|byte| matches!(byte, b'-'..=b'9')).count();
+    let mut starts_part = at == 0;
     while let Some(&byte) = text.get(at) {
         match byte {
             // An apostrophe within a bare word is not a quote.
