@@ -4,7 +4,7 @@ mod widen;
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use quayside_types::{ColumnType, Result, Zone, bail, error, parse};
@@ -49,6 +49,10 @@ fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
+
 fn has_shape(text: &str, shape: &str) -> bool {
     let fits = |(byte, wanted): (u8, u8)| {
         if wanted == b'9' { byte.is_ascii_digit() } else { byte == wanted || (byte, wanted) == (b'T', b' ') }
@@ -59,24 +63,27 @@ fn has_shape(text: &str, shape: &str) -> bool {
 impl Seen {
     /// Only a number that prints as it was written: not `007`, `+1` or `-0`.
     fn number(&mut self, text: &str) -> Option<u8> {
-        let (plain, exponent) =
-            text.split_once(['e', 'E']).map_or((text, None), |(plain, exponent)| (plain, Some(exponent)));
-        let unsigned = plain.strip_prefix('-').unwrap_or(plain);
-        let (whole, fraction) =
-            unsigned.split_once('.').map_or((unsigned, None), |(whole, fraction)| (whole, Some(fraction)));
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, rest) = split_digits(unsigned);
+        let (fraction, rest) = match rest.strip_prefix('.').map(split_digits) {
+            Some((fraction, rest)) => (Some(fraction), rest),
+            None => (None, rest),
+        };
+        let exponent = if rest.is_empty() { None } else { Some(rest.strip_prefix(['e', 'E'])?) };
         // Outside JSON, 12E34 is more likely a code than a number.
         let is_exponent = |exponent: &str| exponent.strip_prefix(['+', '-']).map_or(self.is_json, is_digits);
-        if !is_digits(whole)
+        if whole.is_empty()
             || whole.len() > 1 && whole.starts_with('0')
             || text == "-0"
-            || !fraction.is_none_or(is_digits)
+            || fraction == Some("")
             || !exponent.is_none_or(is_exponent)
         {
             return None;
         }
         if unsigned.len() > 15 || exponent.is_some() {
-            self.overflows_double |= !parse::float_keeps_digits::<f64>(text.as_bytes());
-            self.overflows_bigint |= text.parse::<i64>().is_err();
+            self.overflows_double =
+                self.overflows_double || !parse::float_keeps_digits::<f64>(text.as_bytes());
+            self.overflows_bigint = self.overflows_bigint || text.parse::<i64>().is_err();
         }
         (self.whole, self.fraction) =
             (self.whole.max(whole.len()), self.fraction.max(fraction.map_or(0, str::len)));
@@ -91,8 +98,10 @@ impl Seen {
 
     /// Only without a zone, which a DATETIME would not keep.
     fn time(&mut self, text: &str) -> Option<u8> {
-        let (seconds, fraction) =
-            text.split_once('.').map_or((text, None), |(seconds, fraction)| (seconds, Some(fraction)));
+        let (seconds, fraction) = match text.split_at_checked(19) {
+            Some((seconds, rest)) if !rest.is_empty() => (seconds, Some(rest.strip_prefix('.')?)),
+            _ => (text, None),
+        };
         if has_shape(seconds, "9999-99-99 99:99:99")
             && fraction.is_none_or(|digits| is_digits(digits) && digits.len() <= 6)
         {
@@ -110,6 +119,16 @@ impl Seen {
             _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => TRUTH,
             _ => self.number(text).or_else(|| self.time(text)).unwrap_or(TEXT),
         }
+    }
+
+    /// `later` is of the values that follow.
+    fn merge(&mut self, later: Self) {
+        self.kinds |= later.kinds;
+        (self.whole, self.fraction) = (self.whole.max(later.whole), self.fraction.max(later.fraction));
+        self.overflows_bigint |= later.overflows_bigint;
+        self.overflows_double |= later.overflows_double;
+        (self.typed, self.texts) = (self.typed + later.typed, self.texts + later.texts);
+        self.first_text = self.first_text.take().or(later.first_text);
     }
 
     fn add(&mut self, values: &StringArray) -> Result<()> {
@@ -176,13 +195,27 @@ fn exact(zone: Zone) -> parse::Options {
     parse::Options { exact: true, empty_is_null: true, ..parse::Options::cast(zone) }
 }
 
-fn decode(reader: &Arc<Reader>, file: &File) -> BoxStream<'static, Result<Decoded>> {
-    let decode = |piece: crate::Piece| async {
-        tokio::task::spawn_blocking(quayside_watch::inherit_blocking(|| piece.decode()))
+/// Each piece of a file's rows, with what `look` finds in it. Pieces are read side by side, and come in order.
+fn decode<T: Send + 'static>(
+    reader: &Arc<Reader>,
+    file: &File,
+    look: impl Fn(&Decoded) -> Result<T> + Copy + Send + 'static,
+) -> BoxStream<'static, Result<(T, Decoded)>> {
+    let decode = move |piece: crate::Piece| async move {
+        let work = move || piece.decode().and_then(|rows| Ok((look(&rows)?, rows)));
+        tokio::task::spawn_blocking(quayside_watch::inherit_blocking(work))
             .await
             .map_err(|cause| error!(Internal, "{cause}"))?
     };
     reader.read_split(Split::whole(file.clone())).map_ok(decode).try_buffered(4).boxed()
+}
+
+fn seen_in_csv(rows: &Decoded) -> Result<Vec<Seen>> {
+    let seen_in = |values: &ArrayRef| {
+        let mut seen = Seen::default();
+        seen.add(values.as_string()).map(|()| seen)
+    };
+    rows.columns.iter().flatten().map(seen_in).collect()
 }
 
 impl Survey {
@@ -222,10 +255,10 @@ impl Survey {
         })
     }
 
-    fn add_rows(&mut self, names: &[String], rows: &Decoded, is_json: bool) -> Result<()> {
+    fn add_json(&mut self, names: &[String], rows: &Decoded) -> Result<()> {
         for (name, values) in names.iter().zip(rows.columns.iter().flatten()) {
             let seen = self.column(name)?;
-            seen.is_json |= is_json;
+            seen.is_json = true;
             seen.add(values.as_string())?;
         }
         Ok(())
@@ -236,14 +269,16 @@ impl Survey {
         match options.format(file.path()) {
             Format::Csv { .. } => {
                 names.iter().try_for_each(|name| self.column(name).map(drop))?;
-                let mut pieces = decode(&reader(options, names, &ColumnType::String), file);
+                let mut pieces = decode(&reader(options, names, &ColumnType::String), file, seen_in_csv);
                 let mut balance = 0;
                 let mut first = None;
-                while let Some(rows) = pieces.try_next().await? {
+                while let Some((seen, rows)) = pieces.try_next().await? {
                     balance += rows.rows as i64 - rows.malformed.len() as i64;
                     first = first
                         .or(rows.malformed.first().map(|bad| format!("line {}: {}", bad.line, bad.reason)));
-                    self.add_rows(names, &rows, false)?;
+                    for (name, seen) in names.iter().zip(seen) {
+                        self.column(name)?.merge(seen);
+                    }
                 }
                 if let (Some(first), true) = (first, balance < 0) {
                     bail!(
@@ -267,7 +302,7 @@ impl Survey {
                         &Arc::default(),
                     )
                     .decode()?;
-                    self.add_rows(&keys, &rows, true)?;
+                    self.add_json(&keys, &rows)?;
                 }
             }
             _ => {

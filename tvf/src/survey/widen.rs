@@ -33,8 +33,8 @@ impl Survey {
             fields_are_listed: matches!(options.format(file.path()), Format::Csv { .. }),
             ..Reader::new(options.clone(), fields.into_iter().map(field).collect(), exact(Zone::UTC))
         });
-        let mut pieces = decode(&reader, file);
-        while let Some(rows) = pieces.try_next().await? {
+        let mut pieces = decode(&reader, file, |_| Ok(()));
+        while let Some(((), rows)) = pieces.try_next().await? {
             for misfits in rows.bad_values.chunk_by(|a, b| a.field == b.field) {
                 let values = StringArray::from_iter_values(misfits.iter().map(|misfit| &misfit.value));
                 self.column(&reader.fields[misfits[0].field].name)?.add(&values)?;
