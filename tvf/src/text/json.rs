@@ -1,8 +1,8 @@
 //! Finds fields in JSON, by key or by path, in one pass over each row. Numbers stay as written.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use jiter::{Jiter, JiterError, Peek};
 use quayside_types::json::Step;
 use quayside_types::{ColumnType, Result, bail};
@@ -62,13 +62,17 @@ impl Node {
         child.add(&path[1..], field);
     }
 
-    /// The fields that take a plain value under `key` as it stands, if the rules for the key are that simple.
-    fn plain_fields(&self, key: &str, reader: &Reader) -> Option<&[usize]> {
-        let Some((at, _)) = self.find(key, 0) else { return Some(&[]) };
-        let fields = &self.keys[at].1.fields;
+    /// The template of a row that the parser has just read.
+    fn template<'a>(&'a self, row: &'a [u8], reader: &Reader) -> Option<Template<'a>> {
         let keeps_json =
             |&field: &usize| reader.fields[field].column_type.as_ref().is_some_and(ColumnType::is_document);
-        (!fields.iter().any(keeps_json)).then_some(fields)
+        Template::of(row, Some(self), |object, key| {
+            let Some(child) = object.and_then(|node| Some(&node.keys[node.find(key, 0)?.0].1)) else {
+                return Some((None, &[][..]));
+            };
+            let is_plain = child.indexes.is_empty() && !child.fields.iter().any(keeps_json);
+            is_plain.then_some((Some(child), &child.fields[..]))
+        })
     }
 
     /// The child for `key`, and whether it is spelt the same. Keys mostly come in order, hence `guess`.
@@ -153,16 +157,25 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<Cells> {
         |range: &Range<usize>| all_text || simdutf8::basic::from_utf8(&bytes[range.clone()]).is_ok();
     let not_text = || "Invalid file encoding: JSON must be UTF-8 encoded".to_owned();
 
+    let takes_keys_only = wanted.fields.is_empty() && options.root.is_none();
+    let (mut template, mut templates_left) =
+        (None, if all_text && takes_keys_only { MAX_TEMPLATES } else { 0 });
+
     if let Some(values) = &chunk.values {
         for (range, is_element) in values.iter().cloned() {
-            let line = walker.line_at(range.start);
+            let (line, rows) = (walker.line_at(range.start), walker.out.records.len());
+            if is_element
+                && template.as_ref().is_some_and(|template| walker.row_like(template, range.clone(), line))
+            {
+                continue;
+            }
             if !is_text(&range) {
                 walker.out.reject(line, not_text(), &bytes[range]).record.unwrapped =
                     is_element.then_some(Unwrapped::OuterArray);
             } else if let Err(cause) = if is_element {
-                walker.element(&wanted, range, true, line)
+                walker.element(&wanted, range.clone(), true, line)
             } else {
-                walker.documents(&wanted, range, line)
+                walker.documents(&wanted, range.clone(), line)
             } {
                 // Without lines to go by, nobody can say where the damage ends.
                 bail!(
@@ -170,6 +183,9 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<Cells> {
                     "Parse json data failed in the value that starts on line {line}: {}",
                     cause.error_type
                 );
+            } else if is_element && templates_left > 0 && walker.out.records.len() > rows {
+                templates_left -= 1;
+                template = wanted.template(&bytes[range], reader).or(template);
             }
         }
         return Ok(walker.finish());
@@ -181,11 +197,9 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<Cells> {
         .map(|end| std::mem::replace(&mut start, end + delimiter.len())..end);
     let records =
         chunk.messages.iter().flatten().cloned().chain(is_lines.then_some(lines).into_iter().flatten());
-    let takes_keys_only = wanted.fields.is_empty()
-        && reader.options.json.root.is_none()
-        && !reader.options.json.strip_outer_array;
-    let (mut template, mut templates_left) =
-        (None, if all_text && takes_keys_only { MAX_TEMPLATES } else { 0 });
+    if options.strip_outer_array {
+        templates_left = 0;
+    }
     for (line, range) in (chunk.first_line..).zip(records) {
         if template.as_ref().is_some_and(|template| walker.row_like(template, range.clone(), line)) {
             continue;
@@ -212,7 +226,7 @@ fn walk(reader: &Reader, chunk: &Chunk) -> Result<Cells> {
             walker.out.reject(line, reason, &bytes[range]).record.unwrapped = unwrapped;
         } else if templates_left > 0 && walker.out.records.len() > rows {
             templates_left -= 1;
-            template = Template::of(&bytes[range], |key| wanted.plain_fields(key, reader)).or(template);
+            template = wanted.template(&bytes[range], reader).or(template);
         }
     }
     Ok(walker.finish())

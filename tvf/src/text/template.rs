@@ -13,28 +13,42 @@ pub(super) struct Template<'a> {
 }
 
 impl<'a> Template<'a> {
-    /// Takes the shape of a valid line, if that is one object of plain values. `fields_of` gives the
-    /// fields for a key, or `None` if the key needs the parser. So do two keys for one field.
-    pub(super) fn of(line: &'a [u8], fields_of: impl Fn(&str) -> Option<&'a [usize]>) -> Option<Self> {
+    /// Takes the shape of a valid line, if that is objects of plain values. `member` gives what a key leads to from an
+    /// object and the fields that take it, or `None` if the key needs the parser. So do two keys for one field.
+    pub(super) fn of<Object: Copy>(
+        line: &'a [u8],
+        root: Object,
+        member: impl Fn(Object, &str) -> Option<(Object, &'a [usize])>,
+    ) -> Option<Self> {
         let after = |at: usize, wanted: u8| {
             let at = line.len() - line[at..].trim_ascii_start().len();
             (line.get(at) == Some(&wanted)).then_some(at + 1)
         };
-        let (mut steps, mut gap, mut next) = (Vec::new(), 0, Some(after(0, b'{')?));
-        let mut filled = HashSet::new();
-        while let Some(at) = next {
+        let (mut steps, mut gap, mut at) = (Vec::new(), 0, after(0, b'{')?);
+        let (mut filled, mut open) = (HashSet::new(), vec![root]);
+        while let Some(&object) = open.last() {
             let start = after(at, b'"')?;
             let end = string_end(line, start)?;
-            let fields = fields_of(std::str::from_utf8(&line[start..end]).ok()?)?;
+            let (inner, fields) = member(object, std::str::from_utf8(&line[start..end]).ok()?)?;
             if !fields.iter().all(|&field| filled.insert(field)) {
                 return None;
             }
             let value = line.len() - line[after(end + 1, b':')?..].trim_ascii_start().len();
+            if let Some(within) = after(value, b'{').filter(|_| fields.is_empty()) {
+                open.push(inner);
+                at = within;
+                continue;
+            }
             steps.push((&line[gap..value], fields));
             gap = plain_value(line, value, None)?.1;
-            next = after(gap, b',');
+            at = gap;
+            while let Some(beyond) = after(at, b'}').filter(|_| !open.is_empty()) {
+                open.pop();
+                at = beyond;
+            }
+            at = if open.is_empty() { at } else { after(at, b',')? };
         }
-        line[after(gap, b'}')?..].trim_ascii().is_empty().then(|| Self { steps, end: &line[gap..] })
+        line[at..].trim_ascii().is_empty().then(|| Self { steps, end: &line[gap..] })
     }
 
     /// Fills `cells` from a line of `bytes`, and says whether it had this shape.
@@ -108,9 +122,32 @@ fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
     (end > start).then_some(end)
 }
 
-/// The value at `start`, and its end. The texts of `false` and `true` are at `truths`, or else stay as written.
+/// Like [`scalar`], but also for an array of them, which stays as written.
 #[inline]
 fn plain_value(bytes: &[u8], start: usize, truths: Option<usize>) -> Option<(Cell, usize)> {
+    scalar(bytes, start, truths).or_else(|| array_end(bytes, start).map(|end| (Cell::at(start..end), end)))
+}
+
+fn array_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut at = match bytes[start..] {
+        [b'[', b']', ..] => return Some(start + 2),
+        [b'[', ..] => start + 1,
+        _ => return None,
+    };
+    loop {
+        at = scalar(bytes, at, None)?.1;
+        at += match bytes[at..] {
+            [b']', ..] => return Some(at + 1),
+            [b',', b' ', ..] => 2,
+            [b',', ..] => 1,
+            _ => return None,
+        };
+    }
+}
+
+/// The value at `start`, and its end. The texts of `false` and `true` are at `truths`, or else stay as written.
+#[inline(always)]
+fn scalar(bytes: &[u8], start: usize, truths: Option<usize>) -> Option<(Cell, usize)> {
     let word = |word: &[u8], cell| bytes[start..].starts_with(word).then_some((cell, start + word.len()));
     match *bytes.get(start)? {
         b'"' => string_end(bytes, start + 1).map(|end| (Cell::at(start + 1..end), end + 1)),

@@ -144,8 +144,19 @@ fn summary(body: &[u8], out: Cells) -> impl PartialEq + std::fmt::Debug + use<> 
 #[test]
 fn a_json_line_reads_the_same_after_others_as_alone() {
     let mut random = StdRng::seed_from_u64(7);
-    let reader = reader(&[("format", "json")]);
-    let values = ["0", "-12", "1234567890123.50", "\"\"", "\"é, a longer text\"", "null", "true", "false"];
+    let paths = ["", r#"["$.a.b", "$.c.a"]"#, r#"["$.a", "$.a.b"]"#, r#"["$.b[0]", "$.c.a.b"]"#];
+    let values = [
+        "0",
+        "-12",
+        "1234567890123.50",
+        "\"\"",
+        "\"é, a longer text\"",
+        "null",
+        "true",
+        "false",
+        "[]",
+        "[1, \"]\",null]",
+    ];
     let odd_values = [
         "01",
         "1.",
@@ -156,34 +167,54 @@ fn a_json_line_reads_the_same_after_others_as_alone() {
         "\"a",
         "nul",
         "truer",
-        "[1]",
+        "[1,]",
+        "[1 2]",
+        "[[1]]",
+        "{}",
         "{\"a\":2}",
         "",
         "1}{\"a\":3",
         "1 ",
     ];
-    for _ in 0..400 {
-        let keys: Vec<&str> = (0..random.random_range(1..5))
-            .map(|_| ["a", "b", "A", "c", "a much longer key", "a long key"][random.random_range(0..6)])
-            .collect();
-        let space = ["", " "][random.random_range(0..2)];
-        let mut member = |key: &&str| {
-            let from = if random.random_bool(0.1) { &odd_values[..] } else { &values };
-            format!("\"{key}\":{space}{}", from[random.random_range(0..from.len())])
-        };
-        let lines: Vec<String> = (0..12)
+    for _ in 0..1200 {
+        let names = ["a", "b", "A", "c", "a much longer key", "a long key"];
+        // A member is a path of keys, so that it may be within objects.
+        let members: Vec<Vec<&str>> = (0..random.random_range(1..5))
             .map(|_| {
-                format!("{space}{{{}}}{space}\n", keys.iter().map(&mut member).collect::<Vec<_>>().join(","))
+                (0..random.random_range(0..4).max(1)).map(|_| names[random.random_range(0..6)]).collect()
             })
             .collect();
-        let alone = (1..).zip(&lines).flat_map(|(number, line)| {
-            rows(&reader, line.as_bytes(), 1000).unwrap().into_iter().map(move |(_, row)| (number, row))
-        });
-        assert_eq!(
-            rows(&reader, lines.concat().as_bytes(), 10_000).unwrap(),
-            alone.collect::<Vec<_>>(),
-            "{lines:?}"
+        let space = ["", " "][random.random_range(0..2)];
+        let paths = paths[random.random_range(0..paths.len())];
+        let options = Vec::from_iter(
+            [("format", "json"), ("jsonpaths", paths)].into_iter().filter(|(_, given)| !given.is_empty()),
         );
+        let mut member = |keys: &Vec<&str>| {
+            let from = if random.random_bool(0.1) { &odd_values[..] } else { &values };
+            let (opening, closing) = (keys.join("\":{\""), format!("{space}}}").repeat(keys.len() - 1));
+            format!("\"{opening}\":{space}{}{closing}", from[random.random_range(0..from.len())])
+        };
+        let mut lines: Vec<String> = (0..12)
+            .map(|_| {
+                format!(
+                    "{space}{{{}}}{space}\n",
+                    members.iter().map(&mut member).collect::<Vec<_>>().join(",")
+                )
+            })
+            .collect();
+        let by_line = reader(&options);
+        let alone = |lines: &[String]| {
+            let each = (1..).zip(lines).flat_map(|(number, line)| {
+                rows(&by_line, line.as_bytes(), 1000).unwrap().into_iter().map(move |(_, row)| (number, row))
+            });
+            Vec::from_iter(each)
+        };
+        assert_eq!(rows(&by_line, lines.concat().as_bytes(), 10_000).unwrap(), alone(&lines), "{lines:?}");
+
+        lines.retain(|line| quayside_types::json::compact(line.as_bytes()).is_some());
+        let in_array = reader(&[&options[..], &[("strip_outer_array", "true")]].concat());
+        let array = format!("[{}]", lines.join(","));
+        assert_eq!(rows(&in_array, array.as_bytes(), 10_000).unwrap(), alone(&lines), "{array}");
     }
 }
 
