@@ -17,6 +17,7 @@ pub(crate) mod mask;
 pub(crate) mod receipt;
 pub(crate) mod transaction;
 pub(crate) mod two_phase;
+mod waiting_rows;
 pub(crate) mod written;
 
 use std::sync::Arc;

@@ -39,6 +39,7 @@ pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<L
     let label = insert.label.clone().or_else(|| group_mode.map(|_| generated_label("group_commit_")));
     let mut insertion = Insertion::begin(planner, Some(&tracker), table.database, label.as_deref())?;
     insertion.load.group_mode = group_mode;
+    insertion.load.waits_in = insertion.planner.transaction.clone().filter(|_| insert.values().is_some());
     let outcome = insertion.insert(&table, insert).await;
     let Txn { id, label, .. } = &*insertion.load.txn;
     *last = Some(LastInsert {

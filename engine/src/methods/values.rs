@@ -239,7 +239,10 @@ fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<O
         _ if is_default(cell) => return Ok(default_text(column, context.env)),
         _ => {}
     }
-    let (value, of) = context.constant(cell.clone(), role)?;
+    let (value, of) = match bound_value(context, cell)? {
+        Some(bound) => bound,
+        None => context.constant(cell.clone(), role)?,
+    };
     // A value that converts cleanly is written as its column prints it. Any other fails later, by name.
     let options = parse::Options::cast(context.env.zone);
     let converted = convert(&value, &of, &column.column_type, options)?;
@@ -257,6 +260,26 @@ fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<O
         return Ok(variant::documents(&value)?.iter().flatten().next().map(str::to_owned));
     }
     Ok(Formatter::new(&value, &of)?.text(0))
+}
+
+/// A prepared statement's parameter arrives as a cast of text or NULL, which needs no plan if it converts cleanly.
+fn bound_value(context: &Context, cell: &Expr) -> Result<Option<(ArrayRef, ColumnType)>> {
+    let Expr::Cast { expr, data_type, .. } = cell else { return Ok(None) };
+    let text = match &**expr {
+        Expr::Value(given) if let Value::SingleQuotedString(text) = &given.value => Some(text.as_bytes()),
+        Expr::Value(given) if given.value == Value::Null => None,
+        _ => return Ok(None),
+    };
+    let is_plain = |of: &ColumnType| {
+        of.is_number()
+            || of.is_text()
+            || matches!(of, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Boolean)
+    };
+    let Some(of) = quayside_sql::parse_type(&data_type.to_string()).ok().filter(is_plain) else {
+        return Ok(None);
+    };
+    let converted = parse::column([text].into_iter(), &of, context.env.casting())?;
+    Ok(converted.faults.is_empty().then_some((converted.array, of)))
 }
 
 fn typed(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<ArrayRef> {

@@ -34,7 +34,6 @@ use crate::pipeline::mapper::Mapper;
 use crate::pipeline::mapper::packed::PackedMapper;
 use crate::pipeline::sink::RowSink;
 use crate::pipeline::table_write::{TableWrite, WriterProgress};
-use crate::txn::group;
 use crate::txn::load::LoadTxn;
 
 /// What a load's plan gives: how many rows it loaded.
@@ -214,7 +213,7 @@ impl Operator for CommitExec {
         if self.has_run.swap(true, Ordering::SeqCst) {
             bail!(Invalid, "a load's plan runs only once");
         }
-        group::prepare(&self.load);
+        self.load.prepare();
         let mut writes = Vec::new();
         for input in inputs {
             for partition in 0..input.output_partitioning().partition_count() {

@@ -123,7 +123,7 @@ impl Planner {
     /// A table of the snapshot, as the open transaction has changed it.
     pub(crate) async fn with_own_writes(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
         match &self.reads_in {
-            Some(open) => open.with_own_writes(&self.core, &self.catalog, table).await,
+            Some(open) => open.with_own_writes(&self.txns, &self.catalog, table).await,
             None => Ok(Arc::clone(table)),
         }
     }

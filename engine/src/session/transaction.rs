@@ -14,8 +14,7 @@ use super::Session;
 use crate::ddl;
 use crate::output::Done;
 use crate::plan::planner::Planner;
-use crate::txn::commit::Commit;
-use crate::txn::transaction::Transaction;
+use crate::txn::transaction::{Saved, Transaction};
 use crate::variables::Variables;
 
 /// What Postgres's ReadyForQuery message reports.
@@ -39,7 +38,7 @@ pub(super) struct OpenTransaction {
 
 struct Savepoint {
     name: String,
-    writes: Commit,
+    writes: Saved,
     variables: Variables,
 }
 
@@ -203,6 +202,9 @@ impl Session {
             bail!(ReadOnly, "cannot write in a read-only transaction");
         }
         let Some(open) = &mut self.transaction else { return Ok(()) };
+        if !matches!(statement, Statement::Insert(insert) if insert.values().is_some()) {
+            open.writes.write_waiting(&self.services.txns).await?;
+        }
         let has_writes = open.writes.has_writes();
         match kind {
             // A batch's last statement is as atomic by itself if nothing before it wrote.

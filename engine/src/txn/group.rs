@@ -12,14 +12,11 @@
 //! The UPDATE has them written as one segment and committed, and then reads them. Had the server crashed before that
 //! commit, the next start would have published them from the log.
 
-mod rows;
-
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
-use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use quayside_catalog::{Edit, TableDef, Txn};
 use quayside_functions::Lift;
@@ -31,12 +28,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::TxnManager;
 use super::commit::{Change, Commit};
 use super::history::LoadTracker;
-use super::written::Written;
-use crate::backend::Placement;
+use super::waiting_rows::{self as rows, size};
 use crate::compaction;
 use crate::options::GroupMode;
-use crate::pipeline::target::{Effect, Target, has_exact_sums};
-use crate::pipeline::writer::{WriteResources, Writer};
+use crate::pipeline::target::{Target, has_exact_sums};
 use crate::settings::DEFAULT_GROUP;
 use crate::txn::load::LoadTxn;
 
@@ -148,18 +143,11 @@ impl Groups {
     }
 }
 
-fn size(batches: &[RecordBatch]) -> usize {
-    batches.iter().map(RecordBatch::get_array_memory_size).sum()
-}
-
 /// Has the load keep its rows in memory, if it asks for Group Commit and can have it. It cannot where the commit
 /// might refuse its rows, as that would harm the whole group, nor where it has read the table, which a group's commit
 /// does not check. Rows with sums join only if there is [room](super::headroom) for those.
 pub(crate) fn prepare(load: &LoadTxn) {
-    if let ([write], Some(_)) = (&load.writes[..], load.group_mode)
-        && write.target.effect == Effect::Append
-        && !load.has_read(write.target.table.id)
-    {
+    if let Some(write) = load.lone_append().filter(|_| load.group_mode.is_some()) {
         write.hold_back(MAX_REQUEST_BYTES);
     }
 }
@@ -294,25 +282,8 @@ async fn publish(txns: &Arc<TxnManager>, table: TableId, group: &Group) -> Resul
     }
     let outcome = async {
         let def = Arc::clone(&txns.core.catalog.state().current(table)?.def);
-        let (routed, destinations) = rows::with_slots(batches)?;
-        let writer = Writer {
-            resources: WriteResources::of(&txns.core),
-            def: Arc::clone(&def),
-            counters: txns.counters(0.0),
-            placement: Placement::LeastBusy(txns.core.backends.in_group(DEFAULT_GROUP)?),
-        };
-        let runs = writer.write(stream::iter(routed).map(Ok)).await?;
-        let erasures = Default::default();
-        let written = Written {
-            table,
-            def,
-            effect: Effect::Append,
-            destinations,
-            runs,
-            created: None,
-            erasures,
-            is_rewrite: false,
-        };
+        let backends = txns.core.backends.in_group(DEFAULT_GROUP)?;
+        let written = rows::write(txns, table, def, backends, batches).await?;
         let changes = vec![Change::Write(written)];
         let unlog = move |edit: &mut Edit| {
             positions.into_iter().for_each(|position| edit.remove_from_log(position));

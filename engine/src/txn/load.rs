@@ -14,6 +14,7 @@ use super::commit::{Change, Commit};
 use super::conflicts::Reads;
 use super::history::{LoadTracker, job_details, short};
 use super::receipt::PendingReceipt;
+use super::transaction::Transaction;
 use super::written::Written;
 use super::{TxnManager, generated_label, group, two_phase};
 use crate::backend::blocking;
@@ -23,7 +24,7 @@ use crate::options::GroupMode;
 use crate::pipeline::counters::LoadCounters;
 use crate::pipeline::dry_run::DryRun;
 use crate::pipeline::table_write::TableWrite;
-use crate::pipeline::target::Target;
+use crate::pipeline::target::{Effect, Target};
 use crate::pipeline::writer::WriteResources;
 
 /// What happens once a load's rows are written.
@@ -49,6 +50,8 @@ pub(crate) struct LoadTxn {
     pub(crate) ending: Ending,
     /// What the request or its table asks of Group Commit.
     pub(crate) group_mode: Option<GroupMode>,
+    /// The transaction that may keep its rows in memory, if they are few.
+    pub(crate) waits_in: Option<Arc<Transaction>>,
     pub(crate) counters: Arc<LoadCounters>,
     pub(crate) deadline: Deadline,
     /// In the order in which their rows count as written.
@@ -102,6 +105,7 @@ impl LoadTxn {
             tracker,
             ending: Ending::Commit,
             group_mode: None,
+            waits_in: None,
             counters: txns.counters(0.0),
             deadline: Deadline::never(cancel),
             writes: Vec::new(),
@@ -121,6 +125,7 @@ impl LoadTxn {
         Self {
             ending: self.ending.clone(),
             group_mode: self.group_mode,
+            waits_in: self.waits_in.clone(),
             counters: Arc::clone(&self.counters),
             deadline: self.deadline.clone(),
             ..Self::in_txn(&self.txns, Arc::clone(&self.txn), self.tracker.clone(), &self.deadline.cancel)
@@ -172,6 +177,18 @@ impl LoadTxn {
         self.reads.get().is_some_and(|reads| reads.scans.iter().any(|scan| scan.table == table))
     }
 
+    /// Its one write, if that only adds rows that do not come from the same table.
+    pub(super) fn lone_append(&self) -> Option<&Arc<TableWrite>> {
+        let [write] = &self.writes[..] else { return None };
+        (write.target.effect == Effect::Append && !self.has_read(write.target.table.id)).then_some(write)
+    }
+
+    /// Comes before the first row.
+    pub(crate) fn prepare(&self) {
+        group::prepare(self);
+        Transaction::prepare(self);
+    }
+
     /// The mode, if Group Commit took the rows.
     pub(crate) fn grouped(&self) -> Option<GroupMode> {
         self.group_mode.filter(|_| self.is_grouped.load(Ordering::SeqCst))
@@ -195,10 +212,15 @@ impl LoadTxn {
             self.is_grouped.store(true, Ordering::SeqCst);
             return Ok(());
         }
+        let is_waiting = match &self.waits_in {
+            Some(open) => self.deadline.limit(open.offer(self)).await?,
+            None => false,
+        };
+        let written = self.writes.iter().filter(|_| !is_waiting);
         let mut commit = Commit {
             paused: self.paused.clone(),
             reads: Vec::from_iter(self.reads.get().cloned()),
-            changes: self.writes.iter().map(|write| Change::Write(self.take_written(write))).collect(),
+            changes: written.map(|write| Change::Write(self.take_written(write))).collect(),
             trackers: Vec::from_iter(self.tracker.clone()),
             receipt: self.receipt.clone(),
             ..Commit::default()

@@ -1,29 +1,36 @@
 //! The writes between BEGIN and COMMIT. Each statement writes its segments at once, and they are published
 //! together. Until then, the transaction's own statements read a private copy of each table that it has changed.
+//!
+//! Small INSERTs of VALUES are the exception. A driver's batch has thousands, so their rows wait in memory to share a
+//! segment. They are written before anything that could see them or come after them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use quayside_catalog::{Partition, State, Table, Txn};
-use quayside_types::{DatabaseId, Result, TableId};
+use quayside_catalog::{Partition, State, Table, TableDef, Txn};
+use quayside_types::{DatabaseId, Result, TableId, bail};
 
 use super::commit::{Change, Commit};
 use super::conflicts::Reads;
+use super::load::LoadTxn;
 use super::mask::Mask;
 use super::written::Written;
-use super::{TxnManager, generated_label, info};
-use crate::backend::blocking;
+use super::{TxnManager, generated_label, info, waiting_rows};
+use crate::backend::{Backends, blocking};
 use crate::core::Core;
 use crate::core::pins::Lease;
 use crate::deadline::Deadline;
-use crate::pipeline::target::Effect;
+use crate::pipeline::target::{Effect, Target, has_exact_sums};
 use crate::scan::reads::TableRead;
 
 /// This many small writes in a row are merged, so that no statement has to read a rowset for each earlier one.
 const WRITES_PER_MERGE: usize = 16;
 const SMALL_WRITE_BYTES: u64 = 256 << 10;
+/// Every connection may hold this much outside `mem_limit`.
+const MAX_WAITING_BYTES: usize = 512 << 10;
 
 pub(crate) struct Transaction {
     pub(crate) pending: Arc<Mutex<Commit>>,
@@ -35,7 +42,24 @@ pub(crate) struct Transaction {
     snapshot: Mutex<Option<State>>,
     /// The private copies, until the next write.
     copies: Mutex<HashMap<TableId, PrivateCopy>>,
+    /// At most one for each table, which is later than its changes in `pending`.
+    waiting: Mutex<Vec<Waiting>>,
+    writing: tokio::sync::Mutex<()>,
 }
+
+#[derive(Clone)]
+struct Waiting {
+    table: TableId,
+    def: Arc<TableDef>,
+    backends: Backends,
+    /// In the form of [`waiting_rows`].
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+}
+
+/// A transaction's writes at a savepoint.
+#[derive(Clone)]
+pub(crate) struct Saved(Commit, Vec<Waiting>);
 
 struct PrivateCopy {
     committed: Arc<Table>,
@@ -51,6 +75,8 @@ impl Transaction {
             deadline,
             snapshot: Mutex::default(),
             copies: Mutex::default(),
+            waiting: Mutex::default(),
+            writing: tokio::sync::Mutex::default(),
         }
     }
 
@@ -72,7 +98,64 @@ impl Transaction {
     }
 
     pub(crate) fn has_writes(&self) -> bool {
-        !self.pending.lock().changes.is_empty()
+        !self.pending.lock().changes.is_empty() || !self.waiting.lock().is_empty()
+    }
+
+    /// Has the load keep its rows in memory, if they may wait. Sums may not, so that their statement finds an overflow.
+    pub(super) fn prepare(load: &LoadTxn) {
+        if let Some(write) = load.lone_append().filter(|_| load.waits_in.is_some())
+            && !has_exact_sums(&write.target.table.def)
+        {
+            write.hold_back(MAX_WAITING_BYTES);
+        }
+    }
+
+    /// Returns whether the load's rows now wait here. If not, they and all earlier ones have been written.
+    pub(super) async fn offer(&self, load: &LoadTxn) -> Result<bool> {
+        let [write] = &load.writes[..] else { bail!(Internal, "an INSERT writes one table") };
+        let Target { table, router, backends, .. } = &*write.target;
+        let rows = write.rows_in_memory().filter(|_| load.counters.counts().loaded > 0);
+        let rows = rows.map(|rows| waiting_rows::with_tablets(&rows, &router.destinations())).transpose()?;
+        let Some((mut batches, _)) = rows.flatten() else {
+            self.write_waiting(&load.txns).await?;
+            return write.flush_held_back().await.map(|()| false);
+        };
+        let bytes = waiting_rows::size(&batches);
+        let is_full =
+            |all: &[Waiting]| all.iter().map(|rows| rows.bytes).sum::<usize>() + bytes > MAX_WAITING_BYTES;
+        let is_outdated = |rows: &Waiting| rows.table == table.id && !Arc::ptr_eq(&rows.def, &table.def);
+        let must_write = {
+            let waiting = self.waiting.lock();
+            is_full(&waiting) || waiting.iter().any(is_outdated)
+        };
+        if must_write {
+            self.write_waiting(&load.txns).await?;
+        }
+        let mut waiting = self.waiting.lock();
+        match waiting.iter_mut().find(|rows| rows.table == table.id) {
+            Some(earlier) => {
+                earlier.batches.append(&mut batches);
+                earlier.bytes += bytes;
+            }
+            None => {
+                let (def, backends) = (Arc::clone(&table.def), backends.clone());
+                waiting.push(Waiting { table: table.id, def, backends, batches, bytes });
+            }
+        }
+        Ok(true)
+    }
+
+    /// Rows go on waiting if this fails or is dropped.
+    pub(crate) async fn write_waiting(&self, txns: &TxnManager) -> Result<()> {
+        let _only_writer = self.writing.lock().await;
+        let last = || self.waiting.lock().last().cloned();
+        while let Some(Waiting { table, def, backends, batches, .. }) = last() {
+            let written = waiting_rows::write(txns, table, def, backends, batches).await?;
+            self.pending.lock().changes.push(Change::Write(written));
+            self.waiting.lock().pop();
+            self.end_write(&txns.core).await;
+        }
+        Ok(())
     }
 
     /// Makes the commit depend on what a statement read.
@@ -130,10 +213,12 @@ impl Transaction {
     /// `table`, which is one of `state`'s, as it would be if the transaction committed now.
     pub(crate) async fn with_own_writes(
         &self,
-        core: &Core,
+        txns: &TxnManager,
         state: &Arc<State>,
         table: &Arc<Table>,
     ) -> Result<Arc<Table>> {
+        let core = &txns.core;
+        self.write_waiting(txns).await?;
         if let Some(copy) = self.copies.lock().get(&table.id)
             && Arc::ptr_eq(&copy.committed, table)
         {
@@ -224,17 +309,20 @@ impl Transaction {
     }
 
     /// What [`Self::restore`] goes back to.
-    pub(crate) fn save(&self) -> Commit {
-        self.pending.lock().clone()
+    pub(crate) fn save(&self) -> Saved {
+        Saved(self.pending.lock().clone(), self.waiting.lock().clone())
     }
 
-    pub(crate) fn restore(&self, saved: Commit) {
-        *self.pending.lock() = saved;
+    pub(crate) fn restore(&self, Saved(pending, waiting): Saved) {
+        *self.pending.lock() = pending;
+        *self.waiting.lock() = waiting;
         self.copies.lock().clear();
     }
 
     /// Leaves the transaction empty, whether it succeeds or not.
     pub(crate) async fn commit(&self, txns: &Arc<TxnManager>) -> Result<()> {
+        let written = self.deadline.limit(self.write_waiting(txns)).await;
+        self.waiting.lock().clear();
         let mut commit = std::mem::take(&mut *self.pending.lock());
         commit.labels.extend(self.txn.lock().take());
         self.copies.lock().clear();
@@ -242,6 +330,7 @@ impl Transaction {
         if commit.labels.is_empty() {
             return Ok(());
         }
+        written?;
         self.deadline.limit(commit.lock(txns)).await?.publish(txns).await
     }
 }

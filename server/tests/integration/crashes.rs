@@ -112,8 +112,9 @@ fn upserts_deletes_and_patches_commit_while_a_compaction_runs() {
     {
         server.sql(&format!(
             "CREATE TABLE {table} (k INT, a INT, b INT) {model} KEY(k) DISTRIBUTED BY HASH(k) BUCKETS 1; \
-             INSERT INTO {table} VALUES (1, 1, 1), (2, 1, 1); INSERT INTO {table} VALUES (2, 2, 2), (3, 2, 2)"
+             INSERT INTO {table} VALUES (1, 1, 1), (2, 1, 1)"
         ));
+        server.sql(&format!("INSERT INTO {table} VALUES (2, 2, 2), (3, 2, 2)"));
         let pause = server.pause_at("compaction-merged");
         let compaction = server.send(&format!("ADMIN COMPACT TABLE {table}"));
         pause.reached();

@@ -77,7 +77,7 @@ fn a_table_whose_lock_is_taken_holds_up_no_other_compaction() {
         server.sql(&format!(
             "CREATE TABLE {table} (k INT, v INT) UNIQUE KEY(k) DISTRIBUTED BY HASH(k) BUCKETS 1"
         ));
-        server.sql(&format!("INSERT INTO {table} VALUES (1, 1); INSERT INTO {table} VALUES (2, 2)"));
+        (1..=2).for_each(|k| _ = server.sql(&format!("INSERT INTO {table} VALUES ({k}, {k})")));
     }
     let [updater, compactor] = [(); 2].map(|()| server.connect("user=root dbname=d").unwrap());
     let store = MockStore::serving(csv(0..10));

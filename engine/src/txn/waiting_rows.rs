@@ -1,5 +1,5 @@
-//! The form in which rows wait in a group and its log: the table's columns, then each row's tablet as
-//! its partition's id times [`MAX_BUCKETS`] plus its bucket. A [`Slot`] means something to one load only.
+//! The form in which rows wait in a transaction, or in a group and its log: the table's columns, then each row's
+//! tablet as its partition's id times [`MAX_BUCKETS`] plus its bucket. A [`Slot`] means something to one load only.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -8,8 +8,16 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt3
 use datafusion::arrow::datatypes::{Int64Type, UInt32Type};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
+use futures::{StreamExt, stream};
+use quayside_catalog::TableDef;
 use quayside_storage::{Destination, MAX_BUCKETS, Slot};
-use quayside_types::{PartitionId, Result};
+use quayside_types::{PartitionId, Result, TableId};
+
+use super::TxnManager;
+use super::written::Written;
+use crate::backend::{Backends, Placement};
+use crate::pipeline::target::Effect;
+use crate::pipeline::writer::{WriteResources, Writer};
 
 fn replace_last(batch: &RecordBatch, last: ArrayRef) -> Result<RecordBatch> {
     quayside_storage::batch([&batch.columns()[..batch.num_columns() - 1], &[last]].concat(), batch.num_rows())
@@ -35,7 +43,40 @@ pub(super) fn with_tablets(
     Ok(Some((batches, partitions)))
 }
 
-pub(super) fn with_slots(batches: Vec<RecordBatch>) -> Result<(Vec<RecordBatch>, Vec<Destination>)> {
+/// Writes the rows as an append.
+pub(super) async fn write(
+    txns: &TxnManager,
+    table: TableId,
+    def: Arc<TableDef>,
+    backends: Backends,
+    batches: Vec<RecordBatch>,
+) -> Result<Written> {
+    let (routed, destinations) = with_slots(batches)?;
+    let writer = Writer {
+        resources: WriteResources::of(&txns.core),
+        def: Arc::clone(&def),
+        counters: txns.counters(0.0),
+        placement: Placement::LeastBusy(backends),
+    };
+    let runs = writer.write(stream::iter(routed).map(Ok)).await?;
+    let erasures = Default::default();
+    Ok(Written {
+        table,
+        def,
+        effect: Effect::Append,
+        destinations,
+        runs,
+        created: None,
+        erasures,
+        is_rewrite: false,
+    })
+}
+
+pub(super) fn size(batches: &[RecordBatch]) -> usize {
+    batches.iter().map(RecordBatch::get_array_memory_size).sum()
+}
+
+fn with_slots(batches: Vec<RecordBatch>) -> Result<(Vec<RecordBatch>, Vec<Destination>)> {
     let (mut routed, mut destinations, mut numbers) = (Vec::new(), Vec::new(), HashMap::new());
     for batch in batches {
         let slot = |tablet: &i64| {
