@@ -22,7 +22,9 @@ db.execute("INSERT INTO t VALUES (%b, %b, %b, %b, %b, %b)", row)
 db.execute("INSERT INTO t VALUES (%t, %t, %t, %t, %t, %t)", row)
 assert db.execute("SELECT j -> %s FROM (SELECT CAST('[7]' AS JSON) AS j) q", ["$[0]"]).fetchall() == [(7,)]
 for binary in (False, True):
-    assert db.execute("SELECT * FROM t", binary=binary).fetchall() == [row, row]
+    # Python takes no time in the hour that Oslo repeats for equal to one in another zone.
+    found = db.execute("SELECT * FROM t", binary=binary).fetchall()
+    assert [(*each[:3], each[3].astimezone(UTC), *each[4:]) for each in found] == [row, row]
 
 door = {"host": "127.0.0.1", "port": int(sys.argv[2]), "user": "root", "database": "d"}
 cursor = pymysql.connect(**door, local_infile=True, autocommit=True).cursor()

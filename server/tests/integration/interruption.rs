@@ -3,7 +3,7 @@
 use std::thread::scope;
 
 use crate::memory::{metric, never_reading};
-use crate::support::caps::{Capped, assert_idle_within_a_second, wait_until_busy};
+use crate::support::caps::{Capped, assert_idle_within_a_second, sized, wait_until_busy};
 use crate::support::files::{TABLE, csv};
 use crate::support::http::{Request, assert_loaded};
 use crate::support::{Server, assert_has, wait_until};
@@ -27,7 +27,11 @@ fn endless() -> Vec<String> {
         windowed("median(id) OVER (ORDER BY id ROWS BETWEEN 100000 PRECEDING AND UNBOUNDED FOLLOWING)"),
         "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT count(*) FROM r".to_owned(),
         format!("SELECT {LEVENSHTEIN}, {LEVENSHTEIN} + 1"),
-        format!("SELECT {} FROM big a CROSS JOIN big b WHERE a.id + b.id < 0", ["a.id"; 900].join(" + ")),
+        // DataFusion names a chain in one step that cannot stop, and that is slow in a debug build.
+        format!(
+            "SELECT {} FROM big a CROSS JOIN big b WHERE a.id + b.id < 0",
+            vec!["a.id"; sized(900, 250)].join(" + ")
+        ),
         "SELECT regexp(repeat('x', 10000000), '(x|y){20000}z')".to_owned(),
         "SELECT repeat('x', 10000000) LIKE concat('%', repeat('x', 100000), 'y')".to_owned(),
         format!("INSERT INTO t VALUES ({LEVENSHTEIN}, 'a')"),
