@@ -15,6 +15,8 @@ mod packet;
 mod socket;
 
 mod reply {
+    pub(crate) use self::too_large as out_of_memory;
+
     pub(crate) fn too_large(error: &quayside_types::Error) -> Vec<u8> {
         error.to_string().into()
     }
