@@ -75,6 +75,10 @@ def show(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1000:.1f} ms"
 
 
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def median_time(runs: list[Run]) -> float:
     return statistics.median(run.seconds for run in runs)
 
@@ -96,7 +100,7 @@ def compare(work: Work, rounds: int, names: list[str]) -> dict[str, list[Run]]:
     cpu = {name: statistics.median(run.costs[1][0] for run in each) for name, each in runs.items()}
     ours = cpu.pop("Quayside")
     leads = f"{lead(runs):.2f}", f"{min(cpu.values(), default=ours) / ours:.2f}"
-    print("", work.title, size, *times, *leads, "", sep=" | ", flush=True)
+    print_row(work.title, size, *times, *leads)
     return runs
 
 
@@ -152,7 +156,8 @@ def main() -> None:
     chosen = [work for work in works(options.scale) if re.search(pattern, work.title)]
 
     headings = ["Work", "Input", *systems.NAMES, "Lead over the faster", "In CPU with compaction"]
-    print("", *headings, "\n" + "| --- " * len(headings) + "|", sep=" | ")
+    print_row(*headings)
+    print_row(*["---"] * len(headings))
     names = systems.NAMES[:1] if options.alone else systems.NAMES
     results = {work.title: compare(work, options.runs, names) for work in chosen}
     leads = {title: lead(runs) for title, runs in results.items()}
