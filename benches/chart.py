@@ -2,7 +2,7 @@
 
 import math
 
-ROW, LABEL = 16, 310
+ROW, LABEL = 16, 345
 # Pixels for each doubling of the lead.
 DOUBLING = 32
 
