@@ -75,4 +75,46 @@ def adbc() -> None:
         assert db.adbc_get_table_schema("of_adbc").names == list(rows[0])
 
 
+def ibis_on(url: str) -> None:
+    import ibis
+    import pandas
+
+    fill_items()
+    db = ibis.connect(url)
+    assert db.list_tables() == ["cheap", "items"], db.list_tables()
+    assert db.table("items").select(*ITEMS[0]).order_by("id").to_pyarrow().to_pylist() == ITEMS
+
+    sales = pandas.DataFrame({"id": [1, 2, 3], "city": ["Oslo", "Lima", "Oslo"], "amount": [1.5, 2.0, 4.0], "at": AT})
+    table = db.create_table("sales", sales)
+    assert table.order_by("id").execute().to_dict("records") == sales.to_dict("records")
+    db.insert("sales", sales.assign(id=sales.id + 3))
+    totals = table.filter(table.id > 1).group_by("city").aggregate(total=table.amount.sum(), n=ibis._.count())
+    assert totals.order_by("city").execute().values.tolist() == [["Lima", 4.0, 2], ["Oslo", 9.5, 3]]
+
+    lands = ibis.memtable({"city": ["Lima", "Rome"], "land": ["Peru", "Italy"]})
+    joined = table.join(lands, "city").select("id", "land").order_by("id")
+    assert joined.execute().values.tolist() == [[2, "Peru"], [5, "Peru"]]
+
+    with table.filter(table.city == "Oslo").cache() as cached:
+        db.insert("sales", sales, overwrite=True)
+        assert (cached.count().execute(), table.count().execute()) == (4, 3)
+    best = db.sql("SELECT city, max(amount) AS most FROM sales GROUP BY city")
+    assert best.filter(best.most > 3).execute().values.tolist() == [["Oslo", 4.0]]
+
+    assert db.create_view("early", table.filter(table.id < 3)).amount.sum().execute() == 3.5
+    assert db.create_table("sales", sales[:1], overwrite=True).count().execute() == 1
+    db.drop_view("early")
+    # Another session sees none of the temporary tables.
+    found = ibis.connect(url).list_tables()
+    assert found == ["cheap", "items", "sales"], found
+
+
+def ibis_mysql() -> None:
+    ibis_on(MYSQL)
+
+
+def ibis_postgres() -> None:
+    ibis_on(POSTGRES)
+
+
 globals()[sys.argv[1]]()
