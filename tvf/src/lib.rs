@@ -19,6 +19,7 @@ mod source;
 mod split;
 mod survey;
 mod text;
+pub mod thrift;
 mod usage;
 mod write;
 
