@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use quayside_types::{
     Aggregation, ColumnId, ColumnType, DeclarationKind, DefaultValue, KeyModel, Result, TimeUnit, error,
@@ -39,6 +40,9 @@ pub struct TableDef {
     /// The time zone in which generated columns are computed, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
+    /// Set in the private definition of a load that [changes columns](crate::Table::with_proposed).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub based_on: Option<Arc<TableDef>>,
 }
 
 /// An index, rollup, materialized view or constraint. Nothing is stored or checked for it.

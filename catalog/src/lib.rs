@@ -18,6 +18,7 @@ mod labels;
 mod partition;
 mod pending;
 mod persist;
+mod proposal;
 mod receipt;
 mod routine;
 mod rowset;

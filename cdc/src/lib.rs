@@ -61,7 +61,10 @@ pub enum Step {
     Rows(Rows),
     Truncate,
     /// Later rows have the columns of `after`.
-    Alter { changes: Vec<ColumnChange>, after: SourceTable },
+    Alter {
+        changes: Vec<ColumnChange>,
+        after: SourceTable,
+    },
 }
 
 /// Of several rows with one key, the last counts. A change of key is a deletion and a row.
@@ -82,9 +85,15 @@ pub struct Unchanged {
 
 pub enum ColumnChange {
     /// `earlier_rows` is the value that the rows from before have in it.
-    Add { column: SourceColumn, earlier_rows: Option<String> },
+    Add {
+        column: SourceColumn,
+        earlier_rows: Option<String>,
+    },
     Drop(String),
-    Rename { from: String, to: String },
+    Rename {
+        from: String,
+        to: String,
+    },
     /// To a type that holds every value of the old one.
     Widen(SourceColumn),
 }

@@ -154,7 +154,8 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn take_room(&mut self, bytes: usize) -> Result<()> {
-        self.room = self.room.checked_sub(bytes).ok_or_else(|| error!(Limit, "the Thrift message is too long"))?;
+        self.room =
+            self.room.checked_sub(bytes).ok_or_else(|| error!(Limit, "the Thrift message is too long"))?;
         Ok(())
     }
 
@@ -193,9 +194,11 @@ impl Reader<'_> {
                     Value::List(items)
                 }
                 MAP => {
-                    let ([key, value], mut entries) = (self.input.read_u16().await?.to_be_bytes(), Vec::new());
+                    let ([key, value], mut entries) =
+                        (self.input.read_u16().await?.to_be_bytes(), Vec::new());
                     for _ in 0..self.input.read_u32().await? {
-                        entries.push((self.value(key, depth + 1).await?, self.value(value, depth + 1).await?));
+                        entries
+                            .push((self.value(key, depth + 1).await?, self.value(value, depth + 1).await?));
                     }
                     Value::Map(entries)
                 }

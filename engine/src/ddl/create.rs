@@ -164,6 +164,7 @@ pub(super) fn definition(statement: &CreateTable) -> Result<TableDef> {
         declarations: Vec::new(),
         rebuilds: 0,
         time_zone: None,
+        based_on: None,
     };
     for (position, column) in statement.columns.iter().enumerate() {
         let column = columns::new_column(

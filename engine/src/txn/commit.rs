@@ -114,7 +114,13 @@ impl Commit {
             group::drain(txns, table).await?;
         }
         let summed = self.summed_tables(&txns.core.catalog.state());
+        // Group Commit holds rows in the form of the present columns.
+        let written = self.changes.iter().filter_map(Change::written);
+        let altered = Vec::from_iter(
+            written.filter(|written| written.def.based_on.is_some()).map(|written| written.table),
+        );
         if let ([Change::Write(written)], [], false) = (&self.changes[..], &self.reads[..], summed.is_empty())
+            && altered.is_empty()
         {
             let (measured, storage) = (written.clone(), Arc::clone(&txns.core.storage));
             let fill = blocking(move || measured.fill(&storage)).await?;
@@ -128,7 +134,7 @@ impl Commit {
                 return Ok(Locked { commit: self, locks: vec![lock], gates: Vec::new(), validation: None });
             }
         }
-        let gates = group::pause(txns, Vec::from_iter(summed.iter().copied())).await?;
+        let gates = group::pause(txns, summed.iter().copied().chain(altered).collect()).await?;
         self.lock_and_check(txns, None, summed, gates).await
     }
 

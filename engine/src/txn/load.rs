@@ -177,10 +177,12 @@ impl LoadTxn {
         self.reads.get().is_some_and(|reads| reads.scans.iter().any(|scan| scan.table == table))
     }
 
-    /// Its one write, if that only adds rows that do not come from the same table.
+    /// Its one write, if that only adds rows that do not come from the same table, and changes no column.
     pub(super) fn lone_append(&self) -> Option<&Arc<TableWrite>> {
         let [write] = &self.writes[..] else { return None };
-        (write.target.effect == Effect::Append && !self.has_read(write.target.table.id)).then_some(write)
+        let Target { effect, table, .. } = &*write.target;
+        (*effect == Effect::Append && !self.has_read(table.id) && table.def.based_on.is_none())
+            .then_some(write)
     }
 
     /// Comes before the first row.

@@ -16,11 +16,11 @@ use quayside_storage::{Run, Slot};
 use quayside_types::{DatabaseId, Privileges, Result, Scope, TableId, TxnId, bail, error};
 use tokio_util::sync::CancellationToken;
 
-use super::TxnManager;
 use super::commit::{Change, Commit};
 use super::history::ended;
 use super::load::Ending;
 use super::written::Written;
+use super::{TxnManager, group};
 use crate::rights::{Rights, User};
 use crate::txn::load::LoadTxn;
 
@@ -80,6 +80,10 @@ pub(super) async fn prepare(txns: &Arc<TxnManager>, txn: &Arc<Txn>, mut commit: 
     };
     let (table, runs) = (written.table, std::mem::take(&mut written.runs));
     let (segments, rowsets) = runs.into_iter().map(|run| (run.segment, run.rowsets)).unzip();
+    // The second phase must not be able to fail, so new columns come with the first.
+    let proposed = Arc::clone(&written.def);
+    let altered = Arc::make_mut(&mut written.def).based_on.take().map(|_| table);
+    let paused = group::pause(txns, Vec::from_iter(altered)).await?;
     let plan: Plan = (written, rowsets);
     let lifetime = txns.core.settings().stream_load_default_precommit_timeout_second as i64;
     let mut prepared = Prepared {
@@ -93,12 +97,13 @@ pub(super) async fn prepare(txns: &Arc<TxnManager>, txn: &Arc<Txn>, mut commit: 
     };
     let (owned, txn) = (Arc::clone(txns), Arc::clone(txn));
     let store = async move {
-        let held = prepared.segments.clone();
+        let held = (prepared.segments.clone(), paused);
         let add = move |edit: &mut Edit| {
             prepared.record =
                 commit.trackers.first().map(|tracker| tracker.end_with(edit, LoadState::Prepared));
             edit.state.prepared.insert(prepared.txn, Arc::new(prepared));
-            edit.state.keep_generated(table)
+            // This also stores how many AUTO_INCREMENT values the table has used.
+            edit.state.edit_table(table, |table, state| table.adopt(&proposed, state))
         };
         owned.core.catalog.change(held, add).await?;
         owned.two_phase.prepared.lock().insert(txn.id, Arc::new(Some(txn).into()));

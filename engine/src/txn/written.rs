@@ -176,6 +176,7 @@ impl Written {
             if table.def.rebuilds != planned.rebuilds {
                 bail!(Conflict, "ALTER TABLE rewrote the table during the load; send it again");
             }
+            table.adopt(planned, state)?;
             // Other changes of schema are safe, since stored columns go by id. A patch would reset a new column.
             if self.is_patch() && table.def.columns != planned.columns {
                 bail!(Conflict, "the table's columns changed during the partial update; send it again");
