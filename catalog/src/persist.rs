@@ -245,6 +245,7 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim, clock: &Clock) ->
             exports: Arc::new(
                 objects(connection, "exports", |job: &crate::ExportJob| job.id)?.into_values().collect(),
             ),
+            viewer: None,
             next_id,
         },
     })

@@ -28,6 +28,8 @@ pub struct State {
     pub dependencies: crate::Dependencies,
     /// The engine's own, which goes on after the moment of this state.
     pub clock: Clock,
+    /// The session whose temporary tables and views are found by name. It is never stored.
+    pub viewer: Option<i64>,
     pub(crate) next_id: i64,
 }
 
@@ -67,6 +69,9 @@ pub struct Table {
     /// How many AUTO_INCREMENT values have been handed out. Shared by every version of the table, and
     /// stored with each commit, so no committed value is handed out again.
     pub generated: Arc<AtomicI64>,
+    /// The session that alone sees it, if it is temporary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<i64>,
     /// Temporary and dropped ones too, in no particular order.
     #[serde(skip)]
     pub partitions: Vec<Arc<Partition>>,
@@ -87,6 +92,9 @@ pub struct View {
     pub definer: i64,
     /// Its columns when it was created, for listings that must not plan every view.
     pub shape: Vec<(String, ColumnType)>,
+    /// The session that alone sees it, if it is temporary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<i64>,
 }
 
 impl std::fmt::Debug for View {
@@ -154,17 +162,30 @@ impl State {
         self.tables.values().filter(|table| self.is_live(table))
     }
 
-    /// Whether a table or view has this name.
-    pub fn has_name(&self, database: DatabaseId, name: &str) -> bool {
-        self.tables_in(database).any(|table| table.name == name)
-            || self.views_in(database).any(|view| view.name == name)
+    /// The catalog as a session with temporary tables sees it, or with `None` as any other does.
+    pub fn seen_by(self: Arc<Self>, viewer: Option<i64>) -> Arc<Self> {
+        if self.viewer == viewer { self } else { Arc::new(Self { viewer, ..Self::clone(&self) }) }
+    }
+
+    /// Whether a table or view of this owner has this name.
+    pub fn has_name(&self, database: DatabaseId, name: &str, owner: Option<i64>) -> bool {
+        let wanted = (database, owner, name);
+        self.tables
+            .values()
+            .any(|table| (table.database, table.owner, &*table.name) == wanted && table.dropped_at.is_none())
+            || self.views.values().any(|view| (view.database, view.owner, &*view.name) == wanted)
+    }
+
+    /// A session's temporary table or view hides the lasting one of its name.
+    fn is_seen(&self, database: DatabaseId, name: &str, owner: Option<i64>) -> bool {
+        owner == self.viewer || owner.is_none() && !self.has_name(database, name, self.viewer)
     }
 
     pub fn add_table(&mut self, table: Table) -> Result<()> {
         if !self.live_databases().any(|database| database.id == table.database) {
             return Err(error!(Conflict, "the database was dropped while the statement ran"));
         }
-        if self.has_name(table.database, &table.name) {
+        if self.has_name(table.database, &table.name, table.owner) {
             return Err(error!(AlreadyExists, "Table '{}' already exists", table.name));
         }
         self.tables.insert(table.id, Arc::new(table));
@@ -172,11 +193,17 @@ impl State {
     }
 
     pub fn tables_in(&self, database: DatabaseId) -> impl Iterator<Item = &Arc<Table>> {
-        self.tables.values().filter(move |table| table.database == database && table.dropped_at.is_none())
+        self.tables.values().filter(move |table| {
+            table.database == database
+                && table.dropped_at.is_none()
+                && self.is_seen(database, &table.name, table.owner)
+        })
     }
 
     pub fn views_in(&self, database: DatabaseId) -> impl Iterator<Item = &Arc<View>> {
-        self.views.values().filter(move |view| view.database == database)
+        self.views
+            .values()
+            .filter(move |view| view.database == database && self.is_seen(database, &view.name, view.owner))
     }
 
     pub fn view(&self, database: &str, name: &str) -> Option<&Arc<View>> {

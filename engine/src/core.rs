@@ -6,6 +6,7 @@ pub(crate) mod merges;
 pub(crate) mod metrics;
 pub(crate) mod pins;
 mod query_pool;
+pub(crate) mod temporary;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -68,6 +69,7 @@ pub(crate) struct Core {
     loading: Arc<()>,
     pub(crate) admission: Admission,
     pub(crate) pins: Pins,
+    pub(crate) temporary_owners: temporary::Owners,
     table_locks: Mutex<HashMap<TableId, Arc<tokio::sync::RwLock<()>>>>,
     pub(crate) merges: Merges,
     pub(crate) last_housekeeping: AtomicI64,
@@ -140,6 +142,7 @@ impl Core {
             task_context: OnceLock::new(),
             loading: Arc::default(),
             pins: Pins::default(),
+            temporary_owners: Default::default(),
             table_locks: Mutex::default(),
             last_housekeeping: AtomicI64::new(0),
             closing: CancellationToken::new(),

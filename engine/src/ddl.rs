@@ -46,10 +46,16 @@ fn check_name(kind: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether a table or view has this name. Unless that is `tolerated`, it is an error.
-pub(crate) fn is_taken(state: &State, database: DatabaseId, name: &str, tolerated: bool) -> Result<bool> {
+/// Whether a table or view of this owner has this name. Unless that is `tolerated`, it is an error.
+pub(crate) fn is_taken(
+    state: &State,
+    database: DatabaseId,
+    name: &str,
+    owner: Option<i64>,
+    tolerated: bool,
+) -> Result<bool> {
     check_name("table", name)?;
-    let taken = state.has_name(database, name);
+    let taken = state.has_name(database, name, owner);
     if taken && !tolerated {
         bail!(AlreadyExists, "Table '{name}' already exists");
     }
@@ -144,9 +150,11 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
         }
         _ => {}
     }
-    let expected = affected_tables(&planner.core.catalog.state(), &scope, &statement);
+    let viewer = planner.catalog.viewer;
+    let expected = affected_tables(&planner.core.catalog.state().seen_by(viewer), &scope, &statement);
     let paused = group::pause(&planner.txns, expected.clone()).await?;
     let change = move |edit: &mut quayside_catalog::Edit| {
+        edit.state.viewer = viewer;
         if affected_tables(&edit.state, &scope, &statement).iter().any(|table| !expected.contains(table)) {
             bail!(Conflict, "a table was created or renamed while the statement ran; run it again");
         }
@@ -158,6 +166,7 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
         if alters && before != rebuilds(&edit.state) {
             bail!(Conflict, "the table was altered while the statement ran; run it again");
         }
+        edit.state.viewer = None;
         Ok(verb)
     };
     planner.core.catalog.change(paused, change).await
@@ -203,6 +212,7 @@ fn new_view(id: TableId, state: &State, scope: &DdlContext, view: &CreateView) -
         query: view.text.clone(),
         definer: scope.user,
         shape: scope.shape.clone(),
+        owner: state.viewer.filter(|_| view.temporary),
         default_database: scope.database.clone().or_else(|| view.name.database.clone()),
     })
 }
@@ -236,34 +246,41 @@ fn apply(state: &mut State, scope: &DdlContext, statement: Ddl) -> Result<&'stat
         }
         Ddl::CreateTable(table) => {
             let database = scope.database(state, &table.name)?;
-            if !is_taken(state, database, &table.name.name, table.if_not_exists)? {
+            let owner = state.viewer.filter(|_| table.temporary);
+            if !is_taken(state, database, &table.name.name, owner, table.if_not_exists)? {
                 let table = new_table(state, database, &table, scope.zone)?;
-                state.add_table(table)?;
+                state.add_table(Table { owner, ..table })?;
             }
             "CREATE TABLE"
         }
-        Ddl::CreateTableLike { name, if_not_exists, source } => {
+        Ddl::CreateTableLike { name, if_not_exists, temporary, source } => {
             let (database, source) = (scope.database(state, &name)?, scope.table(state, &source)?);
-            if !is_taken(state, database, &name.name, if_not_exists)? {
+            let owner = state.viewer.filter(|_| temporary);
+            if !is_taken(state, database, &name.name, owner, if_not_exists)? {
                 let table = create::table_like(state, database, name.name, &source);
-                state.add_table(table)?;
+                state.add_table(Table { owner, ..table })?;
             }
             "CREATE TABLE"
         }
         Ddl::CreateView(statement) => {
             let view = new_view(TableId(state.new_ids(1)), state, scope, &statement)?;
             state.views.retain(|_, old| {
-                !(statement.replace && (old.database, &old.name) == (view.database, &view.name))
+                !(statement.replace
+                    && (old.database, &old.name, old.owner) == (view.database, &view.name, view.owner))
             });
-            if !is_taken(state, view.database, &view.name, statement.if_not_exists)? {
+            if !is_taken(state, view.database, &view.name, view.owner, statement.if_not_exists)? {
                 state.views.insert(view.id, Arc::new(view));
             }
             "CREATE VIEW"
         }
-        Ddl::DropTable { name, if_exists, force } => {
+        Ddl::DropTable { name, if_exists, only_temporary, force } => {
             scope.database_name(&name)?;
-            if let Some(table) = unless_missing(scope.table(state, &name), if_exists)? {
-                recycle::drop_table(state, table.id, force)?;
+            let found = scope.table(state, &name).and_then(|table| match table.owner {
+                None if only_temporary => bail!(UnknownTable, "Table [{}] is not temporary", table.name),
+                _ => Ok(table),
+            });
+            if let Some(table) = unless_missing(found, if_exists)? {
+                recycle::drop_table(state, table.id, force || table.owner.is_some())?;
             }
             "DROP TABLE"
         }

@@ -15,6 +15,7 @@ pub struct TableInfo {
     pub comment: String,
     /// `None` for a view.
     pub model: Option<KeyModel>,
+    pub is_temporary: bool,
     /// A view's query, without its secrets, if the user may see it.
     pub query: Option<String>,
     pub columns: Vec<ColumnInfo>,
@@ -62,6 +63,7 @@ pub(crate) fn of_table(state: &State, table: &Table) -> TableInfo {
         name: table.name.clone(),
         comment: table.def.comment.clone(),
         model: Some(table.def.model),
+        is_temporary: table.owner.is_some(),
         query: None,
         columns: table.def.visible_columns().map(column).collect(),
         rows: rowsets().map(|rowset| rowset.extent.rows - rowset.deleted_rows()).sum(),
@@ -89,6 +91,7 @@ fn of_view(state: &State, rights: Rights, view: &View) -> TableInfo {
         name: view.name.clone(),
         comment: view.comment.clone(),
         model: None,
+        is_temporary: view.owner.is_some(),
         query: rights.require_view_text(view).and_then(|()| quayside_sql::redact(&view.query)).ok(),
         columns: view.shape.iter().map(column).collect(),
         rows: 0,

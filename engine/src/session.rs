@@ -17,6 +17,7 @@ use datafusion::sql::sqlparser::ast::{LimitClause, Query};
 pub use describe::Description;
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt};
+use quayside_catalog::State;
 use quayside_sql::ast::{Ddl, Statement};
 use quayside_sql::{SqlMode, Unparsed, build};
 use quayside_tvf::ByteStream;
@@ -56,6 +57,8 @@ pub struct Session {
     has_committed_early: bool,
     warning: Option<String>,
     last_insert: Option<LastInsert>,
+    /// What marks its temporary tables and views, once it has any.
+    owner: Option<Arc<i64>>,
 }
 
 /// A planner that sees the system tables too.
@@ -108,6 +111,7 @@ impl Session {
             has_committed_early: false,
             warning: None,
             last_insert: None,
+            owner: None,
         }
     }
 
@@ -125,8 +129,10 @@ impl Session {
         self.keep_variables_as_defaults();
     }
 
-    /// Rolls back and restores every variable, as a connection pool asks between users. The database stays.
+    /// Rolls back, drops temporary tables and restores every variable, as a connection pool asks between users. The
+    /// database stays.
     pub fn reset(&mut self) {
+        self.owner = None;
         self.transaction = None;
         self.last_insert = None;
         self.has_committed_early = false;
@@ -154,6 +160,11 @@ impl Session {
         Ok(outcome)
     }
 
+    /// The present catalog, with the session's temporary tables.
+    fn catalog(&self) -> Arc<State> {
+        self.services.core.catalog.state().seen_by(self.owner.as_deref().copied())
+    }
+
     fn planner(&self) -> Planner {
         self.planner_with(self.variables.clone())
     }
@@ -166,6 +177,7 @@ impl Session {
 
     fn planner_with(&self, variables: Variables) -> Planner {
         let mut planner = planner(&self.services, self.context.as_ref(), variables);
+        planner.catalog = self.catalog();
         planner.variables.globals = Arc::clone(&planner.catalog.globals);
         planner.database = self.database().map(str::to_owned);
         planner.reads_in = self.transaction.as_ref().map(|open| Arc::clone(&open.writes));
@@ -256,6 +268,10 @@ impl Session {
     ) -> Result<Outcome> {
         let statement = statement.parse()?;
         self.check_runnable(&planner, &statement)?;
+        if self.owner.is_none() && matches!(&statement, Statement::Ddl(ddl) if ddl.creates_temporary()) {
+            self.owner = Some(self.services.core.temporary_owners.add());
+            planner.catalog = self.catalog();
+        }
         let kind = WriteKind::of(&statement);
         let is_query = kind.is_none()
             && matches!(

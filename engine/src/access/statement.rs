@@ -2,9 +2,9 @@
 //! tell a stranger which tables exist.
 
 use quayside_sql::ast::{
-    Alteration, Ddl, FileJob, Recoverable, ServerListing, SetScope, Show, Statement, TableName,
+    Alteration, Ddl, FileJob, Recoverable, Routine, ServerListing, SetScope, Show, Statement, TableName,
 };
-use quayside_types::{Privileges as P, Result, Scope};
+use quayside_types::{Privileges as P, Result, Scope, bail};
 
 use crate::context::Context;
 
@@ -27,9 +27,17 @@ pub(crate) fn check(context: &Context, statement: &Statement) -> Result<()> {
         }
         Statement::Load(load) | Statement::FileJob(FileJob::Create { load, .. }) => {
             let database = context.database(&load.label.database)?;
-            load.descriptions
-                .iter()
-                .try_for_each(|data| rights.require(P::LOAD, &Scope::table(database, &data.table)))
+            load.descriptions.iter().try_for_each(|data| {
+                rights.require(P::LOAD, &Scope::table(database, &data.table))?;
+                refuse_temporary(context, database, &data.table)
+            })
+        }
+        Statement::Routine(routine) if let Routine::Create { name, table: Some(table), .. } = &**routine => {
+            refuse_temporary(
+                context,
+                context.database(&table.database).or(context.database(&name.database))?,
+                &table.name,
+            )
         }
         Statement::CancelLoad { database, .. }
         | Statement::Replay { of: TableName { database, .. }, .. }
@@ -66,6 +74,14 @@ pub(crate) fn check(context: &Context, statement: &Statement) -> Result<()> {
         | Statement::UnlockTables
         | Statement::Nothing { .. } => Ok(()),
     }
+}
+
+/// A job outlives its session, and would find the lasting table of the same name.
+pub(crate) fn refuse_temporary(context: &Context, database: &str, table: &str) -> Result<()> {
+    if context.catalog.table(database, table).is_ok_and(|table| table.owner.is_some()) {
+        bail!(Invalid, "a job cannot use the temporary table {table}");
+    }
+    Ok(())
 }
 
 fn scope(context: &Context, table: &TableName) -> Result<Scope> {

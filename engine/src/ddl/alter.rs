@@ -148,7 +148,7 @@ fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -
             partitions::replace(table, &old, &new, properties, state.clock.now())?
         }
         Alteration::Rename(name) => {
-            is_taken(state, table.database, &name, false)?;
+            is_taken(state, table.database, &name, table.owner, false)?;
             rename(table, name);
         }
         Alteration::ReplaceWithTable { other, mut properties } => {
@@ -156,7 +156,7 @@ fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -
             properties.refuse_rest("REPLACE WITH TABLE")?;
             let Some(id) = state
                 .tables_in(table.database)
-                .find(|found| found.name == other && found.id != table.id)
+                .find(|found| found.name == other && found.id != table.id && found.owner == table.owner)
                 .map(|found| found.id)
             else {
                 bail!(UnknownTable, "Table [{other}] does not exist, or is the table that it should replace");

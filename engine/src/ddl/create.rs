@@ -47,6 +47,7 @@ fn empty_table(state: &mut State, database: DatabaseId, name: String, def: Arc<T
         dropped_at: None,
         def,
         generated: Arc::default(),
+        owner: None,
         partitions: Vec::new(),
     }
 }

@@ -116,14 +116,15 @@ pub(super) fn recover(
                         .and_then(|()| partitions::check(table))
                 });
             }
-            let named =
-                state.tables.values().filter(|table| table.database == database && table.name == name.name);
+            let named = state.tables.values().filter(|table| {
+                table.database == database && table.name == name.name && table.owner.is_none()
+            });
             let id = TableId(
                 latest(named.map(|table| (table.dropped_at, table.id.0)), id)
                     .ok_or_else(|| absent("table", &name.name))?,
             );
             let name = new_name.unwrap_or(name.name);
-            is_taken(state, database, &name, false)?;
+            is_taken(state, database, &name, None, false)?;
             if let Some(table) = state.tables.get_mut(&id).map(Arc::make_mut) {
                 table.dropped_at = None;
                 alter::rename(table, name);

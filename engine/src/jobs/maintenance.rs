@@ -80,6 +80,9 @@ pub(crate) fn start(manager: &Arc<JobManager>) {
         if let Err(error) = two_phase::abort_expired(&manager.txns).await {
             tracing::warn!("cannot abort an expired load: {error}");
         }
+        if let Err(error) = drop_temporary_tables(&manager.core).await {
+            tracing::warn!("cannot drop the temporary tables of a session that has ended: {error}");
+        }
     });
     supervisor::repeat(manager, Arc::default(), |manager| async move {
         let (now, Maintenance { next_housekeeping, tables, .. }) =
@@ -94,6 +97,20 @@ pub(crate) fn start(manager: &Arc<JobManager>) {
             tracing::warn!("housekeeping failed: {error}");
         }
     });
+}
+
+async fn drop_temporary_tables(core: &Core) -> Result<()> {
+    let departed = core.temporary_owners.departed(&core.catalog.state());
+    if departed.is_empty() {
+        return Ok(());
+    }
+    let stays = move |owner: Option<i64>| owner.is_none_or(|owner| !departed.contains(&owner));
+    let drop = move |edit: &mut quayside_catalog::Edit| {
+        edit.state.tables.retain(|_, table| stays(table.owner));
+        edit.state.views.retain(|_, view| stays(view.owner));
+        Ok(())
+    };
+    core.catalog.change((), drop).await
 }
 
 async fn keep_house(manager: &Arc<JobManager>) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::Query;
-use quayside_catalog::{Counts, Edit, Txn};
+use quayside_catalog::{Counts, Edit, Table, Txn};
 use quayside_sql::ast::{CreateTable, Insert, PartitionChoice};
 use quayside_types::{Result, TxnId, bail};
 
@@ -82,7 +82,8 @@ pub(crate) async fn explain_insert(
 pub(crate) async fn create_table_as(planner: Planner, mut statement: CreateTable) -> Result<Done> {
     let Some((names, query)) = statement.query.take() else { bail!(Internal, "CREATE TABLE has no query") };
     let database = planner.catalog.database(planner.database(&statement.name.database)?)?.id;
-    if ddl::is_taken(&planner.catalog, database, &statement.name.name, statement.if_not_exists)? {
+    let owner = planner.catalog.viewer.filter(|_| statement.temporary);
+    if ddl::is_taken(&planner.catalog, database, &statement.name.name, owner, statement.if_not_exists)? {
         return Ok(Done { verb: "CREATE TABLE", ..Done::default() });
     }
     let tracker = planner.track(INSERT, &statement.name.database)?;
@@ -100,9 +101,10 @@ async fn fill_new_table(
     let planned = insertion.load.deadline.limit(insertion.planner.query(query)).await?;
     ddl::define_columns(&mut statement, names, &planned)?;
     let zone = insertion.planner.env.zone;
+    let owner = insertion.planner.catalog.viewer.filter(|_| statement.temporary);
     // This change only draws ids.
     let draw_ids = move |edit: &mut Edit| ddl::new_table(&mut edit.state, database, &statement, zone);
-    let table = Arc::new(insertion.planner.core.catalog.change((), draw_ids).await?);
+    let table = Arc::new(Table { owner, ..insertion.planner.core.catalog.change((), draw_ids).await? });
     let target = Target::new(&insertion.planner, &table, &PartitionChoice::All, Effect::Create, true, false)?;
     let columns: Vec<_> = table.def.visible_columns().collect();
     let plan =

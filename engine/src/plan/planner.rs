@@ -110,7 +110,7 @@ impl Planner {
 
     /// Takes a new snapshot of the catalog, as far as the transaction's isolation allows.
     pub(crate) fn refresh(&mut self) {
-        let now = self.core.catalog.state();
+        let now = self.core.catalog.state().seen_by(self.catalog.viewer);
         self.catalog =
             self.repeatable_transaction().map_or(Arc::clone(&now), |open| open.repeatable_state(&now));
     }
@@ -247,8 +247,11 @@ impl Planner {
             }
             None => {}
         }
+        // A reader must not be able to put a table of their own into another's view.
+        let viewer = self.catalog.viewer.filter(|_| views.iter().all(|view| view.owner.is_some()));
+        let catalog = Arc::clone(&self.catalog).seen_by(viewer);
         let missing = match ours
-            .map(|(database, name)| (self.catalog.view(database, name), self.catalog.table(database, name)))
+            .map(|(database, name)| (catalog.view(database, name), catalog.table(database, name)))
         {
             Some((Some(view), _)) if part.partitions.is_empty() && part.tablets.is_empty() => {
                 return self.view(view, views).await;

@@ -101,7 +101,7 @@ impl Session {
     }
 
     pub fn tables(&self) -> Vec<TableInfo> {
-        let state = self.services.core.catalog.state();
+        let state = self.catalog();
         schema::tables(&state, Rights::of(&state, self.user().id), |_, _| true)
     }
 
@@ -123,7 +123,7 @@ impl Session {
     }
 
     pub fn table(&self, database: &str, name: &str) -> Result<TableInfo> {
-        let state = self.services.core.catalog.state();
+        let state = self.catalog();
         Rights::of(&state, self.user().id).require_sight(database, Some(name))?;
         Ok(schema::of_table(&state, state.table(database, name)?))
     }

@@ -16,7 +16,9 @@ use crate::plan::planner::Planner;
 fn visible(planner: &Planner) -> impl Iterator<Item = (&str, &Arc<Table>)> {
     let tables =
         planner.catalog.live_tables().map(|table| (planner.catalog.database_name(table.database), table));
-    tables.filter(|(database, table)| planner.rights().sees_table(database, &table.name))
+    tables.filter(|(database, table)| {
+        table.owner.is_none() && planner.rights().sees_table(database, &table.name)
+    })
 }
 
 /// Rows, bytes and tablets.

@@ -22,12 +22,14 @@ pub enum Ddl {
     CreateTableLike {
         name: TableName,
         if_not_exists: bool,
+        temporary: bool,
         source: TableName,
     },
     CreateView(CreateView),
     DropTable {
         name: TableName,
         if_exists: bool,
+        only_temporary: bool,
         force: bool,
     },
     DropView {
@@ -63,10 +65,23 @@ pub enum Ddl {
     },
 }
 
+impl Ddl {
+    pub fn creates_temporary(&self) -> bool {
+        match self {
+            Self::CreateTable(table) => table.temporary,
+            Self::CreateTableLike { temporary, .. } | Self::CreateView(CreateView { temporary, .. }) => {
+                *temporary
+            }
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct CreateTable {
     pub name: TableName,
     pub if_not_exists: bool,
+    pub temporary: bool,
     pub columns: Vec<ColumnDef>,
     pub declarations: Vec<Declaration>,
     pub keys: Option<(KeyModel, Vec<String>)>,
@@ -78,11 +93,31 @@ pub struct CreateTable {
     pub query: Option<(Vec<String>, Box<Query>)>,
 }
 
+impl CreateTable {
+    /// With no columns or clauses yet.
+    pub fn new(name: TableName) -> Self {
+        Self {
+            name,
+            if_not_exists: false,
+            temporary: false,
+            columns: Vec::new(),
+            declarations: Vec::new(),
+            keys: None,
+            comment: String::new(),
+            partitioning: None,
+            distribution: None,
+            properties: Properties::default(),
+            query: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct CreateView {
     pub name: TableName,
     pub if_not_exists: bool,
     pub replace: bool,
+    pub temporary: bool,
     pub columns: Vec<String>,
     pub comment: String,
     /// The query in a spelling that does not depend on the session's `sql_mode`.

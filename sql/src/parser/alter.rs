@@ -15,10 +15,16 @@ impl Parser<'_, '_> {
                 DeclarationKind::View
             });
         }
+        let only_temporary = self.at("TEMPORARY TABLE") && self.eat("TEMPORARY");
         let kind = self.eat_any(&["DATABASE", "SCHEMA", "TABLE", "VIEW"]);
         let if_exists = self.eat("IF EXISTS");
         Ok(match kind {
-            Some("TABLE") => Ddl::DropTable { name: self.table_name()?, if_exists, force: self.eat("FORCE") },
+            Some("TABLE") => Ddl::DropTable {
+                name: self.table_name()?,
+                if_exists,
+                only_temporary,
+                force: self.eat("FORCE"),
+            },
             Some("VIEW") => Ddl::DropView { name: self.table_name()?, if_exists },
             Some(_) => Ddl::DropDatabase { name: self.database_name()?, if_exists, force: self.eat("FORCE") },
             None => return self.expected("DATABASE, TABLE, VIEW or INDEX"),
@@ -61,7 +67,7 @@ impl Parser<'_, '_> {
 
     pub(super) fn alter(&mut self) -> Result<Ddl> {
         if self.eat("VIEW") {
-            return self.view(true);
+            return self.view(true, false);
         }
         if self.eat("SYSTEM") {
             return self.brokers();

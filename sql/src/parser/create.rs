@@ -1,6 +1,6 @@
 //! CREATE DATABASE, TABLE and VIEW.
 
-use quayside_types::{Aggregation, DefaultValue, KeyModel, Properties, Result, TimeUnit, bail};
+use quayside_types::{Aggregation, DefaultValue, KeyModel, Result, TimeUnit, bail};
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
@@ -11,20 +11,26 @@ use crate::script::render;
 
 impl Parser<'_, '_> {
     pub(super) fn create(&mut self) -> Result<Ddl> {
-        if self.eat("DATABASE") || self.eat("SCHEMA") {
+        let replace = self.eat("OR REPLACE");
+        let temporary = self.eat_any(&["TEMPORARY", "TEMP", "LOCAL TEMPORARY", "LOCAL TEMP"]).is_some();
+        if self.eat("VIEW") {
+            self.view(replace, temporary)
+        } else if replace {
+            self.expected("VIEW")
+        } else if self.eat("TABLE") {
+            self.create_table(temporary)
+        } else if temporary {
+            self.expected("TABLE or VIEW")
+        } else if self.eat("DATABASE") || self.eat("SCHEMA") {
             let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.database_name()?);
             let mut properties = self.optional_properties()?;
             properties.take_any(&["replication_num", "replication_allocation"]);
             properties.refuse_rest("a database")?;
             Ok(Ddl::CreateDatabase { name, if_not_exists })
-        } else if self.eat("TABLE") {
-            self.create_table()
         } else if self.eat("INDEX") {
             self.create_index()
         } else if self.eat("MATERIALIZED VIEW") {
             self.materialized_view()
-        } else if let Some(words) = self.eat_any(&["VIEW", "OR REPLACE VIEW"]) {
-            self.view(words != "VIEW")
         } else if self.at("EXTERNAL") {
             bail!(Unsupported, "CREATE EXTERNAL TABLE is not supported: read files with S3() or LOCAL()")
         } else {
@@ -32,7 +38,7 @@ impl Parser<'_, '_> {
         }
     }
 
-    pub(super) fn view(&mut self, replace: bool) -> Result<Ddl> {
+    pub(super) fn view(&mut self, replace: bool, temporary: bool) -> Result<Ddl> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
         let mut columns = Vec::new();
         if self.peek() == &Token::LParen {
@@ -48,6 +54,7 @@ impl Parser<'_, '_> {
             name,
             if_not_exists,
             replace,
+            temporary,
             columns,
             comment,
             text: String::new(),
@@ -55,14 +62,14 @@ impl Parser<'_, '_> {
         }))
     }
 
-    fn create_table(&mut self) -> Result<Ddl> {
+    fn create_table(&mut self, temporary: bool) -> Result<Ddl> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
         if self.eat("LIKE") {
             let source = self.table_name()?;
             if self.eat("WITH ROLLUP") && self.peek() == &Token::LParen {
                 self.names()?;
             }
-            return Ok(Ddl::CreateTableLike { name, if_not_exists, source });
+            return Ok(Ddl::CreateTableLike { name, if_not_exists, temporary, source });
         }
         let (mut columns, mut names, mut declarations) = (Vec::new(), Vec::new(), Vec::new());
         if self.peek() == &Token::LParen {
@@ -78,18 +85,8 @@ impl Parser<'_, '_> {
                 })?;
             }
         }
-        let mut table = CreateTable {
-            name,
-            if_not_exists,
-            columns,
-            declarations,
-            keys: None,
-            comment: String::new(),
-            partitioning: None,
-            distribution: None,
-            properties: Properties::default(),
-            query: None,
-        };
+        let mut table =
+            CreateTable { if_not_exists, temporary, columns, declarations, ..CreateTable::new(name) };
         self.table_clauses(&mut table)?;
         if table.columns.is_empty() {
             self.eat("AS");
