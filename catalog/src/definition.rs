@@ -40,6 +40,9 @@ pub struct TableDef {
     /// The time zone in which generated columns are computed, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
+    /// Whether only its job's refreshes may write it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_materialized_view: bool,
     /// Set in the private definition of a load that [changes columns](crate::Table::with_proposed).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub based_on: Option<Arc<TableDef>>,

@@ -15,6 +15,7 @@ mod grantee;
 mod history;
 mod job;
 mod labels;
+mod overwrite;
 mod partition;
 mod pending;
 mod persist;

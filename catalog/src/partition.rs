@@ -13,6 +13,9 @@ pub struct Partition {
     pub temporary: bool,
     /// Set while it waits in the recycle bin.
     pub dropped_at: Option<i64>,
+    /// Set while it waits there with the rows that an overwrite took from that partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<PartitionId>,
     /// Starts at 1 and grows with each commit.
     pub version: i64,
     pub version_time: i64,
@@ -67,7 +70,7 @@ impl Partition {
     }
 
     /// Removes every row before an overwrite. One that `rewrites` them may put any back, so it counts as a delete.
-    pub fn clear(&mut self, rewrites: bool) {
+    pub(crate) fn clear(&mut self, rewrites: bool) {
         self.tablets.fill(Vec::new());
         if rewrites {
             self.last_delete = self.version + 1;

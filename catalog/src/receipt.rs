@@ -9,7 +9,7 @@
 //! | --- | --- | --- |
 //! | Loads, UPDATE, compaction | has later versions | there |
 //! | TRUNCATE, DROP PARTITION | is dropped, until RECOVER | gone |
-//! | INSERT OVERWRITE | is cleared through version 5 or later | gone |
+//! | INSERT OVERWRITE | has passed them to a dropped copy, until RECOVER | gone |
 //! | DELETE, or an overwrite from the same table | has a delete after version 5 | in doubt |
 
 use std::collections::{HashMap, HashSet};

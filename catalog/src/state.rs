@@ -122,6 +122,7 @@ impl State {
             bounds,
             temporary: false,
             dropped_at: None,
+            copy_of: None,
             version: 1,
             version_time: self.clock.now(),
             cleared_through: 0,

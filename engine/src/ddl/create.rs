@@ -53,7 +53,8 @@ fn empty_table(state: &mut State, database: DatabaseId, name: String, def: Arc<T
 }
 
 pub(super) fn table_like(state: &mut State, database: DatabaseId, name: String, source: &Table) -> Table {
-    let def = TableDef { schema_changes: Vec::new(), ..TableDef::clone(&source.def) };
+    let def =
+        TableDef { schema_changes: Vec::new(), is_materialized_view: false, ..TableDef::clone(&source.def) };
     let mut table = empty_table(state, database, name, Arc::new(def));
     for partition in source.regular_partitions() {
         let name = if partition.bounds == Bounds::All { &table.name } else { &partition.name };
@@ -165,6 +166,7 @@ pub(super) fn definition(statement: &CreateTable) -> Result<TableDef> {
         declarations: Vec::new(),
         rebuilds: 0,
         time_zone: None,
+        is_materialized_view: false,
         based_on: None,
     };
     for (position, column) in statement.columns.iter().enumerate() {

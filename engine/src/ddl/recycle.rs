@@ -88,6 +88,7 @@ pub(super) fn recover(
     let absent = |kind: &str, name: &str| {
         error!(Invalid, "there is no {kind} '{name}' in the recycle bin; see SHOW CATALOG RECYCLE BIN")
     };
+    let now = state.clock.now();
     match what {
         Recoverable::Database(name) => {
             let named = state.databases.values().filter(|database| database.name == name);
@@ -107,12 +108,12 @@ pub(super) fn recover(
             if let (Ok(live), None, None) = (scope.table(state, &name), id, &new_name)
                 && let Some(time) = live.partitions.iter().filter_map(|partition| partition.dropped_at).max()
             {
-                // Undoes the last TRUNCATE.
+                // Undoes the last TRUNCATE, INSERT OVERWRITE or REPLACE PARTITION.
                 let mut truncated =
                     live.partitions.iter().filter(|partition| partition.dropped_at == Some(time));
-                return state.edit_table(live.id, |table, _| {
+                return state.edit_table(live.id, |table, state| {
                     truncated
-                        .try_for_each(|partition| restore(table, partition.id, None))
+                        .try_for_each(|partition| restore(table, state, partition.id, None, now))
                         .and_then(|()| partitions::check(table))
                 });
             }
@@ -131,14 +132,15 @@ pub(super) fn recover(
             }
         }
         Recoverable::Partition(table, name) => {
-            state.edit_table(scope.table(state, &table)?.id, |table, _| {
+            state.edit_table(scope.table(state, &table)?.id, |table, state| {
                 let named =
                     table.partitions.iter().filter(|partition| partition.name.eq_ignore_ascii_case(&name));
                 let id = latest(named.map(|partition| (partition.dropped_at, partition.id.0)), id)
                     .ok_or_else(|| absent("partition", &name))?;
                 new_name.iter().try_for_each(|name| check_name("partition", name))?;
                 let before = table.regular_partitions().count();
-                restore(table, PartitionId(id), new_name).and_then(|()| partitions::check(table))?;
+                restore(table, state, PartitionId(id), new_name, now)
+                    .and_then(|()| partitions::check(table))?;
                 if table.regular_partitions().count() > before && partitions::folds_in_default(table) {
                     bail!(
                         Invalid,
@@ -152,8 +154,14 @@ pub(super) fn recover(
     Ok(())
 }
 
-/// Brings a partition back, in place of the empty one that TRUNCATE left.
-fn restore(table: &mut Table, id: PartitionId, new_name: Option<String>) -> Result<()> {
+/// Brings a partition back in place of the one that followed it. Any rows of that one go into the bin in their turn.
+fn restore(
+    table: &mut Table,
+    state: &mut State,
+    id: PartitionId,
+    new_name: Option<String>,
+    now: i64,
+) -> Result<()> {
     let Some(index) = table.partitions.iter().position(|partition| partition.id == id) else {
         bail!(Internal, "partition {id} is gone")
     };
@@ -162,7 +170,8 @@ fn restore(table: &mut Table, id: PartitionId, new_name: Option<String>) -> Resu
         table.partitions.iter().position(|other| other.is_regular() && other.bounds == restored.bounds)
     {
         let successor = table.partitions.remove(index);
-        if successor.rowsets().next().is_some() {
+        let has_rows = successor.rowsets().next().is_some();
+        if has_rows && Some(successor.version_time) > restored.dropped_at {
             bail!(
                 Invalid,
                 "partition {} has been loaded since: TRUNCATE it, then RECOVER PARTITION {} {id}",
@@ -170,6 +179,15 @@ fn restore(table: &mut Table, id: PartitionId, new_name: Option<String>) -> Resu
                 restored.name
             );
         }
+        let dropped_at = Some(now);
+        table
+            .partitions
+            .extend(has_rows.then(|| Arc::new(Partition { dropped_at, ..Partition::clone(&successor) })));
+    }
+    if let Some(original) = restored.copy_of.take() {
+        // An overwrite from the table itself has left the receipts where they were.
+        let versions = restored.cleared_through + 1..=restored.version;
+        state.move_receipts(|of, version| (of == original && versions.contains(&version)).then_some(id));
     }
     (restored.dropped_at, restored.name) = (None, new_name.unwrap_or(restored.name));
     table.partitions.push(Arc::new(restored));

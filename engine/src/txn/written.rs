@@ -1,6 +1,6 @@
 //! One table's new segments, and how they enter the catalog.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use quayside_catalog::{Extent, Rowset, Segment, State, Table, TableDef};
@@ -181,36 +181,35 @@ impl Written {
             if self.is_patch() && table.def.columns != planned.columns {
                 bail!(Conflict, "the table's columns changed during the partial update; send it again");
             }
-            let mut versions: HashMap<PartitionId, i64> = HashMap::new();
-            if let Effect::Overwrite(named) = effect {
-                for id in named
-                    .clone()
-                    .unwrap_or_else(|| table.regular_partitions().map(|partition| partition.id).collect())
-                {
-                    let partition = table.partition_mut(id)?;
-                    partition.clear(self.is_rewrite);
-                    versions.insert(id, partition.advance(state.clock.now()));
+            let mut resolved = vec![None; destinations.len()];
+            for (slot, _) in self.runs.iter().flat_map(|run| &run.rowsets) {
+                if let unknown @ None = &mut resolved[slot.destination()] {
+                    *unknown =
+                        Some(resolve(table, state, &destinations[slot.destination()], planned.buckets)?);
                 }
             }
-            let (mut resolved, mut tablets) = (vec![None; destinations.len()], HashSet::new());
+            let touched = BTreeSet::from_iter(resolved.iter().flatten().copied());
+            let emptied = match effect {
+                Effect::Overwrite(Some(named)) => named.clone(),
+                Effect::Overwrite(None) => table.regular_partitions().map(|partition| partition.id).collect(),
+                Effect::OverwriteTouched => touched.iter().copied().collect(),
+                _ => Vec::new(),
+            };
+            let (now, mut tablets) = (state.clock.now(), HashSet::new());
+            if emptied.is_empty() {
+                touched.iter().try_for_each(|id| {
+                    table.partition_mut(*id).map(|partition| _ = partition.advance(now))
+                })?;
+            } else {
+                table.overwrite(&emptied, self.is_rewrite, now, state)?;
+            }
             for (run, Run { segment, rowsets }) in (0..).zip(&self.runs) {
-                for (slot, extent) in rowsets {
-                    let id = match &mut resolved[slot.destination()] {
-                        Some(id) => *id,
-                        unknown => *unknown.insert(resolve(
-                            table,
-                            state,
-                            &destinations[slot.destination()],
-                            planned.buckets,
-                        )?),
-                    };
+                for (id, slot, extent) in rowsets
+                    .iter()
+                    .filter_map(|(slot, extent)| Some((resolved[slot.destination()]?, slot, extent)))
+                {
                     let partition = table.partition_mut(id)?;
-                    let version = *versions.entry(id).or_insert_with(|| {
-                        if *effect == Effect::OverwriteTouched {
-                            partition.clear(self.is_rewrite);
-                        }
-                        partition.advance(state.clock.now())
-                    });
+                    let version = partition.version;
                     partition.tablets[slot.bucket()].push(rowset(
                         state.new_ids(1),
                         version,
