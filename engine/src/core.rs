@@ -6,6 +6,7 @@ pub(crate) mod merges;
 pub(crate) mod metrics;
 pub(crate) mod pins;
 mod query_pool;
+pub(crate) mod snapshots;
 pub(crate) mod temporary;
 
 use std::collections::HashMap;
@@ -69,6 +70,7 @@ pub(crate) struct Core {
     loading: Arc<()>,
     pub(crate) admission: Admission,
     pub(crate) pins: Pins,
+    pub(crate) snapshots: snapshots::Snapshots,
     pub(crate) temporary_owners: temporary::Owners,
     table_locks: Mutex<HashMap<TableId, Arc<tokio::sync::RwLock<()>>>>,
     pub(crate) merges: Merges,
@@ -142,6 +144,7 @@ impl Core {
             task_context: OnceLock::new(),
             loading: Arc::default(),
             pins: Pins::default(),
+            snapshots: snapshots::Snapshots::new(),
             temporary_owners: Default::default(),
             table_locks: Mutex::default(),
             last_housekeeping: AtomicI64::new(0),

@@ -100,7 +100,7 @@ pub use quayside_storage::{SegmentSink, SegmentStore};
 pub use quayside_types::{ColumnType, Error, ErrorKind, KeyModel, Properties, Result, TxnId, Zone};
 pub use rights::User;
 pub use schema::{ColumnInfo, TableInfo};
-pub use session::{Description, Session, TransactionState};
+pub use session::{Description, Session, TabletPlan, TransactionState};
 pub use settings::{Secret, SettingInfo, Settings};
 pub use txn::receipt::LoadOnce;
 pub use txn::two_phase::{Decision, TxnName};

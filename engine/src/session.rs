@@ -6,6 +6,7 @@ mod dry_run;
 mod export;
 mod parameters;
 mod set;
+mod tablets;
 mod transaction;
 
 use std::sync::Arc;
@@ -17,13 +18,14 @@ use datafusion::sql::sqlparser::ast::{LimitClause, Query};
 pub use describe::Description;
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt};
-use quayside_catalog::State;
+use quayside_catalog::{State, Table};
 use quayside_sql::ast::{Ddl, Statement};
 use quayside_sql::{SqlMode, Unparsed, build};
 use quayside_tvf::ByteStream;
 use quayside_types::{ErrorKind, Properties, Result, bail, error};
 use quayside_watch::{Ending, Watch};
 
+pub use self::tablets::TabletPlan;
 pub use self::transaction::TransactionState;
 use self::transaction::{OpenTransaction, WriteKind};
 use crate::core::admission::Turn;
@@ -59,6 +61,8 @@ pub struct Session {
     last_insert: Option<LastInsert>,
     /// What marks its temporary tables and views, once it has any.
     owner: Option<Arc<i64>>,
+    /// Set while it starts a [scan of tablets](Self::scan_tablets).
+    held: Option<Arc<Table>>,
 }
 
 /// A planner that sees the system tables too.
@@ -112,6 +116,7 @@ impl Session {
             warning: None,
             last_insert: None,
             owner: None,
+            held: None,
         }
     }
 
@@ -178,6 +183,7 @@ impl Session {
     fn planner_with(&self, variables: Variables) -> Planner {
         let mut planner = planner(&self.services, self.context.as_ref(), variables);
         planner.catalog = self.catalog();
+        planner.held.clone_from(&self.held);
         planner.variables.globals = Arc::clone(&planner.catalog.globals);
         planner.database = self.database().map(str::to_owned);
         planner.reads_in = self.transaction.as_ref().map(|open| Arc::clone(&open.writes));
@@ -325,6 +331,9 @@ impl Session {
         body: Option<ByteStream>,
     ) -> Result<Outcome> {
         Ok(match statement {
+            Statement::Query(query) if planner.held.is_some() => {
+                Outcome::Rows(self.all_rows(&planner, query).await?)
+            }
             Statement::Query(query) if planner.variables.flag("dry_run_query") => {
                 Outcome::Rows(self.query(&planner, query).await?.counted().await?)
             }

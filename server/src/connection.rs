@@ -21,6 +21,7 @@ pub(crate) struct Backend {
     pub(crate) queries: Handle,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) requires_tls: bool,
+    pub(crate) scans: Arc<crate::scanner::Scans>,
     /// Cancelled when the server begins to stop.
     pub(crate) stopping: CancellationToken,
 }

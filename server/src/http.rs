@@ -4,6 +4,7 @@ mod cluster;
 mod expect;
 mod multi_load;
 mod page;
+mod query_plan;
 mod sql;
 mod stream_load;
 mod transactions;
@@ -13,6 +14,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Query;
@@ -24,14 +26,21 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use quayside::Result;
+use quayside_tvf::thrift;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use self::expect::{ContinueGate, GatedSocket};
 use self::visitor::Visitor;
 use crate::connection::Backend;
+use crate::scanner;
 use crate::socket::with_or_without_tls;
+
+/// Connectors keep a connection idle for a whole checkpoint interval.
+const IDLE: Duration = Duration::from_secs(3600);
 
 pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backend) -> io::Result<()> {
     static ROUTES: LazyLock<Router> = LazyLock::new(|| routes().with_state(()));
@@ -41,9 +50,16 @@ pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backen
         return Ok(());
     };
     let (socket, is_secure) = opened?;
+    let mut socket = BufReader::new(socket);
+    let Some(first) = stopping.run_until_cancelled(timeout(IDLE, socket.fill_buf())).await else {
+        return Ok(());
+    };
+    if first??.first() == Some(&thrift::FIRST_BYTE) {
+        return scanner::serve(socket, is_secure, client, backend).await;
+    }
     let routes = TowerToHyperService::new(ROUTES.clone());
     let gate = ContinueGate::default();
-    let socket = GatedSocket { socket, gate: gate.clone() };
+    let socket = GatedSocket { socket: Box::new(socket), gate: gate.clone() };
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         let visitor = Visitor::new(&backend, client, is_secure, request.headers());
         request.extensions_mut().insert(visitor);
@@ -52,8 +68,7 @@ pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backen
         async move { routes.call(request.await).await }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    // Connectors keep a connection idle for a whole checkpoint interval.
-    builder.timer(TokioTimer::new()).header_read_timeout(std::time::Duration::from_secs(3600));
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     if stopping.run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();
@@ -74,6 +89,7 @@ fn routes() -> Router {
         .route("/api/enable_light_schema_change/{database}/{table}", get(sql::light_schema_change))
         .route("/api/{database}/{table}/_schema", get(sql::schema))
         .route("/api/internal/{database}/{table}/_schema", get(sql::schema))
+        .route("/api/{database}/{table}/_query_plan", post(query_plan::plan).get(query_plan::plan))
         .route("/api/_load_error_log", get(error_log))
         .route("/api/{database}/get_load_state", get(transactions::load_state))
         .route("/api/_http_stream", put(stream_load::by_sql))

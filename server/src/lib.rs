@@ -8,6 +8,7 @@ mod flight;
 mod http;
 mod mysql;
 mod postgres;
+mod scanner;
 mod socket;
 mod upload;
 
@@ -143,6 +144,7 @@ impl Server {
             queries: threads::queries()?,
             tls: network.tls.as_ref().map(|(chain, key)| socket::tls_acceptor(chain, key)).transpose()?,
             requires_tls: network.requires_tls,
+            scans: Default::default(),
             stopping: CancellationToken::new(),
         };
         let runtime = Builder::new_multi_thread()

@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{JobManager, files, routine, supervisor};
 use crate::backend::blocking;
-use crate::core::Core;
+use crate::core::{Core, snapshots};
 use crate::txn::{group, two_phase};
 use crate::{compaction, ddl};
 
@@ -76,6 +76,7 @@ pub(crate) fn start(manager: &Arc<JobManager>) {
     });
     supervisor::repeat(manager, Arc::default(), |manager| async move {
         manager.multi_loads.abort_expired();
+        manager.core.snapshots.expire(manager.core.clock.ago(snapshots::IDLE_LIFETIME));
         manager.txns.save_history(manager.core.clock.ago(HISTORY_DELAY)).await;
         if let Err(error) = two_phase::abort_expired(&manager.txns).await {
             tracing::warn!("cannot abort an expired load: {error}");

@@ -53,6 +53,8 @@ pub(crate) struct Planner {
     pub(crate) system_tables: Option<Arc<dyn SystemTables>>,
     /// Tables that only this statement sees, by the name that it uses for them.
     pub(crate) overrides: HashMap<String, Arc<dyn TableProvider>>,
+    /// The snapshot of the one table that a connector's scan reads.
+    pub(crate) held: Option<Arc<Table>>,
     pub(crate) function_inputs: FunctionInputs,
     /// The open transaction that the statement's writes join.
     pub(crate) transaction: Option<Arc<Transaction>>,
@@ -97,6 +99,7 @@ impl Planner {
             txns: Arc::clone(txns),
             system_tables: None,
             overrides: HashMap::new(),
+            held: None,
             function_inputs: FunctionInputs::default(),
             transaction: None,
             reads_in: None,
@@ -247,6 +250,10 @@ impl Planner {
             }
             None => {}
         }
+        let show_hidden = views.is_empty() && self.variables.flag("show_hidden_columns");
+        if let Some(table) = &self.held {
+            return Ok(Arc::new(TabletTable::for_query(&self.core, table, part, show_hidden)?));
+        }
         // A reader must not be able to put a table of their own into another's view.
         let viewer = self.catalog.viewer.filter(|_| views.iter().all(|view| view.owner.is_some()));
         let catalog = Arc::clone(&self.catalog).seen_by(viewer);
@@ -257,7 +264,6 @@ impl Planner {
                 return self.view(view, views).await;
             }
             Some((_, Ok(table))) => {
-                let show_hidden = views.is_empty() && self.variables.flag("show_hidden_columns");
                 let table = &self.with_own_writes(table).await?;
                 return Ok(Arc::new(TabletTable::for_query(&self.core, table, part, show_hidden)?));
             }

@@ -15,7 +15,7 @@ use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, expressions};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use quayside_catalog::{Rowset, Table, TableDef};
 use quayside_storage::{Allowance, ReadMode, Storage, TabletScan};
-use quayside_types::{ColumnType, KeyModel, Result};
+use quayside_types::{ColumnType, KeyModel, Result, RowsetId};
 
 pub(super) use self::choose::ScanRequest;
 pub(crate) use self::choose::UNKNOWN_SELECTIVITY;
@@ -89,7 +89,11 @@ impl TabletScanExec {
         }
     }
 
-    /// How many it reads, before its filters.
+    pub(crate) fn rowsets_read(&self) -> impl Iterator<Item = RowsetId> {
+        groups(self.shares.iter().flatten()).map(|(rowset, _)| rowset.id)
+    }
+
+    /// How many rows it reads, before its filters.
     pub(crate) fn estimated_rows(&self) -> u64 {
         groups(self.shares.iter().flatten()).map(|(rowset, _)| group_rows(rowset)).sum()
     }

@@ -34,7 +34,7 @@ pub(super) async fn health(Extension(Visitor { backend, .. }): Extension<Visitor
     }
 }
 
-fn host_and_port(visitor: &Visitor) -> Result<(&str, u16)> {
+pub(super) fn host_and_port(visitor: &Visitor) -> Result<(&str, u16)> {
     let usual_port = if visitor.scheme == "https" { 443 } else { 80 };
     visitor
         .user

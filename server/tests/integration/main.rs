@@ -45,6 +45,7 @@ mod sources;
 mod stored_data;
 mod stream_load;
 mod support;
+mod tablet_reads;
 mod tools;
 mod transactions;
 mod two_phase;
