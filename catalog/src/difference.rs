@@ -71,6 +71,9 @@ pub(crate) fn store(
     for (id, _, job) in changed(old.file_jobs.values(), new.file_jobs.values(), |job| job.id) {
         store.object("file_jobs", id, job)?;
     }
+    for (id, _, job) in changed(old.jobs.values(), new.jobs.values(), |job| job.id) {
+        store.object("created_jobs", id, job)?;
+    }
     for (id, _, worker) in changed(old.workers.values(), new.workers.values(), |worker| worker.id) {
         store.object("workers", id, worker)?;
     }
@@ -119,7 +122,8 @@ pub(crate) fn store(
     for record in records {
         store.record(record, history, new.clock.now())?;
     }
-    for job in old.file_jobs.keys().filter(|job| !new.file_jobs.contains_key(job)) {
+    let is_gone = |job: &&i64| !new.file_jobs.contains_key(job) && !new.jobs.contains_key(job);
+    for job in old.file_jobs.keys().chain(old.jobs.keys()).filter(is_gone) {
         store.run("DELETE FROM ledger WHERE job_id = ?", [job])?;
     }
     let advance = "UPDATE store SET next_id = ?, next_txn = ?, commits = commits + 1 RETURNING commits";

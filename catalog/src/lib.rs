@@ -6,6 +6,7 @@
 
 mod checksums;
 mod clock;
+mod created_job;
 mod definition;
 mod dependencies;
 mod difference;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clock::Clock;
+pub use created_job::{Capture, Job, JobState, JobTotals, Refresh, Schedule, Trigger, Work};
 pub use definition::{Column, DELETE_SIGN, Declaration, Partitioning, SEQUENCE, TableDef};
 pub use dependencies::Dependencies;
 pub use export::ExportJob;

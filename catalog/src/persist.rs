@@ -26,6 +26,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/6.sql"),
     include_str!("../migrations/7.sql"),
     include_str!("../migrations/8.sql"),
+    include_str!("../migrations/9.sql"),
 ];
 const FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
 
@@ -238,6 +239,7 @@ pub(crate) fn load(connection: &Connection, reclaim: &Reclaim, clock: &Clock) ->
             prepared,
             routines,
             file_jobs,
+            jobs: objects(connection, "created_jobs", |job: &crate::Job| job.id)?,
             workers,
             grantees,
             globals: objects(connection, "globals", |_| ())?.remove(&()).unwrap_or_default(),

@@ -17,6 +17,7 @@ pub struct State {
     pub prepared: BTreeMap<TxnId, Arc<Prepared>>,
     pub routines: BTreeMap<i64, Arc<Routine>>,
     pub file_jobs: BTreeMap<i64, Arc<crate::FileJob>>,
+    pub jobs: BTreeMap<i64, Arc<crate::Job>>,
     pub workers: BTreeMap<i64, Arc<Worker>>,
     pub grantees: BTreeMap<i64, Arc<Grantee>>,
     /// What SET GLOBAL has set.
@@ -245,6 +246,17 @@ impl State {
 }
 
 impl Table {
+    /// A materialized view changes only by its own statements.
+    pub fn refuse_view(&self) -> Result<()> {
+        match self.def.is_materialized_view {
+            true => Err(error!(
+                Invalid,
+                "[{}] is a materialized view: use REFRESH, ALTER or DROP MATERIALIZED VIEW", self.name
+            )),
+            false => Ok(()),
+        }
+    }
+
     pub fn regular_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
         self.partitions.iter().filter(|partition| partition.is_regular())
     }

@@ -303,7 +303,7 @@ impl<'a> Rewriter<'a> {
 
 /// Whether it is one of the table functions whose arguments are `"key" = "value"` pairs.
 pub fn takes_properties(name: &str) -> bool {
-    ["s3", "hdfs", "local", "file", "http_stream", "numbers"]
+    ["s3", "hdfs", "local", "file", "http_stream", "numbers", "jobs", "tasks", "mv_infos"]
         .iter()
         .any(|known| name.eq_ignore_ascii_case(known))
 }

@@ -36,6 +36,8 @@ pub(crate) struct Context {
     pub(crate) env: Env,
     /// Whether the statement must leave no trace in its tables.
     pub(crate) is_dry_run: bool,
+    /// Whether it may write a materialized view.
+    pub(crate) refreshes_view: bool,
     pub(crate) cancel: CancellationToken,
     /// Set if the statement must wait for its turn before it reads a table.
     pub(crate) turn: Option<Arc<Turn>>,
@@ -125,6 +127,7 @@ impl Context {
             database: None,
             is_embedded: false,
             is_dry_run: false,
+            refreshes_view: false,
             cancel: core.closing.clone(),
             turn: None,
         }

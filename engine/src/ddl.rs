@@ -11,7 +11,8 @@ mod schedule;
 
 use std::sync::Arc;
 
-pub(crate) use alter::rebuilt_table;
+pub(crate) use alter::{alter_table, altered_columns, rebuilt_table};
+pub(crate) use columns::holds;
 pub(crate) use create::{define_columns, new_table};
 pub(crate) use partitions::sorted_partitions;
 use quayside_catalog::{Broker, Database, State, Table, View};
@@ -227,6 +228,16 @@ fn unless_missing<T>(found: Result<T>, if_exists: bool) -> Result<Option<T>> {
 }
 
 fn apply(state: &mut State, scope: &DdlContext, statement: Ddl) -> Result<&'static str> {
+    let is_declaration = |change: &Alteration| {
+        matches!(change, Alteration::Declare(_) | Alteration::Undeclare { .. } | Alteration::BuildIndex(_))
+    };
+    if !matches!(&statement, Ddl::DropDatabase { .. })
+        && !matches!(&statement, Ddl::Alter { changes, .. } if changes.iter().all(is_declaration))
+    {
+        affected_tables(state, scope, &statement)
+            .iter()
+            .try_for_each(|table| state.tables[table].refuse_view())?;
+    }
     Ok(match statement {
         Ddl::CreateDatabase { name, if_not_exists } => {
             check_name("database", &name)?;

@@ -1,7 +1,9 @@
-//! Work that outlives its statement: LOAD LABEL ([`broker`]), [`files`] jobs, Routine Load, [`export`]s and maintenance.
+//! Work that outlives its statement: LOAD LABEL ([`broker`]), [`files`] jobs, Routine Load, those [`created`] by
+//! CREATE JOB, [`export`]s and maintenance.
 
 pub(crate) mod broker;
 mod choice;
+pub(crate) mod created;
 pub(crate) mod export;
 pub(crate) mod files;
 mod maintenance;
@@ -11,14 +13,14 @@ mod supervisor;
 
 use std::sync::Arc;
 
-use quayside_catalog::{FileJob, Routine};
-use quayside_types::Result;
+use quayside_catalog::{FileJob, Job, Routine};
+use quayside_types::{Result, TableId};
 use tokio::sync::Notify;
 
 use self::broker::queue::JobQueue;
 use self::maintenance::Maintenance;
 use self::supervisor::Supervisor;
-use crate::core::Core;
+use crate::core::{Core, TableLock};
 use crate::methods::multi::MultiLoads;
 use crate::txn::TxnManager;
 
@@ -30,6 +32,8 @@ pub(crate) struct JobManager {
     exports: export::RunningExports,
     pub(crate) file_jobs: Supervisor<FileJob>,
     pub(crate) routines: Supervisor<Routine>,
+    pub(crate) jobs: Supervisor<Job>,
+    tasks: created::task::RunningTasks,
     /// Told when a job's entry in the catalog has changed.
     changed: Arc<Notify>,
     pub(crate) multi_loads: Arc<MultiLoads>,
@@ -46,6 +50,8 @@ impl JobManager {
             exports: Default::default(),
             file_jobs: Supervisor::new(),
             routines: Supervisor::new(),
+            jobs: Supervisor::new(),
+            tasks: Default::default(),
             changed: Arc::default(),
             multi_loads: MultiLoads::new(txns),
             maintenance: Maintenance::new(&txns.core),
@@ -58,8 +64,15 @@ impl JobManager {
             }
             manager.routines.reconcile(&manager);
             manager.file_jobs.reconcile(&manager);
+            manager.jobs.reconcile(&manager);
         });
         maintenance::start(&manager);
         Ok(manager)
+    }
+
+    /// For work that only one at a time may do for a job. Jobs and tables share their ids, and so their locks.
+    fn lock_job(&self, job: i64) -> impl Future<Output = TableLock> + Send + use<> {
+        let core = Arc::clone(&self.core);
+        async move { core.lock_table(TableId(job), true).await }
     }
 }

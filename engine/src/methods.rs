@@ -6,6 +6,7 @@ pub(crate) mod http_stream;
 pub(crate) mod insert;
 mod insertion;
 pub(crate) mod merge;
+pub(crate) mod mirror;
 pub(crate) mod modify;
 pub(crate) mod multi;
 pub(crate) mod rebuild;

@@ -395,6 +395,9 @@ impl Session {
             Statement::FileJob(statement) => {
                 files::run(&self.services.jobs, planner, statement).await.map(|()| done("FILE LOAD"))?
             }
+            Statement::Job(statement) => {
+                done(jobs::created::run(&self.services.jobs, planner, *statement).await?)
+            }
             Statement::Replay { of, label, properties } => {
                 Outcome::Done(replay::replay(planner, of, label, properties).await?)
             }

@@ -6,6 +6,7 @@ mod exports;
 mod file_jobs;
 pub(crate) mod grants;
 pub(crate) mod history;
+mod jobs;
 pub(crate) mod loads;
 mod routines;
 pub(crate) mod schema;
@@ -26,7 +27,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use futures::TryStreamExt;
 use quayside_functions::Lift;
 use quayside_sql::ast::{SHOW_TABLE, Show, TableName};
-use quayside_types::{ColumnType, Result, Zone, bail, format};
+use quayside_types::{ColumnType, Properties, Result, Zone, bail, format};
 
 use self::schema::Style;
 use crate::execution::query::run_query;
@@ -154,6 +155,7 @@ pub(crate) async fn show(
         Show::CreateMaterializedView { name, table } => {
             declarations::create_view(&*planner.table(&table)?, &name)?
         }
+        Show::CreateRefreshedView(name) => jobs::create_view(&planner, &name)?,
         Show::Data { database, table } => sizes::data(&planner, database, table)?,
         Show::Views { database } => schema::views(&planner, &database)?,
         Show::Functions => {
@@ -250,5 +252,14 @@ impl SystemTables for Services {
             Some(table) => Ok(Arc::new(table)),
             None => system::listing(self, planner, database, name)?.into_table().await,
         }
+    }
+
+    async fn function(
+        &self,
+        planner: &Planner,
+        name: &str,
+        properties: Properties,
+    ) -> Result<Arc<dyn TableProvider>> {
+        jobs::function(self, planner, name, properties).await?.into_table().await
     }
 }

@@ -1,8 +1,10 @@
 //! The statements that Quayside runs. Nothing here has been checked against the catalog.
 
 mod ddl;
+mod job;
 
 pub use ddl::*;
+pub use job::*;
 
 use quayside_types::{Privileges, Properties, Scope};
 use sqlparser::ast::{Expr, Query, TableWithJoins};
@@ -35,6 +37,7 @@ pub enum Statement {
     },
     Routine(Box<Routine>),
     FileJob(FileJob),
+    Job(Box<Job>),
     /// Loads the rows that the load `of` rejected.
     Replay {
         of: TableName,
@@ -189,6 +192,8 @@ pub enum Show {
         name: String,
         table: TableName,
     },
+    /// Of an asynchronous materialized view.
+    CreateRefreshedView(TableName),
     Data {
         database: Option<String>,
         table: Option<String>,

@@ -61,6 +61,14 @@ pub fn parse_stored_description(text: &str) -> Result<ast::DataDescription> {
     Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.data_description())
 }
 
+/// Parses the INSERT of a job, as [`ast::StoredSql`] gave it.
+pub fn parse_stored_insert(text: &str) -> Result<ast::Insert> {
+    match Unparsed::new(text, SqlMode::STORED)?.parse()? {
+        Statement::Insert(insert) => Ok(*insert),
+        _ => quayside_types::bail!(Internal, "a job's statement is not an INSERT"),
+    }
+}
+
 /// Parses the text of a view, as [`ast::CreateView::text`] gave it.
 pub fn parse_stored_query(text: &str) -> Result<Box<Query>> {
     Unparsed::new(text, SqlMode::STORED)?.parse_with(|parser| parser.query())

@@ -8,6 +8,7 @@ mod cursor;
 mod declaration;
 mod export;
 mod expression;
+mod job;
 mod load;
 mod load_data;
 mod routine;
@@ -98,6 +99,8 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             Ok(statement)
         } else if let Some(job) = self.file_job()? {
             Ok(Statement::FileJob(job))
+        } else if let Some(job) = self.job()? {
+            Ok(Statement::Job(Box::new(job)))
         } else if self.eat("REPLAY LOAD") {
             self.replay()
         } else if self.eat("DRY RUN") {

@@ -138,21 +138,22 @@ impl Unparsed {
 
     pub fn parse(mut self) -> Result<Statement> {
         let more_rows = self.more_rows.take();
-        let is_view = matches!(self.keywords().next(), Some(Keyword::CREATE | Keyword::ALTER))
-            && self.keywords().any(|word| word == Keyword::VIEW);
-        let written = if is_view { self.tokens.clone() } else { Vec::new() };
+        let is_stored = matches!(self.keywords().next(), Some(Keyword::CREATE | Keyword::ALTER));
+        let written = if is_stored { self.tokens.clone() } else { Vec::new() };
+        // The parser has seen the query respelt.
+        let text_from = |start| {
+            render(written.iter().skip_while(|token| token.span.start < start).map(|token| &token.token))
+        };
         match (self.parse_with(|parser| parser.statement())?, more_rows) {
-            // The parser has seen the query respelt.
             (Statement::Ddl(mut ddl), _) => {
                 if let Ddl::CreateView(view) = &mut *ddl {
-                    view.text = render(
-                        written
-                            .iter()
-                            .skip_while(|token| token.span.start < view.start)
-                            .map(|token| &token.token),
-                    );
+                    view.text = text_from(view.start);
                 }
                 Ok(Statement::Ddl(ddl))
+            }
+            (Statement::Job(mut job), None) => {
+                job.stored_sql().into_iter().for_each(|sql| sql.text = text_from(sql.start));
+                Ok(Statement::Job(job))
             }
             (statement, None) => Ok(statement),
             (Statement::Insert(insert), more_rows) if insert.values().is_some() => {

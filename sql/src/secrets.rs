@@ -8,8 +8,19 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 use crate::script::string_of;
 
 /// The words that a bracketed list of properties follows.
-const LIST_OPENERS: &[&str] =
-    &["S3", "HDFS", "LOCAL", "FILE", "HTTP_STREAM", "BROKER", "KAFKA", "PROPERTIES", "CONFIG"];
+const LIST_OPENERS: &[&str] = &[
+    "S3",
+    "HDFS",
+    "LOCAL",
+    "FILE",
+    "HTTP_STREAM",
+    "BROKER",
+    "KAFKA",
+    "POSTGRES",
+    "MYSQL",
+    "PROPERTIES",
+    "CONFIG",
+];
 
 /// The tokens of a statement without its spaces.
 struct Words<'a>(Vec<&'a Token>);

@@ -11,7 +11,7 @@ use super::login::verifiers;
 use crate::context::Context;
 use crate::rights::Rights;
 
-const RESOURCES: [&str; 4] = ["s3", "hdfs", "kafka", "%"];
+const RESOURCES: [&str; 6] = ["s3", "hdfs", "kafka", "postgres", "mysql", "%"];
 
 pub(crate) async fn run(context: &Context, mut statement: Access) -> Result<&'static str> {
     if let Access::Grant { scope: Scope::Database(database) | Scope::Table(database, _), .. } = &mut statement
@@ -171,7 +171,10 @@ fn set_properties(
 fn grant(mut grantee: Grantee, revoke: bool, privileges: Privileges, scope: Scope) -> Result<Grantee> {
     let possible = match &scope {
         Scope::Resource(name) if !RESOURCES.contains(&name.as_str()) => {
-            bail!(Invalid, "Unknown resource '{name}': there are 's3', 'hdfs' and 'kafka', and '%' for all")
+            bail!(
+                Invalid,
+                "Unknown resource '{name}': there are 's3', 'hdfs', 'kafka', 'postgres' and 'mysql', and '%' for all"
+            )
         }
         Scope::Resource(_) | Scope::ComputeGroup(_) => Privileges::USAGE | Privileges::GRANT,
         Scope::Global => Privileges::EVERY.without(Privileges::USAGE),

@@ -2,7 +2,8 @@
 //! tell a stranger which tables exist.
 
 use quayside_sql::ast::{
-    Alteration, Ddl, FileJob, Recoverable, Routine, ServerListing, SetScope, Show, Statement, TableName,
+    Alteration, Control, Ddl, FileJob, Job, JobName, Recoverable, Routine, ServerListing, SetScope, Show,
+    Statement, TableName, ViewChange,
 };
 use quayside_types::{Privileges as P, Result, Scope, bail};
 
@@ -53,6 +54,7 @@ pub(crate) fn check(context: &Context, statement: &Statement) -> Result<()> {
         }),
         Statement::Export(export) => on_table(context, P::SELECT, &export.table),
         Statement::CancelExport { database, .. } => rights.require_sight(context.database(database)?, None),
+        Statement::Job(job) => check_job(context, job),
         Statement::Ddl(ddl) => check_ddl(context, ddl),
         Statement::Show { what, .. } => check_show(context, what),
         // These depend on the tables, jobs or accounts that they turn out to touch.
@@ -90,6 +92,23 @@ fn scope(context: &Context, table: &TableName) -> Result<Scope> {
 
 fn on_table(context: &Context, needed: P, table: &TableName) -> Result<()> {
     context.rights().require(needed, &scope(context, table)?)
+}
+
+fn check_job(context: &Context, job: &Job) -> Result<()> {
+    match job {
+        Job::CreateView { table, .. } => on_table(context, P::CREATE, &table.name),
+        Job::Control { verb: Control::Stop, of: JobName::View(name), .. } => on_table(context, P::DROP, name),
+        Job::AlterView { name, change: ViewChange::Rename(other) } => check_ddl(
+            context,
+            &Ddl::Alter { name: name.clone(), changes: vec![Alteration::Rename(other.clone())] },
+        ),
+        Job::Control { of: JobName::View(name), .. }
+        | Job::CancelTask { of: JobName::View(name), .. }
+        | Job::AlterView { name, .. }
+        | Job::Refresh(name) => on_table(context, P::ALTER, name),
+        // These depend on the job.
+        Job::Create { .. } | Job::Alter { .. } | Job::Control { .. } | Job::CancelTask { .. } => Ok(()),
+    }
 }
 
 fn check_ddl(context: &Context, ddl: &Ddl) -> Result<()> {
@@ -146,6 +165,7 @@ fn check_show(context: &Context, what: &Show) -> Result<()> {
         | Show::DescribeAll(table)
         | Show::Constraints(table)
         | Show::CreateMaterializedView { table, .. }
+        | Show::CreateRefreshedView(table)
         | Show::CreateTable(table)
         | Show::Partitions { table, .. }
         | Show::Tablets(table) => rights.require_sight(context.database(&table.database)?, Some(&table.name)),

@@ -16,7 +16,7 @@ pub(super) fn rename(table: &mut Table, name: String) {
     table.name = name;
 }
 
-pub(super) fn alter_table(
+pub(crate) fn alter_table(
     state: &mut State,
     id: TableId,
     changes: Vec<Alteration>,
@@ -45,6 +45,21 @@ pub(super) fn alter_table(
         })?;
     }
     Ok(())
+}
+
+/// `def`, which is one for `table`, after a change of columns that a load can make with its rows.
+pub(crate) fn altered_columns(
+    table: &Table,
+    def: TableDef,
+    change: Alteration,
+    zone: Zone,
+) -> Result<TableDef> {
+    let mut altered = Table { def: Arc::new(def), ..table.clone() };
+    alter(&mut altered, &mut State::default(), change, zone)?;
+    if altered.def.rebuilds != table.def.rebuilds {
+        bail!(Unsupported, "the change needs the rows rewritten: make it with ALTER TABLE");
+    }
+    Ok(Arc::unwrap_or_clone(altered.def))
 }
 
 fn alter(table: &mut Table, state: &mut State, change: Alteration, zone: Zone) -> Result<()> {

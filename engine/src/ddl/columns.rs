@@ -277,6 +277,11 @@ fn widens(from: &ColumnType, to: &ColumnType, may_reorder: bool) -> bool {
     }
 }
 
+/// Whether a column of this type can take every value of the type `other`.
+pub(crate) fn holds(of: &ColumnType, other: &ColumnType) -> bool {
+    widens(other, of, true) || keeps_digits(other, of)
+}
+
 /// What the statement leaves out stays as it was.
 pub(super) fn modify(def: &mut TableDef, written: &ColumnDef, position: Option<&Position>) -> Result<()> {
     let (index, name) = (visible(def, &written.name)?, &written.name);

@@ -58,6 +58,14 @@ impl LoadPlan {
         Ok(Self { logical: Some(LoadNode::plan(&load, vec![input])?), load, physical, context })
     }
 
+    /// A plan that skips the optimizer, with rows and a mapper for each of the load's writes.
+    pub(crate) fn of_inputs(load: LoadTxn, inputs: &[(Plan, Mapper)], context: Arc<TaskContext>) -> Self {
+        let load = Arc::new(load);
+        let physical =
+            load_operators(&load, inputs.iter().map(|(rows, mapper)| (Arc::clone(rows), Some(mapper))));
+        Self { load, logical: None, physical, context }
+    }
+
     /// A plan that skips the optimizer, for a load of one table from a stream.
     pub(crate) fn of_stream(
         load: LoadTxn,

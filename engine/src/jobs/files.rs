@@ -4,7 +4,8 @@
 //! match. A file's rows and its line in the ledger are one commit, which is refused if the job has changed.
 
 mod ledger;
-pub(crate) mod run;
+mod run;
+pub(crate) mod watch;
 
 use std::sync::Arc;
 
@@ -65,7 +66,8 @@ async fn create(planner: Planner, mut load: ast::Load, replace: bool) -> Result<
     };
     // Wrong keys, or a wrong address, are better told now than in a status.
     let (deadline, checked) = (planner.write_deadline(), AnalyzedLoad::new(planner, &load)?);
-    deadline.limit(run::list(&checked)).await?;
+    let listing = watch::Listing::of(checked.locations().collect());
+    deadline.limit(listing).await?;
     let store = move |edit: &mut Edit| {
         match named(&edit.state, job.database, &job.name).cloned() {
             Some(_) if !replace => bail!(AlreadyExists, "the file load job {} exists already", job.name),

@@ -10,7 +10,7 @@ use quayside_catalog::Table;
 use quayside_types::{Result, TableId};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{JobManager, files, routine, supervisor};
+use super::{JobManager, created, files, routine, supervisor};
 use crate::backend::blocking;
 use crate::core::{Core, snapshots};
 use crate::txn::{group, two_phase};
@@ -18,6 +18,7 @@ use crate::{compaction, ddl};
 
 /// How long a failed load waits for a commit to store it, before it gets one of its own.
 const HISTORY_DELAY: Duration = Duration::from_secs(10);
+const FINISHED_JOBS_KEPT: Duration = Duration::from_secs(24 * 3600);
 const HOUSEKEEPING: Duration = Duration::from_secs(600);
 /// How long after the start the first housekeeping is.
 const FIRST_HOUSEKEEPING: Duration = Duration::from_secs(1);
@@ -133,6 +134,7 @@ async fn keep_house(manager: &Arc<JobManager>) -> Result<()> {
         ddl::empty_recycle_bin(&mut edit.state, expired);
         routine::expire(&mut edit.state, forgotten);
         files::expire(&mut edit.state);
+        created::expire(&mut edit.state, now - FINISHED_JOBS_KEPT.as_micros() as i64);
         for table in edit
             .state
             .live_tables()

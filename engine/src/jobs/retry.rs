@@ -7,7 +7,8 @@
 //! | Input | Cancelled | The file is marked as failed | Pauses |
 //! | Other | Cancelled | The file is marked as failed | Pauses, and resumes by itself |
 //!
-//! A file job can set a file aside and go on with the next. Routine Load cannot skip a message, so it keeps trying.
+//! A streaming INSERT is a file job. A job that follows a database tries again after a transient cause, and otherwise
+//! pauses. A file job can set a file aside and go on with the next. Routine Load cannot skip a message, so it keeps trying.
 
 use std::time::Duration;
 

@@ -15,6 +15,7 @@ use crate::pipeline::target::{Effect, Target};
 use crate::plan::planner::Planner;
 use crate::txn::generated_label;
 use crate::txn::history::LoadTracker;
+use crate::txn::load::CommitHook;
 
 pub(crate) const INSERT: &str = "INSERT";
 
@@ -51,6 +52,20 @@ pub(crate) async fn insert(planner: Planner, insert: Insert, last: &mut Option<L
         counts: insertion.load.counters.counts(),
     });
     outcome.map(|(done, _)| done)
+}
+
+/// One task of a job, whose `hook` records it in the same commit.
+pub(crate) async fn insert_for_job(
+    planner: Planner,
+    tracker: &Arc<LoadTracker>,
+    label: &str,
+    insert: Insert,
+    hook: CommitHook,
+) -> Result<()> {
+    let table = tracker.note(planner.table(&insert.table))?;
+    let mut insertion = Insertion::begin(planner, Some(tracker), table.database, Some(label))?;
+    insertion.load.hook = Some(hook);
+    insertion.insert(&table, insert).await.map(drop)
 }
 
 pub(crate) async fn dry_insert(planner: Planner, tracker: &Arc<LoadTracker>, insert: Insert) -> Result<()> {

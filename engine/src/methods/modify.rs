@@ -62,6 +62,7 @@ pub(super) enum NewRows {
 }
 
 pub(super) async fn lock(planner: &mut Planner, name: &TableName) -> Result<LockedTable> {
+    planner.table(name)?.refuse_view()?;
     let id = planner.table(name)?.id;
     let lock = lock_and_refresh(planner, id).await?;
     let committed = Arc::clone(planner.catalog.current(id)?);

@@ -67,6 +67,9 @@ impl Target {
     ) -> Result<Arc<Self>> {
         let needed = if effect == Effect::Rebuild { Privileges::ALTER } else { Privileges::LOAD };
         context.rights().require(needed, &context.rights().scope_of(table))?;
+        if !context.refreshes_view {
+            table.refuse_view()?;
+        }
         let mut table = Arc::clone(table);
         if context.is_dry_run {
             // So that it uses up no AUTO_INCREMENT values.

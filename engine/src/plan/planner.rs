@@ -18,7 +18,7 @@ use futures::future::BoxFuture;
 use quayside_catalog::{Table, View};
 use quayside_dialect::{Planned, Relation};
 use quayside_functions::Lift;
-use quayside_types::{ColumnType, ErrorKind, Privileges, Result, Scope, bail, error};
+use quayside_types::{ColumnType, ErrorKind, Privileges, Properties, Result, Scope, bail, error};
 
 use super::join_order;
 use crate::context::{Context, no_database};
@@ -42,6 +42,14 @@ pub(crate) const CATALOG: &str = "quayside";
 #[async_trait]
 pub(crate) trait SystemTables: Send + Sync {
     async fn table(&self, planner: &Planner, database: &str, name: &str) -> Result<Arc<dyn TableProvider>>;
+
+    /// `jobs()`, `tasks()` or `mv_infos()`.
+    async fn function(
+        &self,
+        planner: &Planner,
+        name: &str,
+        properties: Properties,
+    ) -> Result<Arc<dyn TableProvider>>;
 }
 
 /// A statement's [`Context`], with the tables that it can name.
@@ -196,8 +204,17 @@ impl Planner {
         mut call: FunctionCall<'_>,
         views: &[&View],
     ) -> Result<Arc<dyn TableProvider>> {
+        if ["jobs", "tasks", "mv_infos"].contains(&call.name.as_str()) {
+            let tables = self
+                .system_tables
+                .as_ref()
+                .ok_or_else(|| error!(Unsupported, "{}() cannot be read here", call.name))?;
+            return tables.function(self, &call.name, call.properties).await;
+        }
         if !call.name.eq_ignore_ascii_case("numbers") {
-            return function::files(self, self.rights_in(views), call, &self.function_inputs).await;
+            let mut inputs = self.function_inputs.clone();
+            inputs.streamed.take_if(|_| !views.is_empty());
+            return function::files(self, self.rights_in(views), call, &inputs).await;
         }
         let count = call.properties.take_number::<u64>("number")?;
         let count = count.ok_or_else(|| error!(Invalid, "NUMBERS() needs the property number"))?;

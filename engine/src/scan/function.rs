@@ -4,7 +4,7 @@
 //! the versions that it saw then.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -44,6 +44,86 @@ pub(crate) struct FunctionInputs {
     pub(crate) counters: Option<Arc<LoadCounters>>,
     /// What `http_stream()` reads.
     pub(crate) body: Option<File>,
+    /// What a streaming job's one call reads, in place of all that its pattern matches.
+    pub(crate) streamed: Option<Arc<StreamedFile>>,
+}
+
+pub(crate) struct StreamedFile {
+    pub(crate) file: File,
+    /// The columns of the job's first file. Empty if this is the first.
+    pub(crate) first_fields: Vec<(String, ColumnType)>,
+    /// Its own, once they are known.
+    pub(crate) fields: OnceLock<Vec<(String, ColumnType)>>,
+}
+
+impl StreamedFile {
+    /// Puts a file's columns into the order of the first file's, so that `*` means the same for all.
+    fn align(&self, mut own: Vec<(String, ColumnType)>) -> Vec<(String, ColumnType)> {
+        let mut take = |first: &(String, ColumnType)| {
+            own.iter()
+                .position(|(name, _)| name.eq_ignore_ascii_case(&first.0))
+                .map_or(first.clone(), |at| own.remove(at))
+        };
+        let aligned = [Vec::from_iter(self.first_fields.iter().map(&mut take)), own].concat();
+        _ = self.fields.set(aligned.clone());
+        aligned
+    }
+}
+
+/// Whether the table function reads the files of a pattern.
+pub(crate) fn reads_files(name: &str) -> bool {
+    ["s3", "hdfs", "local", "file"].contains(&name)
+}
+
+/// The pattern of a call for which [`reads_files`] holds.
+pub(crate) fn location(context: &Context, name: &str, properties: Properties) -> Result<Location> {
+    Arguments::new(context, context.rights(), name, properties)?
+        .location
+        .ok_or_else(|| error!(Internal, "{name}() has no pattern"))
+}
+
+/// A call's properties, checked.
+struct Arguments {
+    /// `None` for a request's body.
+    location: Option<Location>,
+    options: ReadOptions,
+    declared: Option<Vec<(String, ColumnType)>>,
+    path_keys: String,
+    allow_empty: bool,
+    strict: bool,
+}
+
+impl Arguments {
+    fn new(context: &Context, rights: Rights, name: &str, mut properties: Properties) -> Result<Self> {
+        let owner = format!("{}()", name.to_uppercase());
+        let missing = |key: &str| error!(Invalid, "{owner} needs the property {key}");
+        let kind = match name.to_lowercase().as_str() {
+            "s3" => Some(StorageKind::S3),
+            "hdfs" => Some(StorageKind::Hdfs),
+            "local" => Some(StorageKind::Local),
+            "file" => Some(chosen_storage(&mut properties)?),
+            "http_stream" => None,
+            _ => bail!(Invalid, "Unknown table function '{name}'"),
+        };
+        // Every backend reads the same folder.
+        properties.take_any(&["backend_id", "shared_storage"]);
+        if properties.take_flag("enable_mapping_varbinary")? == Some(true) {
+            bail!(Unsupported, "enable_mapping_varbinary is not supported: binary columns are read as text");
+        }
+        let options = ReadOptions::take(&mut properties)?;
+        let declared = properties.take("csv_schema").map(|text| csv_schema(&text)).transpose()?;
+        let path_keys = properties.take("path_partition_keys").unwrap_or_default();
+        let allow_empty = properties.take_flag("allow_empty")?.unwrap_or(false);
+        let strict = properties.take_flag("strict_mode")?.unwrap_or(context.core.settings().strict_mode);
+        let mut locate = |kind| {
+            let key = if kind == StorageKind::Local { "file_path" } else { "uri" };
+            let uri = properties.take_any(&["uri", "file_path"]).ok_or_else(|| missing(key))?;
+            Location::new(kind, &uri, &mut properties, &rights.storage(&context.core))
+        };
+        let location = kind.map(&mut locate).transpose()?;
+        properties.refuse_rest(&owner)?;
+        Ok(Self { location, options, declared, path_keys, allow_empty, strict })
+    }
 }
 
 /// The table of the files that a call names.
@@ -53,36 +133,12 @@ pub(crate) async fn files(
     call: FunctionCall<'_>,
     inputs: &FunctionInputs,
 ) -> Result<Arc<dyn TableProvider>> {
-    let FunctionCall { name, mut properties, has_wildcard, read_as_bytes } = call;
-    let owner = format!("{}()", name.to_uppercase());
-    let missing = |key: &str| error!(Invalid, "{owner} needs the property {key}");
-    let kind = match name.to_lowercase().as_str() {
-        "s3" => Some(StorageKind::S3),
-        "hdfs" => Some(StorageKind::Hdfs),
-        "local" => Some(StorageKind::Local),
-        "file" => Some(chosen_storage(&mut properties)?),
-        "http_stream" => None,
-        _ => bail!(Invalid, "Unknown table function '{name}'"),
-    };
-    // Every backend reads the same folder.
-    properties.take_any(&["backend_id", "shared_storage"]);
-    if properties.take_flag("enable_mapping_varbinary")? == Some(true) {
-        bail!(Unsupported, "enable_mapping_varbinary is not supported: binary columns are read as text");
-    }
-    let options = ReadOptions::take(&mut properties)?;
-    let declared = properties.take("csv_schema").map(|text| csv_schema(&text)).transpose()?;
-    let path_keys = properties.take("path_partition_keys").unwrap_or_default();
-    let allow_empty = properties.take_flag("allow_empty")?.unwrap_or(false);
-    let strict = properties.take_flag("strict_mode")?.unwrap_or(context.core.settings().strict_mode);
-    let mut locate = |kind| {
-        let key = if kind == StorageKind::Local { "file_path" } else { "uri" };
-        let uri = properties.take_any(&["uri", "file_path"]).ok_or_else(|| missing(key))?;
-        Location::new(kind, &uri, &mut properties, &rights.storage(&context.core))
-    };
-    let location = kind.map(&mut locate).transpose()?;
-    properties.refuse_rest(&owner)?;
+    let FunctionCall { name, properties, has_wildcard, read_as_bytes } = call;
+    let Arguments { location, options, declared, path_keys, allow_empty, strict } =
+        Arguments::new(context, rights, &name, properties)?;
 
     let files = match (&location, &inputs.body) {
+        (Some(_), _) if let Some(streamed) = &inputs.streamed => vec![streamed.file.clone()],
         (Some(location), _) => location.list().await?,
         (None, Some(body)) => vec![body.clone()],
         (None, None) => {
@@ -98,7 +154,10 @@ pub(crate) async fn files(
     let fields_are_listed = declared.is_some();
     let mut columns = match declared {
         Some(columns) => columns,
-        None => quayside_tvf::infer_fields(&files, &options).await?,
+        None => {
+            let inferred = quayside_tvf::infer_fields(&files, &options).await?;
+            inputs.streamed.iter().fold(inferred, |own, streamed| streamed.align(own))
+        }
     };
     let is_json = files.first().is_some_and(|file| options.format(file.path()) == Format::Json);
     let is_typed =

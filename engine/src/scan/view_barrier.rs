@@ -79,6 +79,10 @@ pub(crate) struct BarrierView {
 }
 
 impl BarrierView {
+    pub(crate) fn plan(&self) -> &LogicalPlan {
+        &self.analyzed
+    }
+
     pub(crate) fn new(
         state: &SessionState,
         name: String,

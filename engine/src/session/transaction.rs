@@ -79,6 +79,7 @@ impl WriteKind {
             | Statement::CleanLabel { .. }
             | Statement::Routine(_)
             | Statement::FileJob(_)
+            | Statement::Job(_)
             | Statement::Replay { .. }
             | Statement::Backends(_)
             | Statement::SetConfig(_)

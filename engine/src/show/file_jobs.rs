@@ -5,6 +5,7 @@ use quayside_types::Result;
 use quayside_types::properties::redact_uri;
 
 use super::{Listing, time};
+use crate::jobs::created::is_own;
 use crate::jobs::files::check_control;
 use crate::plan::planner::Planner;
 use crate::services::Services;
@@ -57,11 +58,13 @@ pub(super) fn ledgers(planner: &Planner) -> Result<Listing> {
     let mut listing = Listing::new(
         "database_name, job_name, path, state, version, bytes#, label, loaded_rows#, filtered_rows#, error, read_at@",
     );
-    for job in visible(planner) {
-        for (path, entry) in planner.core.catalog.ledger(job.id)? {
+    let created = planner.catalog.jobs.values().filter(|job| is_own(planner, job));
+    let file_jobs = visible(planner).map(|job| (job.id, job.database, &job.name));
+    for (id, database, name) in file_jobs.chain(created.map(|job| (job.id, job.database, &job.name))) {
+        for (path, entry) in planner.core.catalog.ledger(id)? {
             listing.add(&[
-                &planner.catalog.database_name(job.database),
-                &job.name,
+                &planner.catalog.database_name(database),
+                name,
                 &path,
                 &format!("{:?}", entry.state).to_uppercase(),
                 &entry.version,

@@ -232,7 +232,7 @@ impl Locked {
     }
 
     /// Once the catalog has been asked, the commit goes through even if this future is dropped.
-    pub(super) async fn publish_with(
+    pub(crate) async fn publish_with(
         self,
         txns: &TxnManager,
         also: impl FnOnce(&mut Edit) -> Result<()> + Send + 'static,

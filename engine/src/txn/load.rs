@@ -120,7 +120,7 @@ impl LoadTxn {
         }
     }
 
-    /// A load with the same label, ending, deadline and counters, that has written nothing.
+    /// A load with the same label, ending, deadline, counters and hook, that has written nothing.
     pub(crate) fn new_attempt(&self) -> Self {
         Self {
             ending: self.ending.clone(),
@@ -128,6 +128,7 @@ impl LoadTxn {
             waits_in: self.waits_in.clone(),
             counters: Arc::clone(&self.counters),
             deadline: self.deadline.clone(),
+            hook: self.hook.clone(),
             ..Self::in_txn(&self.txns, Arc::clone(&self.txn), self.tracker.clone(), &self.deadline.cancel)
         }
     }

@@ -3,11 +3,13 @@
 
 mod access;
 mod broker_scenarios;
+mod capture;
 mod clients;
 mod cluster;
 mod connectors;
 mod course_lab;
 mod crashes;
+mod created_jobs;
 mod durability;
 mod embedded;
 mod exact_values;

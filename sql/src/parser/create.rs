@@ -42,9 +42,7 @@ impl Parser<'_, '_> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
         let mut columns = Vec::new();
         if self.peek() == &Token::LParen {
-            columns = self.bracketed_list(|parser| {
-                parser.name().and_then(|name| parser.optional_comment().map(|_| name))
-            })?;
+            columns = self.view_columns()?;
         }
         let comment = self.optional_comment()?;
         self.expect("AS")?;
@@ -60,6 +58,10 @@ impl Parser<'_, '_> {
             text: String::new(),
             start,
         }))
+    }
+
+    pub(super) fn view_columns(&mut self) -> Result<Vec<String>> {
+        self.bracketed_list(|parser| parser.name().and_then(|name| parser.optional_comment().map(|_| name)))
     }
 
     fn create_table(&mut self, temporary: bool) -> Result<Ddl> {

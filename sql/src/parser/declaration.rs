@@ -59,12 +59,6 @@ impl Parser<'_, '_> {
     /// `[IF EXISTS] name ON table`
     pub(super) fn drop_declaration(&mut self, kind: DeclarationKind) -> Result<Ddl> {
         let (if_exists, name) = (self.eat("IF EXISTS"), self.table_name()?.name);
-        if kind == DeclarationKind::View && !self.at("ON") {
-            bail!(
-                Unsupported,
-                "asynchronous materialized views are not supported: a synchronous one is dropped ON its table"
-            );
-        }
         self.expect("ON")?;
         Ok(alter(self.table_name()?, Alteration::Undeclare { kind, name, if_exists }))
     }
@@ -109,7 +103,7 @@ impl Parser<'_, '_> {
     }
 
     pub(super) fn materialized_view(&mut self) -> Result<Ddl> {
-        const ASYNCHRONOUS: &str = "asynchronous materialized views are not supported: a synchronous one is only AS SELECT from one table";
+        const ASYNCHRONOUS: &str = "a synchronous materialized view is only AS SELECT from one table: add REFRESH for an asynchronous one";
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
         let (comment, properties) = (self.optional_comment()?, self.optional_properties()?);
         if !self.eat("AS") && !self.at("SELECT") {

@@ -66,9 +66,10 @@ impl Parser<'_, '_> {
         {
             Show::Builds { database: self.database_clause()?, of_indexes: words == "BUILD INDEX" }
         } else if self.eat("CREATE MATERIALIZED VIEW") {
-            let name = self.name()?;
-            self.expect("ON")?;
-            Show::CreateMaterializedView { name, table: self.table_name()? }
+            match (self.table_name()?, self.eat("ON")) {
+                (view, true) => Show::CreateMaterializedView { name: view.name, table: self.table_name()? },
+                (view, false) => Show::CreateRefreshedView(view),
+            }
         } else if self.eat("CONSTRAINTS") {
             Show::Constraints(self.table_clause()?)
         } else if self.eat("DATA") {

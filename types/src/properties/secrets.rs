@@ -125,6 +125,21 @@ const LOADS: &[&str] = &[
     "workload_group",
 ];
 
+const JOBS: &[&str] = &[
+    "database",
+    "exclude_tables",
+    "excluded_trigger_tables",
+    "grace_period",
+    "include_tables",
+    "ingestion_mode",
+    "max_interval",
+    "offset",
+    "publication_name",
+    "schema",
+    "session.*",
+    "slot_name",
+];
+
 const TABLES: &[&str] = &[
     "dynamic_partition.*",
     "enable_unique_key_*",
@@ -199,7 +214,7 @@ pub fn redact_value(key: &str, value: &str) -> String {
     };
     if is_in(ADDRESSES) {
         redact_uri(value)
-    } else if [STORAGE, FORMATS, LOADS, TABLES, KAFKA].into_iter().any(is_in) {
+    } else if [STORAGE, FORMATS, LOADS, JOBS, TABLES, KAFKA].into_iter().any(is_in) {
         value.to_owned()
     } else {
         HIDDEN.to_owned()
