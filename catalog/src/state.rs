@@ -43,7 +43,7 @@ pub struct Worker {
     pub compute_group: String,
 }
 
-/// What ADD BROKER recorded. No process stands behind it.
+/// What ADD BROKER recorded. The process is contacted only for storage that has no client here.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Broker {
     pub id: i64,

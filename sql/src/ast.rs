@@ -370,6 +370,8 @@ pub struct Load {
     pub descriptions: Vec<DataDescription>,
     /// The word after WITH: S3, HDFS, LOCAL or BROKER.
     pub storage: &'static str,
+    /// The name after WITH BROKER.
+    pub broker: Option<String>,
     pub storage_properties: Properties,
     pub properties: Properties,
     pub comment: String,

@@ -33,7 +33,9 @@ pub use options::{Format, ReadOptions, UnknownFields};
 use quayside_types::Result;
 pub use reader::{Field, Pruner, Reader};
 pub use saved::{Blob, Context, Record};
-pub use source::{Access, File, Location, ObjectFolder, PackedShares, StorageKind, Target, Upload};
+pub use source::{
+    Access, File, Location, ObjectFolder, PackedShares, StorageKind, Target, Upload, needs_broker,
+};
 pub use split::{Split, split};
 pub use survey::Survey;
 pub use text::Messages;

@@ -1,5 +1,6 @@
 //! Places that hold files, and the files that a path pattern finds there.
 
+mod broker;
 mod folder;
 mod hdfs;
 mod identity;
@@ -25,6 +26,7 @@ use quayside_types::{Properties, Result, bail, error};
 use crate::ByteStream;
 use crate::pattern::Pattern;
 
+pub use broker::needs_broker;
 pub use folder::{ObjectFolder, Upload};
 pub use packed::PackedShares;
 pub(crate) use target::Draft;
@@ -149,10 +151,9 @@ fn open(
     access: &Access,
 ) -> Result<(Arc<dyn Source>, String)> {
     Ok(match (kind, scheme(uri).as_str()) {
-        (_, scheme @ ("jfs" | "ofs" | "gfs")) => bail!(
+        (_, scheme) if needs_broker(uri) => bail!(
             Unsupported,
-            "{scheme}:// paths (JuiceFS, CHDFS and GFS) need a broker process, which Quayside does not have: \
-                 read them through their S3 gateway with WITH S3, or mount them and use LOCAL"
+            "{scheme}:// paths are read only by LOAD LABEL WITH BROKER; otherwise use their S3 gateway, or a mount"
         ),
         _ if is_local(kind, uri) => local::open(uri, access)?,
         (StorageKind::Hdfs, _) | (StorageKind::ByScheme, "hdfs" | "viewfs" | "") => {
@@ -180,6 +181,17 @@ impl Location {
             .then(|| Arc::new(packed::Address { kind, uri: uri.to_owned(), properties: properties.clone() }));
         let (source, path) = open(kind, uri, properties, access)?;
         Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?), address })
+    }
+
+    /// For a path that [`needs_broker`]. `brokers` has the host and port of one or more processes.
+    pub fn through_broker(
+        brokers: Vec<(String, u16)>,
+        uri: &str,
+        properties: Properties,
+        access: &Access,
+    ) -> Result<Self> {
+        let (source, path) = broker::open(brokers, uri, properties, access)?;
+        Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?), address: None })
     }
 
     /// The matching files, in the order of their paths. Fails if one of them is still being written, because

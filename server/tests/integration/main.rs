@@ -2,6 +2,7 @@
 //! `--include-ignored` is given, and each says what it needs.
 
 mod access;
+mod broker_process;
 mod broker_scenarios;
 mod capture;
 mod clients;

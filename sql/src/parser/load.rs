@@ -60,9 +60,9 @@ impl Parser<'_, '_> {
         let Some(storage) = self.eat_any(&["S3", "HDFS", "LOCAL", "BROKER"]) else {
             return self.expected("S3, HDFS, LOCAL or BROKER");
         };
-        if storage == "BROKER" && self.peek() != &Token::LParen {
-            self.name_or_string()?;
-        }
+        let broker = (storage == "BROKER" && self.peek() != &Token::LParen)
+            .then(|| self.name_or_string())
+            .transpose()?;
         let storage_properties =
             if self.peek() == &Token::LParen { self.properties()? } else { Properties::default() };
         let (properties, comment) = (self.optional_properties()?, self.optional_comment()?);
@@ -70,6 +70,7 @@ impl Parser<'_, '_> {
             label,
             descriptions,
             storage,
+            broker,
             storage_properties,
             properties,
             comment,

@@ -169,8 +169,19 @@ fn describe(
         _ => StorageKind::ByScheme,
     };
     let locate = |path: &String| {
-        let mut storage = storage.clone();
-        let location = Location::new(kind, path, &mut storage, &planner.rights().storage(&planner.core))?;
+        let (mut storage, access) = (storage.clone(), planner.rights().storage(&planner.core));
+        if let Some(name) = load.broker.as_ref().filter(|_| quayside_tvf::needs_broker(path)) {
+            let named = planner.catalog.brokers.values().filter(|broker| broker.name == *name);
+            let addresses = Vec::from_iter(named.map(|broker| (broker.host.clone(), broker.port)));
+            if addresses.is_empty() {
+                bail!(
+                    Invalid,
+                    "Unknown broker name({name}): this storage needs a broker process, registered with ALTER SYSTEM ADD BROKER"
+                );
+            }
+            return Location::through_broker(addresses, path, storage, &access);
+        }
+        let location = Location::new(kind, path, &mut storage, &access)?;
         // A broker is handed these whatever the storage, and any backend can read a local file.
         storage.take_any(&["username", "password", "backend_id", "shared_storage"]);
         storage.refuse_rest(&format!("WITH {}", load.storage)).map(|()| location)
