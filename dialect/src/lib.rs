@@ -12,6 +12,7 @@ mod coercion;
 mod expansion;
 mod expression;
 mod frames;
+mod grouped_aliases;
 mod hidden;
 mod lambdas;
 mod lateral_view;

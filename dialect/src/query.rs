@@ -117,7 +117,10 @@ impl Dialect<'_> {
         for view in provider.tables.values().flatten().filter_map(|table| table.get_logical_plan()) {
             qualified.add_view(&view).lift()?;
         }
-        let plan = provider.planner().sql_statement_to_plan(ast::Statement::Query(query)).lift()?;
+        let plan = crate::grouped_aliases::plan(query, |query| {
+            provider.planner().sql_statement_to_plan(ast::Statement::Query(query))
+        })
+        .lift()?;
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)

@@ -26,9 +26,8 @@ pub(super) async fn secure(socket: TcpStream, options: &Options) -> Result<TlsSt
         checks_name: options.ssl_mode == SslMode::VerifyFull,
         algorithms: builder.crypto_provider().signature_verification_algorithms,
     };
-    let config = builder.dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
+    let config =
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
     let name = ServerName::try_from(options.host.clone()).map_err(|cause| error!(Invalid, "{cause}"))?;
     TlsConnector::from(Arc::new(config)).connect(name, socket).await.map_err(|cause| match cause.kind() {
         std::io::ErrorKind::InvalidData => {

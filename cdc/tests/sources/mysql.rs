@@ -44,7 +44,11 @@ async fn every_type_reads_alike_from_the_copy_and_the_log() {
         ("enum('a','é''') charset latin1", "'é'''", "text=é'"),
         ("set('a','b','c')", "'c,a'", "text=a,c"),
         ("int AS (id * 0 + 5)", "DEFAULT", "int=5"),
-        ("json", r#"'{"bb":[true,null,{}],"c":"é\\n\\u0001/"}'"#, r#"text={"c": "é\n\u0001/", "bb": [true, null, {}]}"#),
+        (
+            "json",
+            r#"'{"bb":[true,null,{}],"c":"é\\n\\u0001/"}'"#,
+            r#"text={"c": "é\n\u0001/", "bb": [true, null, {}]}"#,
+        ),
         ("json", &numbers, &printed),
         (
             "json",
@@ -113,7 +117,10 @@ async fn what_cannot_be_followed_stops_the_log() {
         ("ALTER TABLE t MODIFY a smallint", "type of column 'a'"),
         ("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (a)", "primary key"),
         ("ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES t (id) ON DELETE CASCADE", "cascades"),
-        ("ALTER TABLE t PARTITION BY HASH (id) PARTITIONS 2; ALTER TABLE t TRUNCATE PARTITION p0", "partition"),
+        (
+            "ALTER TABLE t PARTITION BY HASH (id) PARTITIONS 2; ALTER TABLE t TRUNCATE PARTITION p0",
+            "partition",
+        ),
         ("RENAME TABLE t TO u", "renamed"),
         ("DROP TABLE t", "dropped"),
         ("SET binlog_format = STATEMENT; DELETE FROM t", "binlog_format"),
@@ -122,7 +129,13 @@ async fn what_cannot_be_followed_stops_the_log() {
     ] {
         let database = Database::new("mysql", TABLE).await;
         let mut mirror = database.mirror(&[]).await;
-        assert_stops(database.follow(&mut mirror, &[&sql.replace("'cdc'", &format!("'{}'", database.name))]).await.err(), reason);
+        assert_stops(
+            database
+                .follow(&mut mirror, &[&sql.replace("'cdc'", &format!("'{}'", database.name))])
+                .await
+                .err(),
+            reason,
+        );
     }
 }
 
@@ -136,7 +149,9 @@ async fn tables_and_positions_that_cannot_be_followed_are_refused() {
         CREATE TABLE e (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES c (id) ON DELETE CASCADE)",
     )
     .await;
-    for (table, reason) in [("a", "no primary key"), ("b", "InnoDB"), ("c", "point"), ("d", "swe7"), ("e", "cascades")] {
+    for (table, reason) in
+        [("a", "no primary key"), ("b", "InnoDB"), ("c", "point"), ("d", "swe7"), ("e", "cascades")]
+    {
         assert_stops(database.source(&[("include_tables", table)]).tables().await.err(), reason);
     }
     assert_stops(database.source(&[("password", "wrong")]).tables().await.err(), "Access denied");
@@ -149,7 +164,11 @@ async fn tables_and_positions_that_cannot_be_followed_are_refused() {
     let Position::Mysql { server_uuid, place } = mirror.position.clone() else { unreachable!() };
     for (server_uuid, place, reason) in [
         ("other".to_owned(), place, "another server"),
-        (server_uuid.clone(), BinlogPlace::Gtids(format!("{server_uuid}:999999999999")), "lacks the job's position"),
+        (
+            server_uuid.clone(),
+            BinlogPlace::Gtids(format!("{server_uuid}:999999999999")),
+            "lacks the job's position",
+        ),
         (server_uuid, BinlogPlace::File { name: "gone.000001".into(), offset: 4 }, "copy the tables again"),
     ] {
         mirror.log = None;

@@ -25,7 +25,8 @@ fn wrong_options_are_refused_by_name() {
         let message = source("POSTGRES", url, &[option]).unwrap_err().to_string();
         assert!(message.contains(reason) && !message.contains("hunter2"), "{message}");
     }
-    let source = source("MYSQL", "jdbc:mysql://127.0.0.1?useSSL=false", &[("database", "shop"), ("server_id", "5-9")]);
+    let source =
+        source("MYSQL", "jdbc:mysql://127.0.0.1?useSSL=false", &[("database", "shop"), ("server_id", "5-9")]);
     assert_eq!(format!("{:?}", source.unwrap()), "Source(mysql://127.0.0.1:3306/shop)");
 }
 
@@ -35,7 +36,11 @@ async fn a_server_that_hangs_up_is_tried_again() {
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     for (kind, scheme) in [("POSTGRES", "postgresql"), ("MYSQL", "mysql")] {
-        let error = source(kind, &format!("jdbc:{scheme}://{address}/shop"), &[]).unwrap().tables().await.unwrap_err();
+        let error = source(kind, &format!("jdbc:{scheme}://{address}/shop"), &[])
+            .unwrap()
+            .tables()
+            .await
+            .unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Io, "{error}");
     }
 }

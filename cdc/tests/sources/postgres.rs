@@ -42,7 +42,8 @@ async fn every_type_reads_alike_from_the_copy_and_the_log() {
         ("bytea[]", r"ARRAY['\x00'::bytea]", r#"array<text>=["AA=="]"#),
         ("timestamptz[]", "'{2024-01-01Z}'", r#"array<datetime(6)>=["2024-01-01 08:00:00"]"#),
     ];
-    check_types("postgres", "CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN price numeric(5,1);", "", &cases).await;
+    check_types("postgres", "CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN price numeric(5,1);", "", &cases)
+        .await;
 }
 
 #[tokio::test]
@@ -59,12 +60,17 @@ async fn unchanged_large_values_follow_their_keys() {
     let mut mirror = database.mirror(&[]).await;
     let key = ["1", "2024-01-01 00:00:00+00:00"];
     assert_eq!(mirror.typed_row(&key)[..2], ["timestamptz(6)=2024-01-01 00:00:00+00:00", "varchar(65533)=1"]);
-    let chain = "UPDATE t SET k = 'x' WHERE k = '1'; UPDATE t SET k = '1', a = repeat('c', 5000) WHERE k = '2';
+    let chain =
+        "UPDATE t SET k = 'x' WHERE k = '1'; UPDATE t SET k = '1', a = repeat('c', 5000) WHERE k = '2';
         UPDATE t SET k = '2' WHERE k = 'x'; UPDATE t SET n = 1; UPDATE t SET k = 'y' WHERE k = '1';
         INSERT INTO t (k, a) VALUES ('1', repeat('d', 5000)); UPDATE t SET n = 2";
     database.check(&mut mirror, &[chain]).await;
-    database.check(&mut mirror, &[r#"ALTER TABLE "T'1" REPLICA IDENTITY FULL"#, "UPDATE t SET k = k || 'z'"]).await;
-    database.check(&mut mirror, &[r#"UPDATE t SET n = 3; TRUNCATE "T'1"; INSERT INTO t (k) VALUES ('n')"#]).await;
+    database
+        .check(&mut mirror, &[r#"ALTER TABLE "T'1" REPLICA IDENTITY FULL"#, "UPDATE t SET k = k || 'z'"])
+        .await;
+    database
+        .check(&mut mirror, &[r#"UPDATE t SET n = 3; TRUNCATE "T'1"; INSERT INTO t (k) VALUES ('n')"#])
+        .await;
 }
 
 #[tokio::test]
@@ -73,12 +79,24 @@ async fn columns_are_added_dropped_renamed_and_widened() {
     let database = Database::new("postgres", &format!("{TABLE} {PARTITIONED}")).await;
     let mut mirror = database.mirror(&[]).await;
     for changes in [
-        &["ALTER TABLE t ADD c text DEFAULT 'a\"b', ADD d int[] DEFAULT '{1,2}', ADD e timestamptz DEFAULT now(), ADD f int"][..],
+        &[
+            "ALTER TABLE t ADD c text DEFAULT 'a\"b', ADD d int[] DEFAULT '{1,2}', ADD e timestamptz DEFAULT now(), ADD f int",
+        ][..],
         &["ALTER TABLE t RENAME a TO a2; ALTER TABLE t RENAME b TO a"],
         &["ALTER TABLE t DROP f, ADD g int DEFAULT 7"],
         &["ALTER TABLE t ALTER a2 TYPE bigint, ALTER a TYPE text, ADD h int"],
-        &["VACUUM FULL t", TOUCH, "ALTER TABLE t ADD i int", TOUCH, "ALTER TABLE t DROP c", TOUCH, "ALTER TABLE t RENAME i TO j"],
-        &["ALTER TABLE p ADD v int DEFAULT 4; CREATE TABLE p2 PARTITION OF p DEFAULT; INSERT INTO p VALUES (20, 5)"],
+        &[
+            "VACUUM FULL t",
+            TOUCH,
+            "ALTER TABLE t ADD i int",
+            TOUCH,
+            "ALTER TABLE t DROP c",
+            TOUCH,
+            "ALTER TABLE t RENAME i TO j",
+        ],
+        &[
+            "ALTER TABLE p ADD v int DEFAULT 4; CREATE TABLE p2 PARTITION OF p DEFAULT; INSERT INTO p VALUES (20, 5)",
+        ],
         &["UPDATE p SET id = 21 WHERE id = 1"],
     ] {
         mirror.log = None;
@@ -91,7 +109,10 @@ async fn columns_are_added_dropped_renamed_and_widened() {
 async fn what_cannot_be_followed_stops_the_log() {
     let cases = [
         ("ALTER TABLE t ADD c float DEFAULT random(); DELETE FROM t WHERE id = 1", "volatile"),
-        ("ALTER TABLE t ADD c float DEFAULT random(); ALTER TABLE t ALTER c DROP DEFAULT; DELETE FROM t WHERE id = 1", "volatile"),
+        (
+            "ALTER TABLE t ADD c float DEFAULT random(); ALTER TABLE t ALTER c DROP DEFAULT; DELETE FROM t WHERE id = 1",
+            "volatile",
+        ),
         ("ALTER TABLE t ALTER a TYPE text; DELETE FROM t", "type of column 'a'"),
         ("ALTER TABLE t ALTER a TYPE int USING a * 2", "rewritten"),
         ("ALTER TABLE t DROP b, ADD b varchar(5); DELETE FROM t", "in doubt"),
@@ -118,7 +139,9 @@ async fn tables_that_cannot_be_followed_are_never_published() {
         CREATE TABLE d (id int PRIMARY KEY, u int NOT NULL UNIQUE); ALTER TABLE d REPLICA IDENTITY USING INDEX d_u_key",
     )
     .await;
-    for (table, reason) in [("a", "no primary key"), ("b", "deferrable"), ("c", "unlogged"), ("d", "replica identity")] {
+    for (table, reason) in
+        [("a", "no primary key"), ("b", "deferrable"), ("c", "unlogged"), ("d", "replica identity")]
+    {
         assert_stops(database.source(&[]).start(&[table.to_owned()]).await.err(), reason);
     }
     assert!(database.run("SELECT 1 FROM pg_publication").await.is_empty());
@@ -140,8 +163,11 @@ async fn the_slot_moves_only_as_far_as_is_acknowledged() {
     database.follow(&mut mirror, &[]).await.unwrap();
     assert_eq!(mirror.typed_row(&["2"]), ["int=2", "int=5"]);
 
-    let written = database.run("INSERT INTO other VALUES (1); SELECT pg_current_wal_insert_lsn()").await.concat();
-    let is_past = format!("SELECT 1 FROM pg_replication_slots WHERE database = current_database() AND confirmed_flush_lsn > '{written}'");
+    let written =
+        database.run("INSERT INTO other VALUES (1); SELECT pg_current_wal_insert_lsn()").await.concat();
+    let is_past = format!(
+        "SELECT 1 FROM pg_replication_slots WHERE database = current_database() AND confirmed_flush_lsn > '{written}'"
+    );
     while database.run(&is_past).await.is_empty() {
         mirror.read_until(|_, chunk| chunk.steps.is_empty()).await.unwrap();
     }

@@ -55,11 +55,14 @@ pub(crate) struct Database {
 impl Database {
     /// `kind` is `postgres` or `mysql`. Besides what `sql` makes, it has a table that marks places in the log.
     pub(crate) async fn new(kind: &'static str, sql: &str) -> Self {
-        let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/services")).args(["up", kind]).output();
+        let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/services"))
+            .args(["up", kind])
+            .output();
         let output = output.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let exports = String::from_utf8(output.stdout).unwrap();
-        let exports: HashMap<_, _> = exports.lines().filter_map(|line| line.rsplit_once('_')?.1.split_once('=')).collect();
+        let exports: HashMap<_, _> =
+            exports.lines().filter_map(|line| line.rsplit_once('_')?.1.split_once('=')).collect();
         let [port, user, password] = ["PORT", "USER", "PASSWORD"].map(|name| exports[name].to_owned());
         let name = format!("cdc_{}_{}", std::process::id(), COUNTER.fetch_add(1, Ordering::Relaxed));
         let database = Self { server: Server { kind, port, user, password }, name };
@@ -93,7 +96,9 @@ impl Database {
         }
         let mark = COUNTER.fetch_add(1, Ordering::Relaxed).to_string();
         self.run(&format!("INSERT INTO zz_marks VALUES ({mark})")).await;
-        mirror.read_until(|mirror, _| mirror.rows.last().unwrap().contains_key(std::slice::from_ref(&mark))).await
+        mirror
+            .read_until(|mirror, _| mirror.rows.last().unwrap().contains_key(std::slice::from_ref(&mark)))
+            .await
     }
 
     /// Checks that following the statements gives what a new copy does.
@@ -102,7 +107,10 @@ impl Database {
         let fresh = self.mirror(&[]).await;
         fresh.source.release().await.unwrap();
         for (index, table) in mirror.tables.iter().enumerate() {
-            assert_eq!((&table.columns, &table.key), (&fresh.tables[index].columns, &fresh.tables[index].key));
+            assert_eq!(
+                (&table.columns, &table.key),
+                (&fresh.tables[index].columns, &fresh.tables[index].key)
+            );
             assert_eq!(mirror.rows[index].len(), fresh.rows[index].len(), "{statements:?}");
             for (row, fresh_row) in mirror.rows[index].values().zip(fresh.rows[index].values()) {
                 for (name, value) in fresh_row {
@@ -117,7 +125,9 @@ impl Drop for Database {
     fn drop(&mut self) {
         let clean = async {
             let Self { server, name } = &*self;
-            let readers = format!("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'");
+            let readers = format!(
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'"
+            );
             if server.kind == "postgres" {
                 server.run(server.kind, &readers).await;
             }
@@ -207,9 +217,13 @@ impl Mirror {
                 for row in stored.values_mut() {
                     for change in changes {
                         let replaced = match change {
-                            ColumnChange::Add { column, earlier_rows } => row.insert(column.name.clone(), earlier_rows.clone()),
+                            ColumnChange::Add { column, earlier_rows } => {
+                                row.insert(column.name.clone(), earlier_rows.clone())
+                            }
                             ColumnChange::Drop(name) => row.remove(name).and(None),
-                            ColumnChange::Rename { from, to } => row.remove(from).and_then(|value| row.insert(to.clone(), value)),
+                            ColumnChange::Rename { from, to } => {
+                                row.remove(from).and_then(|value| row.insert(to.clone(), value))
+                            }
                             ColumnChange::Widen(_) => None,
                         };
                         assert_eq!(replaced, None);
@@ -250,17 +264,31 @@ pub(crate) fn assert_stops(error: Option<Error>, reason: &str) {
 }
 
 /// Checks each declared type, with a literal, against `type=value` in both the copy and the log.
-pub(crate) async fn check_types(kind: &'static str, setup: &str, session: &str, cases: &[(&str, &str, &str)]) {
-    let columns: Vec<_> = cases.iter().enumerate().map(|(index, case)| format!("c{index} {}", case.0)).collect();
+pub(crate) async fn check_types(
+    kind: &'static str,
+    setup: &str,
+    session: &str,
+    cases: &[(&str, &str, &str)],
+) {
+    let columns: Vec<_> =
+        cases.iter().enumerate().map(|(index, case)| format!("c{index} {}", case.0)).collect();
     let values = cases.iter().map(|case| case.1).collect::<Vec<_>>().join(", ");
     let insert = |id| format!("{session} INSERT INTO t VALUES ({id}, {values})");
-    let database = Database::new(kind, &format!("{setup} CREATE TABLE t (id int PRIMARY KEY, {}); {}", columns.join(", "), insert(1))).await;
+    let database = Database::new(
+        kind,
+        &format!("{setup} CREATE TABLE t (id int PRIMARY KEY, {}); {}", columns.join(", "), insert(1)),
+    )
+    .await;
     let mut mirror = database.mirror(&[]).await;
     database.follow(&mut mirror, &[&insert(2), "INSERT INTO t (id) VALUES (3)"]).await.unwrap();
     let mut wrong = Vec::new();
     for id in ["1", "2"] {
         let actual = mirror.typed_row(&[id]).into_iter().skip(1).zip(cases);
-        wrong.extend(actual.filter(|(actual, case)| actual != case.2).map(|(actual, case)| format!("row {id}, {}: {actual}", case.0)));
+        wrong.extend(
+            actual
+                .filter(|(actual, case)| actual != case.2)
+                .map(|(actual, case)| format!("row {id}, {}: {actual}", case.0)),
+        );
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     database.check(&mut mirror, &["UPDATE t SET id = id + 10", "DELETE FROM t WHERE id = 11"]).await;
