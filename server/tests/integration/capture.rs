@@ -123,7 +123,7 @@ fn common_types_are_alike_from_the_copy_and_from_the_log() {
             "postgres",
             "a bool, b int2, c int8, d float8, e numeric(12,3), f numeric, g text, h bytea, i date, j timestamp, k timestamptz, l jsonb, m int4[], n text[], o uuid, p time",
             r#"true, -5, 9223372036854775807, 0.1, 12.5, 3.25, E'é\t\\N', '\x00ff', '2031-02-03', '2031-02-03 04:05:06.789', '2031-02-03 04:05:06+02', '{"a": [1]}', '{1,NULL}', '{"a\"b",""}', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', '04:05'"#,
-            "t|-5|9223372036854775807|0.1|12.500|3.250000000|é\t\\N|AP8=|2031-02-03|2031-02-03 04:05:06.789|2031-02-03 02:05:06|{\"a\":[1]}|[1, null]|[\"a\\\"b\", \"\"]|a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|04:05:00",
+            "t|-5|9223372036854775807|0.1|12.500|3.250000000|é\t\\N|AP8=|2031-02-03|2031-02-03 04:05:06.789000|2031-02-03 02:05:06.000000|{\"a\":[1]}|[1, null]|[\"a\\\"b\", \"\"]|a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|04:05:00",
         ),
         (
             "mysql",
@@ -182,7 +182,7 @@ fn changes_of_columns_are_followed_or_pause_the_job() {
         }
         source.run(&format!("ALTER TABLE t {}", retype("c", "int")));
         source.run("DELETE FROM t WHERE id > 1");
-        assert_has(server.await_pause(&source), "column c");
+        assert_has(server.await_pause(&source), "column 'c'");
         assert_eq!(server.sql("SELECT count(*) FROM t"), "5");
         server.sql(&format!(
             "ALTER JOB {kind} PROPERTIES ('offset' = 'initial'); RESUME JOB WHERE jobName = '{kind}'"
