@@ -222,8 +222,7 @@ fn obstacle(clause: Tokens, is_strict: bool) -> Option<&'static str> {
         rest.eat_any(&["INDEX", "KEY", "CONSTRAINT"])
             && rest.name().is_some_and(|name| name.eq_ignore_ascii_case("PRIMARY"))
     });
-    let cascades =
-        clause.has(&["FOREIGN", "KEY"]) && is_followed_by(&["DELETE", "UPDATE"], &["CASCADE", "SET"]);
+    let cascades = clause.has(&["REFERENCES"]) && is_followed_by(&["DELETE", "UPDATE"], &["CASCADE", "SET"]);
     Some(if clause.has(&["PRIMARY", "KEY"]) || drops_key {
         "its primary key changed"
     } else if is_followed_by(

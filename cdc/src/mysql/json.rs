@@ -133,7 +133,9 @@ fn opaque(column_type: u8, mut data: Cursor, out: &mut Vec<u8>) -> Result<()> {
         _ => {
             write!(out, "base64:type{column_type}:")?;
             for (index, line) in data.0.chunks(BASE64_LINE / 4 * 3).enumerate() {
-                out.extend((index > 0).then_some(b'\n'));
+                if index > 0 {
+                    out.extend_from_slice(br"\n");
+                }
                 spelling::base64(line, out);
             }
         }

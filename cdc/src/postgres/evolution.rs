@@ -70,10 +70,19 @@ pub(super) async fn verify(
     if stored.files.iter().any(|(oid, _)| live.leaves.iter().all(|leaf| leaf.oid != *oid)) {
         return stop("a partition was dropped or detached");
     }
+    let files = live.files();
+    let is_partly_rewritten = stored.files.iter().any(|file| files.contains(file));
     for leaf in &live.leaves {
         match stored.files.iter().find(|(oid, _)| *oid == leaf.oid) {
             Some((_, file)) if *file == leaf.file => {}
             Some(_) => {
+                // The log shows only a TRUNCATE of the whole table. A rewrite by VACUUM FULL keeps the old rows.
+                let is_older = format!("NOT xmin = {}", escape_literal(&leaf.version));
+                if is_partly_rewritten
+                    && !has_older_rows(connection, &leaf.name, &leaf.version, &is_older).await?
+                {
+                    return stop(&format!("partition {} seems to have been truncated", leaf.name));
+                }
                 // ALTER COLUMN ... USING can give a column other values of the type that it had.
                 let is_recomputed = |field: &&Field| {
                     live.attribute(field.number).is_some_and(|now| {
@@ -188,9 +197,16 @@ fn match_columns<'a>(
     let old_name =
         |number| stored.fields.iter().find(|field| field.number == number).map(|field| &field.name);
     let is_logged = |name: &String| logged.columns.iter().any(|column| column.name == *name);
+    // A name that neither side knows was only held for a time, so it may be that of any column.
+    let is_passing = |name: &String| {
+        stored.fields.iter().all(|field| field.name != *name)
+            && live.attributes.iter().all(|now| now.name != *name)
+    };
+    let has_passing = logged.columns.iter().any(|column| is_passing(&column.name));
     let is_doubtful = |attribute: &&Attribute| {
+        let is_new = attribute.number > stored.last_number;
         attribute.is_dropped
-            && old_name(attribute.number).map_or(attribute.number > stored.last_number, is_logged)
+            && old_name(attribute.number).map_or(is_new, |name| has_passing || is_logged(name))
     };
     let doubtful: Vec<_> =
         live.attributes.iter().filter(is_doubtful).map(|attribute| attribute.number).collect();
@@ -209,7 +225,7 @@ fn match_columns<'a>(
         let later = present.split_off(logged.columns.len().min(present.len()));
         let fits = |(attribute, column): (&&Attribute, &LoggedColumn)| match old_name(attribute.number) {
             // Without drops, places alone decide, whatever names a column has had in between.
-            _ if !has_drops || attribute.name == column.name => true,
+            _ if !has_drops || attribute.name == column.name || is_passing(&column.name) => true,
             Some(name) => *name == column.name,
             None => attribute.is_dropped,
         };

@@ -16,7 +16,10 @@ use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertS
 use crate::options::{Options, SslMode};
 
 pub(super) async fn secure(socket: TcpStream, options: &Options) -> Result<TlsStream<TcpStream>> {
-    let builder = ClientConfig::builder();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but every dependency uses it")]
+    let provider = Arc::new(crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|cause| error!(Internal, "{cause}"))?;
     let mut roots = RootCertStore::empty();
     if options.ssl_mode >= SslMode::VerifyCa {
         roots.add_parsable_certificates(options.trusted_roots());
@@ -24,7 +27,7 @@ pub(super) async fn secure(socket: TcpStream, options: &Options) -> Result<TlsSt
     let verifier = Verifier {
         roots: (options.ssl_mode >= SslMode::VerifyCa).then_some(roots),
         checks_name: options.ssl_mode == SslMode::VerifyFull,
-        algorithms: builder.crypto_provider().signature_verification_algorithms,
+        algorithms: provider.signature_verification_algorithms,
     };
     let config =
         builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();

@@ -4,3 +4,4 @@ mod mysql;
 mod options;
 mod postgres;
 mod support;
+mod tls;

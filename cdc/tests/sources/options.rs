@@ -44,3 +44,18 @@ async fn a_server_that_hangs_up_is_tried_again() {
         assert_eq!(error.kind(), ErrorKind::Io, "{error}");
     }
 }
+
+/// It only has to compile.
+fn _every_future_can_be_spawned(
+    source: &Source,
+    position: &quayside_cdc::Position,
+    log: &mut quayside_cdc::Log,
+) -> impl Send {
+    (
+        source.tables(),
+        source.start(&[]),
+        source.follow(position, Vec::new()),
+        source.release(),
+        log.next(Default::default()),
+    )
+}

@@ -4,7 +4,8 @@ use crate::support::{Database, PATIENCE, assert_stops, check_types};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, a int, b varchar(5)); INSERT INTO t VALUES (1, 1, 'x'), (2, 2, 'y');";
 const PARTITIONED: &str = "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id);
-    CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10); INSERT INTO p VALUES (1);";
+    CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10);
+    CREATE TABLE p0 PARTITION OF p FOR VALUES FROM (-10) TO (0); INSERT INTO p VALUES (1);";
 const TOUCH: &str = "UPDATE t SET id = id WHERE id = 1";
 
 #[tokio::test]
@@ -97,7 +98,9 @@ async fn columns_are_added_dropped_renamed_and_widened() {
         &[
             "ALTER TABLE p ADD v int DEFAULT 4; CREATE TABLE p2 PARTITION OF p DEFAULT; INSERT INTO p VALUES (20, 5)",
         ],
+        &["VACUUM FULL p1", "INSERT INTO p VALUES (2)"],
         &["UPDATE p SET id = 21 WHERE id = 1"],
+        &["TRUNCATE p; INSERT INTO p VALUES (3)"],
     ] {
         mirror.log = None;
         database.check(&mut mirror, &[changes, &[TOUCH]].concat()).await;
@@ -119,6 +122,11 @@ async fn what_cannot_be_followed_stops_the_log() {
         ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a); DELETE FROM t", "primary key changed"),
         ("ALTER TABLE t RENAME TO u; DELETE FROM u", "renamed"),
         ("DROP TABLE t", "dropped"),
+        ("TRUNCATE p1", "truncated"),
+        (
+            "CREATE TABLE p3 (LIKE p); INSERT INTO p3 VALUES (30); COMMIT; ALTER TABLE p ATTACH PARTITION p3 DEFAULT",
+            "attached",
+        ),
         ("DROP TABLE p1", "partition was dropped"),
     ];
     let check = async |(sql, reason)| {
@@ -126,6 +134,8 @@ async fn what_cannot_be_followed_stops_the_log() {
         let mut mirror = database.mirror(&[]).await;
         database.run(sql).await;
         assert_stops(mirror.read_until(|_, _| false).await.err(), reason);
+        // Dropping it blocks this thread, and waits for the logins of the others.
+        database
     };
     futures::future::join_all(cases.map(check)).await;
 }

@@ -183,7 +183,7 @@ impl Mirror {
             None => self.connect().await?,
         };
         loop {
-            assert!(began.elapsed() < Duration::from_secs(90), "the log never got there");
+            assert!(began.elapsed() < Duration::from_secs(30), "the log never got there");
             let chunk = log.next(PATIENCE).await?;
             chunk.steps.iter().for_each(|(index, step)| self.apply(*index, step));
             if let Some(end) = &chunk.end {
