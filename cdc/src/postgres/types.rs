@@ -82,6 +82,8 @@ impl Types {
                 let element = if element == ColumnType::Json { ColumnType::String } else { element };
                 (ColumnType::Array(Box::new(element)), Format::Array(Box::new(format)))
             }
+            // As in Doris. The job stops at a value that this would round.
+            _ if id.oid == NUMERIC && id.modifier < 0 => (decimal(38, 9), Format::Plain),
             _ => scalar(id, is_key),
         };
         (storable(column_type, is_key), format)
