@@ -14,6 +14,7 @@ mod attempts;
 mod channel;
 mod codec;
 pub(crate) mod distribute;
+pub(crate) mod export;
 mod hang_up;
 mod process;
 mod relay;

@@ -3,26 +3,36 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::PhysicalExpr;
-use datafusion::sql::sqlparser::ast::Expr;
 use futures::StreamExt;
-use quayside_dialect::Role;
-use quayside_functions::Lift;
-use quayside_sql::build;
-use quayside_tvf::{Export, Exported, StorageKind, Target, WriteOptions, Written};
-use quayside_types::{ColumnType, Properties, Result, bail};
+use quayside_functions::{Env, Lift};
+use quayside_tvf::{Access, Export, Exported, StorageKind, Target, WriteOptions, Written};
+use quayside_types::{ColumnType, Properties, Result, bail, error};
+use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::output::{Heading, Rows};
 use crate::settings::cores;
 
+/// A destination as the statement gave it, which is also how a backend gets it. It holds the storage's keys.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Request {
+    path: String,
+    format: String,
+    properties: Properties,
+    /// The statement, for messages.
+    owner: String,
+}
+
 /// Where rows go, and in what form.
 pub(crate) struct Destination {
     pub(crate) target: Arc<Target>,
     pub(crate) options: WriteOptions,
-    is_text: bool,
+    pub(crate) request: Request,
 }
 
 impl Destination {
@@ -35,77 +45,91 @@ impl Destination {
         owner: &str,
     ) -> Result<Self> {
         // No broker process takes part, but a statement may give its keys as a broker's.
-        let mut properties: Properties = (given.iter().filter(|(key, _)| *key != "broker.name"))
+        let properties: Properties = (given.iter().filter(|(key, _)| *key != "broker.name"))
             .map(|(key, value)| (key.strip_prefix("broker.").unwrap_or(key), value))
             .collect();
-        let options = WriteOptions::take(format, &mut properties)?;
-        if options.deletes_existing && !context.core.settings().enable_delete_existing_files {
-            bail!(
-                AccessDenied,
-                "delete_existing_files is off: start the server with enable_delete_existing_files"
-            );
-        }
         if !path.contains("://") && properties.get("fs.defaultfs").is_none() {
             bail!(
                 Invalid,
                 "the path to export to must start with a scheme, such as file://, s3:// or hdfs://"
             );
         }
-        let access = context.rights().storage(&context.core);
-        let target = Target::new(StorageKind::ByScheme, path, &mut properties, &access)?;
-        properties.refuse_rest(owner)?;
-        Ok(Self { target: Arc::new(target), options, is_text: format.to_lowercase().starts_with("csv") })
+        let request =
+            Request { path: path.to_owned(), format: format.to_owned(), properties, owner: owner.to_owned() };
+        let destination = Self::open(request, &context.rights().storage(&context.core))?;
+        if destination.options.deletes_existing && !context.core.settings().enable_delete_existing_files {
+            bail!(
+                AccessDenied,
+                "delete_existing_files is off: start the server with enable_delete_existing_files"
+            );
+        }
+        Ok(destination)
     }
 
-    /// The export of `rows`, which has not begun.
-    pub(crate) fn plan(
-        self,
-        context: &Context,
-        rows: Rows,
-    ) -> Result<impl Future<Output = Result<Written>> + use<>> {
+    pub(crate) fn open(request: Request, access: &Access) -> Result<Self> {
+        let mut properties = request.properties.clone();
+        let options = WriteOptions::take(&request.format, &mut properties)?;
+        let target = Target::new(StorageKind::ByScheme, &request.path, &mut properties, access)?;
+        properties.refuse_rest(&request.owner)?;
+        Ok(Self { target: Arc::new(target), options, request })
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Written> {
+        Written::begin(Arc::clone(&self.target), &self.options).await
+    }
+
+    /// The rows as they go into files.
+    pub(crate) fn export_of(&self, rows: Rows, env: Env) -> Result<Export> {
+        let schema = Heading::schema(&rows.headings);
         let mut sketches = Vec::new();
         let mut columns = Vec::new();
-        for (index, Heading { name, column_type }) in rows.headings.into_iter().enumerate() {
-            let encoding = self
-                .encoding(context, &column_type)
-                .map_err(|error| error.about(format_args!("column {name}")))?;
-            columns.push((name, encoding.as_ref().map_or(column_type, |(_, of)| of.clone())));
-            sketches.extend(encoding.map(|(encode, _)| (index, encode)));
+        for (index, Heading { name, mut column_type }) in rows.headings.into_iter().enumerate() {
+            let mut value: Arc<dyn PhysicalExpr> = Arc::new(Column::new(&name, index));
+            let functions =
+                self.encoders(&column_type).map_err(|error| error.about(format_args!("column {name}")))?;
+            for function in &functions {
+                value = call(function, value, &schema, env)?;
+            }
+            if !functions.is_empty() {
+                column_type = ColumnType::of_arrow(&value.data_type(&schema).lift()?);
+                sketches.push((index, value));
+            }
+            columns.push((name, column_type));
         }
         let encode = move |batch: Result<RecordBatch>| {
-            let (_, mut columns, rows) = batch?.into_parts();
-            for (index, encode) in &sketches {
-                let alone = quayside_storage::batch(vec![ArrayRef::clone(&columns[*index])], rows)?;
+            let batch = batch?;
+            let mut columns = batch.columns().to_vec();
+            for (index, encoded) in &sketches {
                 columns[*index] =
-                    encode.evaluate(&alone).and_then(|values| values.into_array(rows)).lift()?;
+                    encoded.evaluate(&batch).and_then(|values| values.into_array(batch.num_rows())).lift()?;
             }
-            quayside_storage::batch(columns, rows)
+            quayside_storage::batch(columns, batch.num_rows())
         };
-        let export = Export {
-            columns,
-            batches: rows.batches.map(encode).boxed(),
-            zone: context.env.zone,
-            threads: cores(),
-        };
-        Ok(async move { export.write(self.target, &self.options).await })
+        Ok(Export { columns, batches: rows.batches.map(encode).boxed(), zone: env.zone, threads: cores() })
     }
 
-    /// For a sketch, what turns it into Doris's encoding, or in CSV into the Base64 of that.
-    fn encoding(
-        &self,
-        context: &Context,
-        of: &ColumnType,
-    ) -> Result<Option<(Arc<dyn PhysicalExpr>, ColumnType)>> {
-        let function = match of {
+    /// For a sketch, the functions that turn it into Doris's encoding, or in CSV into the Base64 of that.
+    fn encoders(&self, of: &ColumnType) -> Result<Vec<&'static str>> {
+        let to_text = match of {
             ColumnType::Bitmap => "bitmap_to_base64",
             ColumnType::Hll => "hll_to_base64",
             _ if has_sketch(of) => bail!(Unsupported, "{of} cannot be exported: select a function of it"),
-            _ => return Ok(None),
+            _ => return Ok(Vec::new()),
         };
-        let text = build::call(function, [Expr::Identifier("sketch".into())]);
-        let value = if self.is_text { text } else { build::call("from_base64_binary", [text]) };
-        context.expression(value, &Schema::new(vec![of.field("sketch", true)]), Role::Value).map(Some)
+        let is_text = self.request.format.to_lowercase().starts_with("csv");
+        Ok(if is_text { vec![to_text] } else { vec![to_text, "from_base64_binary"] })
     }
+}
+
+fn call(
+    name: &str,
+    value: Arc<dyn PhysicalExpr>,
+    schema: &Schema,
+    env: Env,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    let function = quayside_functions::scalar(name, env)
+        .ok_or_else(|| error!(Internal, "there is no function {name}"))?;
+    Ok(Arc::new(ScalarFunctionExpr::try_new(function, vec![value], schema, Arc::default()).lift()?))
 }
 
 /// Whether it is or holds a type that prints as NULL.

@@ -453,10 +453,10 @@ impl Session {
 
     /// The rows of a query, without the limits that the session puts on results.
     async fn all_rows(&self, planner: &Planner, query: Box<Query>) -> Result<Rows> {
-        let is_guarded = planner.repeatable_transaction().is_some() || build::has_locking_clause(&query);
+        let is_guarded = is_guarded(planner, &query);
         let rows = run_query(planner, query).await?;
-        if let Some(open) = planner.reads_in.as_ref().filter(|_| is_guarded) {
-            open.depend_on(planner.take_reads());
+        if is_guarded {
+            guard_reads(planner);
         }
         Ok(rows)
     }
@@ -475,6 +475,17 @@ impl Session {
         *current = Arc::new(settings);
         self.services.jobs.queue.wake();
         Ok(())
+    }
+}
+
+/// Whether the transaction's commit must check that what the query read has not changed.
+fn is_guarded(planner: &Planner, query: &Query) -> bool {
+    planner.repeatable_transaction().is_some() || build::has_locking_clause(query)
+}
+
+fn guard_reads(planner: &Planner) {
+    if let Some(open) = &planner.reads_in {
+        open.depend_on(planner.take_reads());
     }
 }
 

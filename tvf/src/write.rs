@@ -1,4 +1,6 @@
 //! Writes rows to files. Stretches of rows are encoded side by side as *parts*, which go into the files in order.
+//!
+//! Several processes may each write a *share* of an export. One of them then adopts all the drafts, and publishes them.
 
 mod csv;
 mod files;
@@ -14,13 +16,13 @@ use arrow::datatypes::{DataType, Field, Schema};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use quayside_types::convert::{convert, map_leaves};
-use quayside_types::{ColumnType, Result, Zone, bail, error, parse, size};
+use quayside_types::{ColumnType, Result, Zone, bail, error, parse, pause_point, size};
 
 pub use self::csv::Quoting;
-use self::files::Files;
+use self::files::{Files, HandedDraft};
 use self::options::Layout;
 pub use self::options::WriteOptions;
-use crate::Target;
+use crate::{Blob, Target};
 
 pub(crate) type Columns = Vec<(String, ColumnType)>;
 
@@ -59,16 +61,38 @@ pub struct Export {
 }
 
 impl Export {
-    /// The files appear only at the end. They wait as drafts until then, and go if this fails or is dropped.
-    pub async fn write(self, target: Arc<Target>, options: &WriteOptions) -> Result<Written> {
-        let files = Files::new(target, options).await?;
+    /// Writes the rows as drafts, with a report of them for [`Written::adopt`]. Without rows it writes no file.
+    /// `id` is the whole export's, and `share` tells this one's files from the others'.
+    pub async fn write_share(
+        mut self,
+        target: Arc<Target>,
+        options: &WriteOptions,
+        id: &str,
+        share: usize,
+    ) -> Result<Blob> {
+        let mut written =
+            Written { files: Files::of_share(target, options, format!("{id}_{share}")), rows: 0 };
+        let mut batches = self.batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        if let Some(first) = batches.try_next().await? {
+            self.batches = stream::iter([Ok(first)]).chain(batches).boxed();
+            written = self.write(written, options).await?;
+        }
+        pause_point("share-written");
+        // Nobody would adopt the drafts of an export that has been stopped.
+        quayside_watch::check()?;
+        let report = (written.rows, written.files.hand_over()?);
+        serde_json::to_vec(&report).map(Blob).map_err(|cause| error!(Internal, "{cause}"))
+    }
+
+    /// Writes the rows of an export that has just begun. Even without rows, that makes one file.
+    pub async fn write(self, Written { files, .. }: Written, options: &WriteOptions) -> Result<Written> {
         match &options.layout {
             Layout::Csv(layout) => {
                 let format = csv::Csv::new(layout.clone(), self.columns.clone(), self.zone);
                 self.write_as(format, files, options.max_file_bytes).await
             }
-            Layout::Parquet(properties) => {
-                let format = parquet::Parquet::new(Portable::new(&self.columns)?, properties)?;
+            Layout::Parquet(layout) => {
+                let format = parquet::Parquet::new(Portable::new(&self.columns)?, layout)?;
                 self.write_as(format, files, options.max_file_bytes).await
             }
             Layout::Orc(codec) => {
@@ -109,13 +133,37 @@ impl Export {
     }
 }
 
-/// An export whose files are whole, but still drafts.
+/// The files that an export has so far. They are drafts until it is published, and go if it is dropped.
 pub struct Written {
     files: Files,
     rows: u64,
 }
 
 impl Written {
+    /// An export without files yet. Fails if its success file exists.
+    pub async fn begin(target: Arc<Target>, options: &WriteOptions) -> Result<Self> {
+        Ok(Self { files: Files::new(target, options).await?, rows: 0 })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.files.id
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// Takes over the drafts that [`Export::write_share`] has reported.
+    pub async fn adopt(&mut self, report: &Blob) -> Result<()> {
+        let (rows, drafts): (u64, Vec<HandedDraft>) =
+            serde_json::from_slice(&report.0).map_err(|cause| error!(Internal, "{cause}"))?;
+        self.rows += rows;
+        for draft in drafts {
+            self.files.adopt(draft).await?;
+        }
+        Ok(())
+    }
+
     /// It runs to its end even if it is dropped.
     pub async fn publish(self) -> Result<Exported> {
         let summary = Exported { rows: self.rows, ..self.files.summary() };

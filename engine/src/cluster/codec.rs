@@ -27,6 +27,7 @@ use quayside_types::{Result, bail, error};
 use serde::{Deserialize, Serialize};
 
 use super::channel;
+use super::export::{ExportExec, PackedExport};
 use super::process::Resources;
 use super::relay::{LoadHeading, LoadPart, RelayExec};
 use super::stage::StageExec;
@@ -70,6 +71,7 @@ enum Node {
     Tablets(PackedTabletScan),
     Convert(Box<PackedMapper>),
     Relay,
+    Export(Box<PackedExport>),
     Pass {
         is_once: bool,
     },
@@ -102,6 +104,8 @@ impl PhysicalExtensionCodec for OperatorCodec {
             Node::Convert(Box::new(convert.pack().lift()?))
         } else if operator::find::<RelayExec>(&plan).is_some() {
             Node::Relay
+        } else if let Some(export) = operator::find::<ExportExec>(&plan) {
+            Node::Export(Box::new(export.pack()))
         } else if let Some(pass) = plan.downcast_ref::<PassExec>() {
             Node::Pass { is_once: pass.is_once() }
         } else if let Some(view) = operator::find::<ViewExec>(&plan) {
@@ -140,6 +144,7 @@ impl PhysicalExtensionCodec for OperatorCodec {
                     operator::plan(ConvertExec::unpack(*mapper, &host.load()?.write)?, inputs)
                 }
                 Node::Relay => operator::plan(RelayExec(host.load.clone()), inputs),
+                Node::Export(export) => operator::plan(ExportExec::unpack(*export, &host.access)?, inputs),
                 Node::Pass { is_once } => match &inputs[..] {
                     [input] if is_once => PassExec::once(Arc::clone(input)),
                     [input] => PassExec::forget(Arc::clone(input)),

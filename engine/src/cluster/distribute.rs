@@ -37,6 +37,7 @@ use quayside_types::Result;
 use url::Url;
 
 use super::codec::{EnvelopeCodec, Heading, can_travel};
+use super::export::ExportExec;
 use super::relay::LoadHeading;
 use super::{ComputeGroup, Member};
 use crate::context::Context;
@@ -69,6 +70,7 @@ fn runs_as_tasks(plan: &Plan) -> bool {
     operator::find::<FileScan>(plan).is_some()
         || operator::find::<TabletScanExec>(plan).is_some()
         || operator::find::<ViewExec>(plan).is_some()
+        || operator::find::<ExportExec>(plan).is_some()
         || is_one_of!(DataSourceExec, EmptyExec, PlaceholderRowExec)
         || is_one_of!(CooperativeExec, FilterExec, PassExec, ProjectionExec)
         || is_one_of!(CoalescePartitionsExec, InterleaveExec, RepartitionExec, UnionExec)

@@ -13,8 +13,8 @@ use quayside_functions::Lift;
 use quayside_types::{Error, ErrorKind, Result};
 
 use super::local::with_own_operators;
-use crate::cluster;
 use crate::cluster::distribute::{DistributedPlan, distribute_query};
+use crate::cluster::{self, Member};
 use crate::deadline::Deadline;
 use crate::output::Rows;
 use crate::plan::planner::Planner;
@@ -30,7 +30,7 @@ async fn finished_plan(planner: &Planner, planned: &mut Planned) -> Result<Distr
 }
 
 /// A query that reads no more than system tables takes no turn, so that a busy server can still be looked into.
-async fn wait_for_turn(planner: &Planner, plan: &LogicalPlan) -> Result<()> {
+pub(super) async fn wait_for_turn(planner: &Planner, plan: &LogicalPlan) -> Result<()> {
     let reads_rows = |step: &LogicalPlan| match step {
         LogicalPlan::TableScan(scan)
             if !source_as_provider(&scan.source).is_ok_and(|table| table.is::<MemTable>()) =>
@@ -47,16 +47,41 @@ async fn wait_for_turn(planner: &Planner, plan: &LogicalPlan) -> Result<()> {
     }
 }
 
-/// Until it has given a row, a query that loses a backend starts again on the others. It does so only once, and never
-/// on the coordinator, since it may be what ended the backend.
-async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
+/// A query that loses a backend starts again on the others. It does so only once, and never on the coordinator, since
+/// it may be what ended the backend.
+#[derive(Default)]
+pub(super) struct Losses(Option<Error>);
+
+impl Losses {
+    /// `members` are the backends that the next attempt would use.
+    pub(super) fn check_left(&self, members: &[Arc<Member>]) -> Result<()> {
+        match &self.0 {
+            Some(loss) if members.is_empty() => Err(loss.clone().about("the query lost its last backend")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Succeeds if the attempt that failed with `error` may be made again.
+    pub(super) async fn forgive(&mut self, error: Error, members: &[Arc<Member>]) -> Result<()> {
+        if error.kind() != ErrorKind::Io || cluster::lost_among(members).await.is_empty() {
+            return Err(error);
+        }
+        if self.0.is_some() {
+            return Err(error.about("the query lost a backend twice, and is not run again"));
+        }
+        tracing::warn!("a query has lost a backend: {error}");
+        self.0 = Some(error);
+        Ok(())
+    }
+}
+
+/// Until it has given a row, the query can outlive a backend.
+pub(super) async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
     wait_for_turn(planner, &planned.plan).await?;
-    let mut loss: Option<Error> = None;
+    let mut losses = Losses::default();
     loop {
         let DistributedPlan { plan, context, members } = finished_plan(planner, planned).await?;
-        if let Some(loss) = loss.as_ref().filter(|_| members.is_empty()) {
-            return Err(loss.clone().about("the query lost its last backend"));
-        }
+        losses.check_left(&members)?;
         let batches = execute_stream(watched(plan)?, context).lift()?;
         let rows = Rows::new(planned.headings.clone(), batches, planner.env.casting());
         if members.is_empty() {
@@ -64,30 +89,16 @@ async fn start(planner: &Planner, planned: &mut Planned) -> Result<Rows> {
         }
         let mut rest = rows.batches.fuse();
         match rest.try_next().await {
-            Err(error)
-                if error.kind() == ErrorKind::Io && !cluster::lost_among(&members).await.is_empty() =>
-            {
-                if loss.is_some() {
-                    return Err(error.about("the query lost a backend twice, and is not run again"));
-                }
-                tracing::warn!("a query has lost a backend: {error}");
-                loss = Some(error);
+            Err(error) => losses.forgive(error, &members).await?,
+            Ok(first) => {
+                return Ok(Rows { batches: stream::iter(first.map(Ok)).chain(rest).boxed(), ..rows });
             }
-            first => return Ok(Rows { batches: stream::iter(first?.map(Ok)).chain(rest).boxed(), ..rows }),
         }
     }
 }
 
 pub(crate) async fn run_query(planner: &Planner, query: Box<Query>) -> Result<Rows> {
-    run_query_until(planner, query, Deadline::of_query(planner.variables.query_timeout(), &planner.cancel))
-        .await
-}
-
-pub(crate) async fn run_query_until(
-    planner: &Planner,
-    query: Box<Query>,
-    deadline: Deadline,
-) -> Result<Rows> {
+    let deadline = Deadline::of_query(planner.variables.query_timeout(), &planner.cancel);
     let mut planned = deadline.limit(planner.query(query)).await?;
     let Rows { headings, batches } = deadline.limit(start(planner, &mut planned)).await?;
     let batches = stream::try_unfold((batches, deadline), |(mut batches, deadline)| async {

@@ -17,7 +17,7 @@ use super::{JobManager, choice};
 use crate::context::Context;
 use crate::core::Core;
 use crate::deadline::Deadline;
-use crate::execution::query::run_query_until;
+use crate::execution::export::export_query;
 use crate::export::{Destination, outfile_headings, summary};
 use crate::plan::planner::Planner;
 use crate::txn::generated_label;
@@ -157,10 +157,7 @@ async fn run(
     let deadline = Deadline::of_query(Some((timeout, "the export's timeout")), &planner.cancel);
     let watch = Ending(Watch::new(planner.cancel.clone(), planner.core.settings().mem_limit));
     watch.0.mark_as_write();
-    let write = async {
-        let rows = run_query_until(&planner, query, deadline.clone()).await?;
-        deadline.limit(destination.plan(&planner, rows)?).await
-    };
+    let write = deadline.limit(export_query(&planner, query, destination));
     let exported = Arc::clone(&watch.0).over(write).await?.publish().await?;
     let names = outfile_headings().into_iter().map(|heading| match heading.name.as_str() {
         "URL" => "url".to_owned(),

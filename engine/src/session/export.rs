@@ -11,8 +11,9 @@ use quayside_sql::ast::Outfile;
 use quayside_types::{ColumnType, Result, bail, variant};
 use quayside_watch::Watch;
 
-use super::Session;
+use super::{Session, guard_reads, is_guarded};
 use crate::deadline::Deadline;
+use crate::execution::export::export_query;
 use crate::export::{Destination, has_sketch, outfile_headings, summary};
 use crate::output::{Heading, Rows, with_schema};
 use crate::plan::planner::Planner;
@@ -25,8 +26,12 @@ impl Session {
         let destination = Destination::new(planner, &path, &format, properties, "INTO OUTFILE")?;
         // A statement that has written its files must not be run again.
         Watch::current().inspect(|watch| watch.mark_as_write());
-        let rows = self.all_rows(planner, query).await?;
-        let exported = deadline.limit(destination.plan(planner, rows)?).await?.publish().await?;
+        let is_guarded = is_guarded(planner, &query);
+        let written = deadline.limit(export_query(planner, query, destination)).await?;
+        if is_guarded {
+            guard_reads(planner);
+        }
+        let exported = written.publish().await?;
         Rows::from_text(outfile_headings(), &[summary(exported, started).map(Some).into()])
     }
 

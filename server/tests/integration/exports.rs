@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::support::backend::{Backend, SECRET};
 use crate::support::services::Service;
 use crate::support::{Server, assert_has, wait_until};
 
@@ -220,4 +221,133 @@ fn s3_and_hdfs_get_whole_exports_or_nothing() {
         assert_eq!(totals("parquet").unwrap(), expected, "{}", server.sql("SHOW EXPORT"));
     }
     assert!(!server.sql("SHOW EXPORT").contains(s3.get("QS_S3_SECRET_KEY")));
+}
+
+/// A coordinator with the table `many`, which is large enough for a task on each backend.
+fn coordinator(s3: &Service, backends: &[Backend]) -> Server {
+    let server = Server::on_storage(&s3.storage().1, &[SECRET, ("QUAYSIDE_MIN_ROWS_PER_SCANNER", "10")]);
+    for backend in backends {
+        server.sql(&format!("ALTER SYSTEM ADD BACKEND '{}'", backend.address));
+    }
+    server.sql("CREATE TABLE many (id BIGINT, name STRING) DISTRIBUTED BY HASH(id) BUCKETS 12");
+    server.sql(
+        "INSERT INTO many SELECT number, sha2(CAST(number AS STRING), 512) FROM numbers('number' = '150000')",
+    );
+    server
+}
+
+/// The keys in a listing of the bucket `private`, each without `folder`.
+fn keys_in(s3: &Service, listing: &str, folder: &str) -> Vec<String> {
+    let reply = s3.request(&format!("private?{listing}"), &[]);
+    let keys = reply.split("<Key>").skip(1).map(|rest| rest.split('<').next().unwrap());
+    keys.filter_map(|key| key.strip_prefix(folder)).map(str::to_owned).collect()
+}
+
+fn objects(s3: &Service, folder: &str) -> Vec<String> {
+    keys_in(s3, &format!("list-type=2&prefix={folder}"), folder)
+}
+
+fn uploads(s3: &Service, folder: &str) -> Vec<String> {
+    keys_in(s3, "uploads=", folder)
+}
+
+#[test]
+#[ignore = "needs MinIO and HDFS: run with --include-ignored"]
+fn backends_write_the_files_and_none_appears_until_all_are_whole() {
+    let (s3, hdfs) = (Service::up("s3"), Service::up("hdfs"));
+    let backends = [(); 2].map(|()| Backend::start());
+    let server = coordinator(&s3, &backends);
+    let session = server.connect("user=root dbname=d").unwrap();
+    let expected = server.sql(&format!("{TOTALS} many"));
+    let name = format!("export-{}", rand::random::<u64>());
+    let url = hdfs.get("QS_HDFS_URL");
+    for (kind, start, keys) in [
+        ("S3", format!("s3://private/{name}/"), s3.s3_properties()),
+        ("HDFS", format!("{url}/{name}/"), format!("'fs.defaultFS' = '{url}'")),
+    ] {
+        let files = format!("{kind}('uri' = '{start}*_*', 'format' = 'csv_with_names', {keys})");
+        let export = format!(
+            "SELECT *, to_bitmap(id) AS seen FROM many INTO OUTFILE '{start}' FORMAT AS csv_with_names \
+             PROPERTIES ('success_file_name' = 'DONE', 'max_file_size' = '12MB', {keys})"
+        );
+        let [first, last] = backends.each_ref().map(|backend| backend.pause_at("share-written"));
+        let summary = std::thread::scope(|scope| {
+            let running = scope.spawn(|| server.try_sql_on(&session, &export));
+            first.reached();
+            last.reached();
+            drop(first);
+            assert_has(server.error(&format!("{TOTALS} {files}")), &name);
+            drop(last);
+            running.join().unwrap().unwrap()
+        });
+        assert_has(summary, "|150000|");
+        assert_eq!(server.sql(&format!("{TOTALS} {files}")), expected, "{kind}");
+        let sets = format!("SELECT count(*) FROM {files} WHERE bitmap_min(bitmap_from_base64(seen)) = id");
+        assert_eq!(server.sql(&sets), "150000");
+        assert_has(server.error(&export), "DONE exists already");
+    }
+
+    // A backend's file is called id_task_number, and the coordinator's id_number.
+    let keys = s3.s3_properties();
+    let endings = |case: &str, query: &str| {
+        let folder = format!("{name}-{case}");
+        server.sql(&format!(
+            "{query} INTO OUTFILE 's3://private/{folder}/' FORMAT AS parquet PROPERTIES ({keys})"
+        ));
+        let files = format!("S3('uri' = 's3://private/{folder}/*', 'format' = 'parquet', {keys})");
+        let rows = server.sql(&format!("SELECT count(*) FROM {files}"));
+        let names = objects(&s3, &folder);
+        format!(
+            "{rows}: {}",
+            Vec::from_iter(names.iter().map(|key| key.split_once('_').unwrap().1)).join(" ")
+        )
+    };
+    assert_eq!(
+        endings("groups", "SELECT id % 1000 AS k, count(*) AS n FROM many GROUP BY 1"),
+        "1000: 0_0.parquet 1_0.parquet"
+    );
+    let one = endings("one", "SELECT id FROM many WHERE id % 150000 = 7");
+    assert!(["1: 0_0.parquet", "1: 1_0.parquet"].contains(&one.as_str()), "{one}");
+    assert_eq!(endings("none", "SELECT id FROM many WHERE id % 7 = 7"), "0: 0.parquet");
+    assert_eq!(endings("sorted", "SELECT id FROM many ORDER BY id"), "150000: 0.parquet");
+    assert_eq!(endings("limited", "SELECT id FROM many LIMIT 99999"), "99999: 0.parquet");
+}
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
+fn an_export_outlives_a_backend_and_a_failed_one_leaves_nothing() {
+    let s3 = Service::up("s3");
+    let backends = [(); 3].map(|()| Backend::start());
+    let server = coordinator(&s3, &backends);
+    let (folder, keys) = (format!("export-{}", rand::random::<u64>()), s3.s3_properties());
+    let export = |table: &str, label: &str| {
+        server.sql(&format!(
+            "EXPORT TABLE {table} TO 's3://private/{folder}/' \
+             PROPERTIES ('label' = '{label}', 'format' = 'csv_with_names', 'success_file_name' = 'DONE') WITH S3 ({keys})"
+        ))
+    };
+
+    server.sql("CREATE VIEW flawed AS SELECT id, if(id > 149000, '\t', name) AS name FROM many");
+    export("flawed", "failed");
+    wait_until("it fails", || state(&server, "failed") == "CANCELLED");
+    assert_has(server.sql("SHOW EXPORT WHERE LABEL = 'failed'"), "read back");
+    wait_until("the drafts have gone", || uploads(&s3, &folder).is_empty());
+
+    let pause = backends[0].pause_at("share-written");
+    export("many", "cancelled");
+    pause.reached();
+    wait_until("each backend has a draft", || uploads(&s3, &folder).len() == 3);
+    server.sql("CANCEL EXPORT WHERE LABEL = 'cancelled'");
+    drop(pause);
+    assert_eq!(objects(&s3, &folder), [""; 0]);
+
+    let pause = backends[1].pause_at("share-written");
+    export("many", "whole");
+    pause.reached();
+    backends[1].signal("KILL");
+    wait_until("it ends", || state(&server, "whole") != "EXPORTING");
+    let files = format!("S3('uri' = 's3://private/{folder}/*_*', 'format' = 'csv_with_names', {keys})");
+    assert_eq!(server.sql(&format!("{TOTALS} {files}")), server.sql(&format!("{TOTALS} many")));
+    let names = objects(&s3, &folder);
+    assert!(names.len() == 3 && names.contains(&"/DONE".to_owned()), "{names:?}");
 }

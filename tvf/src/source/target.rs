@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use quayside_types::{Properties, Result, bail};
+use quayside_types::{Error, Properties, Result, bail, error};
 
 use super::{Access, Source, StorageKind, open};
 
@@ -15,6 +15,18 @@ pub(super) trait Writable: Send + Sync {
     /// Every file at any depth. `folder` ends with a slash.
     async fn files_below(&self, folder: &str) -> Result<Vec<String>>;
     async fn remove(&self, path: &str) -> Result<()>;
+    /// Whether one process can publish the drafts of another.
+    fn is_shared(&self) -> bool {
+        false
+    }
+    /// Takes over the closed draft that gave this [`Draft::token`].
+    async fn adopt(&self, _path: &str, _token: &str) -> Result<Box<dyn Draft>> {
+        Err(not_shared())
+    }
+}
+
+pub(super) fn not_shared() -> Error {
+    error!(Internal, "a draft in this storage cannot pass to another process")
 }
 
 #[async_trait]
@@ -25,6 +37,10 @@ pub(crate) trait Draft: Send {
     /// Gives it its name.
     async fn publish(&mut self) -> Result<()>;
     async fn discard(&mut self) -> Result<()>;
+    /// What another process needs to publish or discard it, once it is closed.
+    fn token(&self) -> Result<String> {
+        Err(not_shared())
+    }
 }
 
 /// Where a draft waits on a file system. Hadoop's tools skip names that start with a dot.
@@ -53,6 +69,15 @@ impl Target {
             bail!(Invalid, "the path to export to needs a slash after its bucket or host");
         }
         Ok(Self { storage, start, shown: quayside_types::properties::redact_uri(uri) })
+    }
+
+    /// Whether other processes can write files for this one to publish.
+    pub fn is_shared(&self) -> bool {
+        self.storage.is_shared()
+    }
+
+    pub(crate) async fn adopt(&self, name: &str, token: &str) -> Result<Box<dyn Draft>> {
+        self.storage.adopt(&self.path_of(name), token).await
     }
 
     pub(crate) async fn has(&self, name: &str) -> Result<bool> {

@@ -3,16 +3,25 @@
 use std::sync::Arc;
 
 use quayside_types::{Result, bail, error};
+use serde::{Deserialize, Serialize};
 
 use super::{Exported, WriteOptions};
 use crate::Target;
 use crate::source::Draft;
 
+/// A whole draft, on its way to the process that will publish it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct HandedDraft {
+    name: String,
+    token: String,
+    bytes: u64,
+}
+
 /// Dropping it takes back every file that it has made, unless all have been published.
 pub(super) struct Files {
     target: Arc<Target>,
     /// Keeps its names apart from those of any other export.
-    id: String,
+    pub(super) id: String,
     suffix: String,
     success_file: Option<String>,
     /// The paths that `delete_existing_files` is for. They stay until their successors are whole.
@@ -32,15 +41,40 @@ impl Files {
                 bail!(Invalid, "{target}{name} exists already: remove it, or set delete_existing_files");
             }
         }
-        Ok(Self {
+        let id = format!("{:016x}-{:016x}", rand::random::<u64>(), rand::random::<u64>());
+        let mut files = Self::of_share(target, options, id);
+        files.success_file.clone_from(&options.success_file);
+        files.outdated = outdated;
+        Ok(files)
+    }
+
+    /// Files that another process will publish.
+    pub(super) fn of_share(target: Arc<Target>, options: &WriteOptions, id: String) -> Self {
+        Self {
             target,
-            id: format!("{:016x}-{:016x}", rand::random::<u64>(), rand::random::<u64>()),
+            id,
             suffix: options.suffix.clone(),
-            success_file: options.success_file.clone(),
-            outdated,
+            success_file: None,
+            outdated: Vec::new(),
             drafts: Vec::new(),
             published: 0,
-        })
+        }
+    }
+
+    /// From here on, taking the drafts back is up to the process that adopts them.
+    pub(super) fn hand_over(mut self) -> Result<Vec<HandedDraft>> {
+        let mut handed = Vec::new();
+        for (name, draft, bytes) in &self.drafts {
+            handed.push(HandedDraft { name: name.clone(), token: draft.token()?, bytes: *bytes });
+        }
+        self.drafts.clear();
+        Ok(handed)
+    }
+
+    pub(super) async fn adopt(&mut self, HandedDraft { name, token, bytes }: HandedDraft) -> Result<()> {
+        let draft = self.target.adopt(&name, &token).await?;
+        self.drafts.push((name, draft, bytes));
+        Ok(())
     }
 
     async fn add(&mut self, name: String) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Writing to an object store. A draft is an upload in parts that has not been completed.
 
+mod s3_upload;
+
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use futures::TryStreamExt;
@@ -8,8 +10,9 @@ use object_store::{MultipartUpload, ObjectStoreExt};
 use quayside_types::{Result, error};
 use tokio::task::JoinSet;
 
+use self::s3_upload::S3Upload;
 use super::{Bucket, key};
-use crate::source::target::{Draft, Writable};
+use crate::source::target::{Draft, Writable, not_shared};
 
 /// Some stores want all parts but the last to be of one size, and S3 wants at least 5 MiB.
 const PART_BYTES: usize = 8 << 20;
@@ -18,6 +21,8 @@ const PARTS_IN_FLIGHT: usize = 3;
 struct ObjectDraft {
     bucket: Bucket,
     upload: Box<dyn MultipartUpload>,
+    /// The same upload, if the store has an S3 API.
+    shared: Option<S3Upload>,
     unsent: BytesMut,
     has_part: bool,
     sending: JoinSet<object_store::Result<()>>,
@@ -36,9 +41,22 @@ impl Bucket {
 #[async_trait]
 impl Writable for Bucket {
     async fn draft(&self, path: &str) -> Result<Box<dyn Draft>> {
-        let upload = self.wait(self.store.put_multipart(&key(path)?)).await?;
-        let (unsent, sending) = Default::default();
-        Ok(Box::new(ObjectDraft { bucket: self.clone(), upload, unsent, has_part: false, sending }))
+        let path = key(path)?;
+        let Some(s3) = &self.deleter else {
+            return Ok(ObjectDraft::boxed(self, self.wait(self.store.put_multipart(&path)).await?, None));
+        };
+        let upload = self.wait(S3Upload::start(&s3.store, path)).await?;
+        Ok(ObjectDraft::boxed(self, Box::new(upload.clone()), Some(upload)))
+    }
+
+    fn is_shared(&self) -> bool {
+        self.deleter.is_some()
+    }
+
+    async fn adopt(&self, path: &str, token: &str) -> Result<Box<dyn Draft>> {
+        let s3 = self.deleter.as_ref().ok_or_else(not_shared)?;
+        let upload = S3Upload::from_token(&s3.store, key(path)?, token)?;
+        Ok(ObjectDraft::boxed(self, Box::new(upload), None))
     }
 
     async fn files_below(&self, folder: &str) -> Result<Vec<String>> {
@@ -54,6 +72,11 @@ impl Writable for Bucket {
 }
 
 impl ObjectDraft {
+    fn boxed(bucket: &Bucket, upload: Box<dyn MultipartUpload>, shared: Option<S3Upload>) -> Box<dyn Draft> {
+        let (unsent, sending) = Default::default();
+        Box::new(Self { bucket: bucket.clone(), upload, shared, unsent, has_part: false, sending })
+    }
+
     async fn wait_until_at_most(&mut self, parts: usize) -> Result<()> {
         while self.sending.len() > parts
             && let Some(sent) = self.sending.join_next().await
@@ -97,5 +120,9 @@ impl Draft for ObjectDraft {
     async fn discard(&mut self) -> Result<()> {
         self.sending.shutdown().await;
         self.bucket.wait(self.upload.abort()).await
+    }
+
+    fn token(&self) -> Result<String> {
+        self.shared.as_ref().map(S3Upload::token).ok_or_else(not_shared)
     }
 }
