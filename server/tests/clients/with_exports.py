@@ -66,6 +66,33 @@ def files() -> None:
     assert found.fetchall() == [(row[0], row[4], row[7]) for row in ROWS]
 
 
+def encodings() -> None:
+    import duckdb
+    import polars
+    import pyarrow.parquet
+
+    root = psycopg.connect(user="root", password="sésame", autocommit=True)
+    # The last rows break the pattern of the first, from which the encodings are chosen.
+    query = """SELECT CASE n WHEN 19998 THEN 9223372036854775807 WHEN 19999 THEN -9223372036854775807 ELSE n END AS id,
+        CAST(CASE n WHEN 19998 THEN 2147483647 WHEN 19999 THEN -2147483648 ELSE nullif(n, 7) END AS INT) AS small,
+        CAST(n * 0.01 AS DECIMAL(15,2)) AS price, days_add(DATE '2031-01-01', n) AS day,
+        seconds_add(CAST('2031-01-01' AS DATETIME), n) AS seen, n % 3 AS kind, md5(CAST(n AS STRING)) AS name
+        FROM (SELECT number AS n FROM numbers('number' = '20000')) t ORDER BY n"""
+    expected = root.execute(query).fetchall()
+    for name, options, rising in [("new", "", "DELTA_BINARY_PACKED"), ("old", "'parquet.version' = 'v1'", "PLAIN")]:
+        folder = Path(os.environ["SERVER_FILES"], name)
+        root.execute(f"{query} INTO OUTFILE 'file://{folder}/' FORMAT AS parquet PROPERTIES ({options})")
+        [path] = folder.iterdir()
+        group = pyarrow.parquet.read_metadata(path).row_group(0)
+        used = [set(group.column(at).encodings) - {"RLE"} for at in range(group.num_columns)]
+        assert used == [{rising}] * 5 + [{"PLAIN", "RLE_DICTIONARY"}, {"PLAIN"}], used
+        assert [tuple(row.values()) for row in pyarrow.parquet.read_table(path).to_pylist()] == expected
+        assert duckdb.execute(f"FROM '{path}'").fetchall() == expected
+        assert polars.read_parquet(path).rows() == expected
+        loaded = root.execute(f"SELECT * FROM LOCAL('file_path' = '{name}/*', 'format' = 'parquet') ORDER BY price")
+        assert loaded.fetchall() == expected
+
+
 def copy() -> None:
     fill()
     db.execute("CREATE TABLE again LIKE t")

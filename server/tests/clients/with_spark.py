@@ -1,4 +1,4 @@
-"""Spark creates a table over JDBC, appends to it and reads it back in parts."""
+"""Spark creates a table over JDBC, appends to it and reads it back in parts. It also reads an export."""
 
 import os
 import sys
@@ -31,8 +31,19 @@ ROWS = [(n, f"café'\\{n}", Decimal(n) / 4, n / 10, n % 2 == 0, AT, date(2031, 2
 ROWS.append((20, *[None] * 7))
 
 
+def parquet() -> None:
+    import psycopg
+
+    query = """SELECT number, CAST(number AS INT) AS small, CAST(number * 0.01 AS DECIMAL(15,2)) AS price,
+        days_add(DATE '2031-01-01', number) AS day, seconds_add(CAST('2031-01-01' AS DATETIME), number) AS seen
+        FROM numbers('number' = '5000') ORDER BY 1"""
+    folder = f"file://{os.environ['SERVER_FILES']}/out/"
+    with psycopg.connect(user="root", password="sésame", autocommit=True) as root:
+        root.execute(f"{query} INTO OUTFILE '{folder}' FORMAT AS parquet")
+        assert list(map(tuple, spark.read.parquet(folder).collect())) == root.execute(query).fetchall()
+
+
 def run(port: str) -> None:
-    spark = SparkSession.builder.master("local[1]").config(map=SETTINGS).getOrCreate()
     url, login = URLS[port], {"user": "u", "password": "pw", "driver": DRIVERS[port]}
     for mode, rows in [("error", ROWS[15:]), ("overwrite", ROWS[:10]), ("append", ROWS[10:])]:
         spark.createDataFrame(rows, SCHEMA).write.jdbc(url, "of_spark", mode, login)
@@ -49,7 +60,11 @@ def run(port: str) -> None:
     spark.createDataFrame(ROWS[:2], SCHEMA).write.option("truncate", True).jdbc(url, "of_spark", "overwrite", login)
     total = spark.read.format("jdbc").options(url=url, query="SELECT sum(price) AS total FROM of_spark", **login)
     assert total.load().first().total == Decimal("0.75")
-    spark.stop()
 
 
-run(sys.argv[1])
+spark = SparkSession.builder.master("local[1]").config(map=SETTINGS).getOrCreate()
+if sys.argv[1] == "parquet":
+    parquet()
+else:
+    run(sys.argv[1])
+spark.stop()

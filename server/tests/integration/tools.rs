@@ -205,6 +205,8 @@ macro_rules! python_tests {
 
 python_tests! {
     pyarrow_and_duckdb_read_exported_files: "with_exports files",
+    parquet_columns_get_encodings_that_others_read: "with_exports encodings",
+    spark_reads_exported_parquet: "with_spark parquet",
     copy_goes_both_ways_in_each_format: "with_exports copy",
     pandas_writes_and_reads_on_both_ports: "with_data_frames pandas",
     polars_writes_and_reads_on_both_ports: "with_data_frames polars",

@@ -6,6 +6,7 @@ use parquet::file::properties::{WriterProperties, WriterVersion};
 use quayside_types::{Properties, Result, bail, error};
 
 use super::csv::{CsvLayout, Quoting};
+use super::parquet::ParquetLayout;
 use crate::options::{take_byte, take_bytes};
 use crate::{Codec, Format};
 
@@ -20,7 +21,7 @@ pub struct WriteOptions {
 
 pub(super) enum Layout {
     Csv(CsvLayout),
-    Parquet(Box<WriterProperties>),
+    Parquet(Box<ParquetLayout>),
     Orc(CompressionKind),
 }
 
@@ -118,7 +119,8 @@ fn parquet(codec: &str, properties: &mut Properties) -> Result<Layout> {
             "compress_type for Parquet must be snappy, gzip, brotli, zstd, lz4 or plain, not '{codec}'"
         ),
     };
-    let version = match properties.take("parquet.version").as_deref() {
+    let asked = properties.take("parquet.version");
+    let version = match asked.as_deref() {
         None | Some("v1") => WriterVersion::PARQUET_1_0,
         Some("latest") => WriterVersion::PARQUET_2_0,
         Some(other) => bail!(Invalid, "parquet.version must be v1 or latest, not '{other}'"),
@@ -130,12 +132,13 @@ fn parquet(codec: &str, properties: &mut Properties) -> Result<Layout> {
         .set_compression(codec)
         .set_writer_version(version)
         .set_dictionary_enabled(properties.take_flag("parquet.disable_dictionary")? != Some(true))
-        // Values that do not repeat fill the library's 1 MiB only after much wasted hashing.
-        .set_dictionary_page_size_limit(128 << 10)
+        // Values that seldom repeat fill the library's 1 MiB only after much wasted hashing.
+        .set_dictionary_page_size_limit(256 << 10)
         .set_write_batch_size(8192)
         // The standard's names for the parts of lists and maps.
         .set_coerce_types(true);
-    Ok(Layout::Parquet(Box::new(settings.build())))
+    let allows_deltas = asked.as_deref() != Some("v1");
+    Ok(Layout::Parquet(Box::new(ParquetLayout { properties: settings.build(), allows_deltas })))
 }
 
 fn orc(codec: &str) -> Result<Layout> {

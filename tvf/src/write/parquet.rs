@@ -1,5 +1,7 @@
 //! Parquet, with a row group for each part.
 
+mod encodings;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
@@ -13,10 +15,17 @@ use super::{FileFormat, Portable};
 
 type File = SerializedFileWriter<Vec<u8>>;
 
+#[derive(Clone)]
+pub(super) struct ParquetLayout {
+    pub(super) properties: WriterProperties,
+    /// Some old readers lack the delta encoding.
+    pub(super) allows_deltas: bool,
+}
+
 pub(super) struct Parquet {
     columns: Portable,
     schema: SchemaRef,
-    properties: WriterProperties,
+    layout: ParquetLayout,
 }
 
 fn failure(cause: ParquetError) -> Error {
@@ -24,24 +33,30 @@ fn failure(cause: ParquetError) -> Error {
 }
 
 impl Parquet {
-    pub(super) fn new(columns: Portable, properties: &WriterProperties) -> Result<Self> {
-        Ok(Self { schema: columns.schema()?, columns, properties: properties.clone() })
+    pub(super) fn new(columns: Portable, layout: &ParquetLayout) -> Result<Self> {
+        Ok(Self { schema: columns.schema()?, columns, layout: layout.clone() })
     }
 
-    fn open(&self) -> Result<(File, ArrowRowGroupWriterFactory)> {
-        ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(self.properties.clone()))
+    fn open(&self, properties: WriterProperties) -> Result<(File, ArrowRowGroupWriterFactory)> {
+        ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(properties))
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(failure)
     }
 }
 
 impl FileFormat for Parquet {
-    type Part = Vec<ArrowColumnChunk>;
+    /// With about its size.
+    type Part = (Vec<ArrowColumnChunk>, usize);
     type File = File;
     const PART_BYTES: usize = 24 << 20;
 
     fn encode(&self, batches: Vec<RecordBatch>) -> Result<(Self::Part, usize)> {
-        let mut writers = self.open()?.1.create_column_writers(0).map_err(failure)?;
+        let sample = self.columns.convert(&encodings::sample(&batches)?)?;
+        let mut writers = self
+            .open(encodings::suited_to(&sample, &self.layout)?)?
+            .1
+            .create_column_writers(0)
+            .map_err(failure)?;
         for batch in batches {
             let (batch, mut writers) = (self.columns.convert(&batch)?, writers.iter_mut());
             for (field, values) in self.schema.fields().iter().zip(batch.columns()) {
@@ -52,19 +67,19 @@ impl FileFormat for Parquet {
             }
         }
         let bytes = writers.iter().map(|writer| writer.get_estimated_total_bytes()).sum();
-        Ok((
-            writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>().map_err(failure)?,
-            bytes,
-        ))
+        let chunks = writers.into_iter().map(|writer| writer.close());
+        Ok(((chunks.collect::<Result<_, _>>().map_err(failure)?, bytes), bytes))
     }
 
     fn start(&self) -> Result<(File, Vec<u8>)> {
-        Ok((self.open()?.0, Vec::new()))
+        Ok((self.open(self.layout.properties.clone())?.0, Vec::new()))
     }
 
-    fn append(&self, file: &mut File, part: Self::Part) -> Result<Vec<u8>> {
+    fn append(&self, file: &mut File, (chunks, bytes): Self::Part) -> Result<Vec<u8>> {
+        // A buffer that grows is copied each time.
+        file.inner_mut().reserve(bytes + bytes / 16);
         let mut group = file.next_row_group().map_err(failure)?;
-        part.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group)).map_err(failure)?;
+        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group)).map_err(failure)?;
         group.close().map_err(failure)?;
         file.flush()?;
         Ok(std::mem::take(file.inner_mut()))

@@ -8,12 +8,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use quayside_types::{Result, error};
 use tempfile::TempPath;
+use tokio::task::JoinHandle;
 
 use super::{Local, blocking};
 use crate::source::target::{Draft, Writable, hidden};
 
+/// After so many bytes a sync starts beside the writing, which leaves little for the last one to wait for.
+const SYNC_BYTES: usize = 16 << 20;
+
 struct LocalDraft {
     file: Option<File>,
+    unsynced_bytes: usize,
+    syncing: Option<JoinHandle<std::io::Result<()>>>,
     waiting: Option<TempPath>,
     path: PathBuf,
 }
@@ -48,7 +54,9 @@ impl Writable for Local {
             let waiting = folder.join(hidden(name));
             let file = Some(File::create_new(&waiting)?);
             let waiting = Some(TempPath::try_from_path(waiting)?);
-            Ok(Box::new(LocalDraft { file, waiting, path: folder.join(name) }) as Box<dyn Draft>)
+            let draft =
+                LocalDraft { file, unsynced_bytes: 0, syncing: None, waiting, path: folder.join(name) };
+            Ok(Box::new(draft) as Box<dyn Draft>)
         })
         .await
     }
@@ -77,15 +85,32 @@ impl Writable for Local {
     }
 }
 
+impl LocalDraft {
+    /// The system reports a failed write to one sync only, so no sync's outcome may be dropped.
+    async fn finish_sync(&mut self) -> Result<()> {
+        let Some(syncing) = self.syncing.take() else { return Ok(()) };
+        Ok(syncing.await.map_err(|cause| error!(Internal, "{cause}"))??)
+    }
+}
+
 #[async_trait]
 impl Draft for LocalDraft {
     async fn append(&mut self, bytes: Bytes) -> Result<()> {
         let mut file = self.file.take().ok_or_else(|| error!(Internal, "the file is closed"))?;
-        self.file = Some(blocking(move || Ok(file.write_all(&bytes).map(|()| file)?)).await?);
+        self.unsynced_bytes += bytes.len();
+        let file = blocking(move || Ok(file.write_all(&bytes).map(|()| file)?)).await?;
+        if self.unsynced_bytes >= SYNC_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.finish_sync().await?;
+            let same = file.try_clone()?;
+            self.syncing = Some(tokio::task::spawn_blocking(move || same.sync_data()));
+            self.unsynced_bytes = 0;
+        }
+        self.file = Some(file);
         Ok(())
     }
 
     async fn close(&mut self) -> Result<()> {
+        self.finish_sync().await?;
         let file = self.file.take();
         blocking(move || Ok(file.map_or(Ok(()), |file| file.sync_all())?)).await
     }
