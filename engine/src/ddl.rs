@@ -107,7 +107,9 @@ pub(crate) fn try_out(planner: &Planner, statement: &Ddl) -> Result<()> {
 
 /// Whether the stored rows must be written anew for these changes.
 pub(crate) fn needs_rebuild(planner: &Planner, name: &TableName, changes: &[Alteration]) -> Result<bool> {
-    let (table, mut trial) = (planner.table(name)?, State::clone(&planner.catalog));
+    // Whether a missing table is an error is up to the statement.
+    let Ok(table) = planner.table(name) else { return Ok(false) };
+    let mut trial = State::clone(&planner.catalog);
     alter::alter_table(&mut trial, table.id, changes.to_vec(), planner.env.zone)?;
     Ok(trial.tables[&table.id].def.rebuilds != table.def.rebuilds)
 }
@@ -140,7 +142,7 @@ pub(crate) async fn run(planner: &Planner, statement: Ddl) -> Result<&'static st
                 generated::steps(planner, &create::definition(table)?, true)?;
             }
         }
-        Ddl::Alter { name, changes } => {
+        Ddl::Alter { name, changes, .. } => {
             for change in changes {
                 if let Alteration::Declare(Declaration { kind: DeclarationKind::View, detail, .. }) = change {
                     let mut planner = planner.clone();
@@ -190,7 +192,7 @@ fn affected_tables(state: &State, scope: &DdlContext, statement: &Ddl) -> Vec<Ta
         | Ddl::Recover { what: Recoverable::Table(name) | Recoverable::Partition(name, _), .. } => {
             names.push(name.clone())
         }
-        Ddl::Alter { name, changes } => {
+        Ddl::Alter { name, changes, .. } => {
             names.push(name.clone());
             for change in changes {
                 if let Alteration::ReplaceWithTable { other, .. } = change {
@@ -311,8 +313,10 @@ fn apply(state: &mut State, scope: &DdlContext, statement: Ddl) -> Result<&'stat
             })?;
             "TRUNCATE TABLE"
         }
-        Ddl::Alter { name, changes } => {
-            alter::alter_table(state, scope.table(state, &name)?.id, changes, scope.zone)?;
+        Ddl::Alter { name, if_exists, changes } => {
+            if let Some(table) = unless_missing(scope.table(state, &name), if_exists)? {
+                alter::alter_table(state, table.id, changes, scope.zone)?;
+            }
             "ALTER TABLE"
         }
         Ddl::Recover { what, id, new_name } => {

@@ -507,7 +507,7 @@ async fn define(planner: Planner, statement: Ddl) -> Result<Outcome> {
         Ddl::Truncate { name, partitions, force } if planner.transaction.is_some() => {
             modify::truncate(planner, &name, &partitions, force).await.map(|()| done("TRUNCATE TABLE"))
         }
-        Ddl::Alter { name, changes } if ddl::needs_rebuild(&planner, &name, &changes)? => {
+        Ddl::Alter { name, changes, .. } if ddl::needs_rebuild(&planner, &name, &changes)? => {
             rebuild::rebuild(planner, &name, changes).await.map(|()| done("ALTER TABLE"))
         }
         statement => ddl::run(&planner, statement).await.map(done),

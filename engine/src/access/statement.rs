@@ -100,7 +100,11 @@ fn check_job(context: &Context, job: &Job) -> Result<()> {
         Job::Control { verb: Control::Stop, of: JobName::View(name), .. } => on_table(context, P::DROP, name),
         Job::AlterView { name, change: ViewChange::Rename(other) } => check_ddl(
             context,
-            &Ddl::Alter { name: name.clone(), changes: vec![Alteration::Rename(other.clone())] },
+            &Ddl::Alter {
+                name: name.clone(),
+                if_exists: false,
+                changes: vec![Alteration::Rename(other.clone())],
+            },
         ),
         Job::Control { of: JobName::View(name), .. }
         | Job::CancelTask { of: JobName::View(name), .. }
@@ -128,7 +132,7 @@ fn check_ddl(context: &Context, ddl: &Ddl) -> Result<()> {
         Ddl::DropTable { name, .. } | Ddl::DropView { name, .. } => on_table(context, P::DROP, name),
         Ddl::Truncate { name, .. } => on_table(context, P::LOAD, name),
         Ddl::Compact { name, .. } => on_table(context, P::ALTER, name),
-        Ddl::Alter { name, changes } => {
+        Ddl::Alter { name, changes, .. } => {
             let own = scope(context, name)?;
             rights.require(P::ALTER, &own)?;
             // Grants go by name, so rows must not move to a name on which the user holds more.

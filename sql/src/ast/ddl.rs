@@ -43,6 +43,7 @@ pub enum Ddl {
     },
     Alter {
         name: TableName,
+        if_exists: bool,
         changes: Vec<Alteration>,
     },
     Recover {
@@ -154,6 +155,8 @@ pub struct ColumnDef {
     pub auto_increment: Option<i64>,
     pub default: Option<DefaultValue>,
     pub on_update_now: bool,
+    /// The parser turns it into a constraint of the table.
+    pub is_unique: bool,
     pub comment: String,
 }
 
@@ -170,6 +173,7 @@ impl ColumnDef {
             auto_increment: None,
             default: None,
             on_update_now: false,
+            is_unique: false,
             comment: String::new(),
         }
     }

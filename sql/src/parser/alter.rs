@@ -4,6 +4,7 @@ use quayside_types::{DeclarationKind, Properties, Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
+use super::declaration::unique_constraint_of;
 use crate::ast::{Alteration, Ddl, Position, Recoverable, RollupChange};
 
 impl Parser<'_, '_> {
@@ -33,6 +34,12 @@ impl Parser<'_, '_> {
 
     pub(super) fn truncate(&mut self) -> Result<Ddl> {
         self.eat("TABLE");
+        // Postgres's word for leaving out the tables that inherit, unless it is the table's name.
+        if matches!(self.inner.peek_nth_token_ref(1).token, Token::Word(_))
+            && !["ONLY FORCE", "ONLY PARTITION", "ONLY PARTITIONS"].iter().any(|words| self.at(words))
+        {
+            self.eat("ONLY");
+        }
         Ok(Ddl::Truncate {
             name: self.table_name()?,
             partitions: self.partition_names()?,
@@ -73,6 +80,7 @@ impl Parser<'_, '_> {
             return self.brokers();
         }
         self.expect("TABLE")?;
+        let if_exists = self.eat("IF EXISTS");
         let name = self.table_name()?;
         let changes = if self.eat("ADD ROLLUP") {
             self.list(|parser| {
@@ -87,7 +95,7 @@ impl Parser<'_, '_> {
         } else {
             self.list(Self::alterations)?.concat()
         };
-        Ok(Ddl::Alter { name, changes })
+        Ok(Ddl::Alter { name, if_exists, changes })
     }
 
     fn undeclaration(&mut self, kind: DeclarationKind) -> Result<Alteration> {
@@ -110,13 +118,15 @@ impl Parser<'_, '_> {
         let rollup = self.rollup_clause()?;
         let add = |column: crate::ast::ColumnDef| {
             let change = RollupChange::Add(column.name.clone());
+            let constraint = unique_constraint_of(&column).map(Alteration::Declare);
             // A column may join a rollup when the table has it already.
             let added = Alteration::AddColumn {
                 column,
                 position: position.clone(),
                 if_not_exists: if_not_exists || rollup.is_some(),
             };
-            [added].into_iter().chain(rollup.clone().map(|name| Alteration::ChangeRollup { name, change }))
+            let in_rollup = rollup.clone().map(|name| Alteration::ChangeRollup { name, change });
+            [added].into_iter().chain(in_rollup).chain(constraint)
         };
         Ok(columns.into_iter().flat_map(add).collect())
     }
@@ -184,8 +194,11 @@ impl Parser<'_, '_> {
                     return self.name().and_then(|_| self.statistics());
                 }
                 _ => {
-                    let change = Alteration::ModifyColumn(self.column()?, self.position()?);
-                    self.rollup_clause().map(|_| change)?
+                    let column = self.column()?;
+                    let constraint = unique_constraint_of(&column).map(Alteration::Declare);
+                    let change = Alteration::ModifyColumn(column, self.position()?);
+                    self.rollup_clause()?;
+                    return Ok([change].into_iter().chain(constraint).collect());
                 }
             }
         } else if self.eat("MODIFY COMMENT") {

@@ -4,6 +4,7 @@ use quayside_types::{Aggregation, DefaultValue, KeyModel, Result, TimeUnit, bail
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
+use super::declaration::unique_constraint_of;
 use crate::ast::{
     Bound, ColumnDef, CreateTable, CreateView, Ddl, Distribution, PartitionDef, PartitionValues, Partitioning,
 };
@@ -78,15 +79,16 @@ impl Parser<'_, '_> {
             if matches!(self.inner.peek_nth_token_ref(2).token, Token::Comma | Token::RParen) {
                 names = self.names()?;
             } else {
-                self.bracketed_list(|parser| match parser.index()? {
-                    Some(index) => {
-                        declarations.push(index);
+                self.bracketed_list(|parser| match parser.table_declaration()? {
+                    Some(declared) => {
+                        declarations.push(declared);
                         Ok(())
                     }
                     None => parser.column().map(|column| columns.push(column)),
                 })?;
             }
         }
+        declarations.extend(columns.iter().filter_map(unique_constraint_of));
         let mut table =
             CreateTable { if_not_exists, temporary, columns, declarations, ..CreateTable::new(name) };
         self.table_clauses(&mut table)?;
@@ -135,6 +137,9 @@ impl Parser<'_, '_> {
         loop {
             if self.eat("KEY") {
                 column.key = true;
+            } else if !self.at("UNIQUE KEY") && self.eat("UNIQUE") {
+                // UNIQUE KEY is refused here, since its writer expects a Unique table.
+                column.is_unique = true;
             } else if let Some(aggregation) = self.eat_keyword(Aggregation::from_keyword) {
                 column.aggregation = Some(aggregation);
             } else if let Some(words) = self.eat_any(&["NULL", "NOT NULL"]) {

@@ -2,10 +2,11 @@
 
 use quayside_types::{DeclarationKind, Properties, Result, bail};
 use sqlparser::ast::{SetExpr, TableFactor};
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
-use crate::ast::{Alteration, Ddl, Declaration, TableName};
+use crate::ast::{Alteration, ColumnDef, Ddl, Declaration, TableName};
 use crate::script::render;
 
 fn declaration(kind: DeclarationKind, name: String, columns: Vec<String>) -> Declaration {
@@ -21,7 +22,22 @@ fn declaration(kind: DeclarationKind, name: String, columns: Vec<String>) -> Dec
 }
 
 fn alter(name: TableName, change: Alteration) -> Ddl {
-    Ddl::Alter { name, changes: vec![change] }
+    Ddl::Alter { name, if_exists: false, changes: vec![change] }
+}
+
+/// Without a name, it is called after its columns.
+fn unique_constraint(name: Option<String>, columns: Vec<String>) -> Declaration {
+    let if_not_exists = name.is_none();
+    let name = name.unwrap_or_else(|| format!("{}_key", columns.join("_").replace(['.', '/', '#'], "_")));
+    Declaration {
+        if_not_exists,
+        detail: "UNIQUE".to_owned(),
+        ..declaration(DeclarationKind::Constraint, name, columns)
+    }
+}
+
+pub(super) fn unique_constraint_of(column: &ColumnDef) -> Option<Declaration> {
+    column.is_unique.then(|| unique_constraint(None, vec![column.name.clone()]))
 }
 
 impl Parser<'_, '_> {
@@ -35,6 +51,20 @@ impl Parser<'_, '_> {
         }
         let name = self.name()?;
         self.index_of(name, if_not_exists).map(Some)
+    }
+
+    /// An index or `[CONSTRAINT name] UNIQUE (columns)`, if one comes next among a table's columns.
+    pub(super) fn table_declaration(&mut self) -> Result<Option<Declaration>> {
+        let is_named = self.at("CONSTRAINT")
+            && self.inner.peek_nth_token_ref(3).token == Token::LParen
+            && matches!(&self.inner.peek_nth_token_ref(2).token, Token::Word(word) if word.keyword == Keyword::UNIQUE);
+        let is_unnamed = self.at("UNIQUE") && self.inner.peek_nth_token_ref(1).token == Token::LParen;
+        if !is_named && !is_unnamed {
+            return self.index();
+        }
+        let name = self.eat("CONSTRAINT").then(|| self.name()).transpose()?;
+        self.expect("UNIQUE")?;
+        Ok(Some(unique_constraint(name, self.names()?)))
     }
 
     fn index_of(&mut self, name: String, if_not_exists: bool) -> Result<Declaration> {
@@ -69,6 +99,7 @@ impl Parser<'_, '_> {
         let name = self.table_name()?;
         Ok(Ddl::Alter {
             name,
+            if_exists: false,
             changes: vec![
                 Alteration::ModifyPartitions(self.partition_names()?),
                 Alteration::BuildIndex(index),

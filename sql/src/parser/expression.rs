@@ -206,6 +206,9 @@ impl Parser<'_, '_> {
         {
             return self.or_array(ColumnType::String);
         }
+        if usage == TypeUse::Cast && is_unsized && self.eat("BINARY") {
+            return Ok(ColumnType::Varbinary);
+        }
         let Some(kind) = self.eat_any(&["ARRAY", "MAP", "STRUCT"]) else {
             // Drivers write their values so, and Postgres keeps every digit of them.
             let scalar = match self.scalar_type()? {
