@@ -177,8 +177,9 @@ fn error_info(severity: &str, error: &Error) -> Box<ErrorInfo> {
     let state = match error.kind() {
         ErrorKind::Syntax => "42601",
         ErrorKind::Unsupported => "0A000",
-        ErrorKind::UnknownDatabase => "3D000",
-        ErrorKind::NoDatabase => "3F000",
+        ErrorKind::UnknownDatabase if severity == "FATAL" => "3D000",
+        // After the login, each database is a schema.
+        ErrorKind::UnknownDatabase | ErrorKind::NoDatabase => "3F000",
         ErrorKind::DatabaseExists => "42P04",
         ErrorKind::UnknownTable => "42P01",
         ErrorKind::UnknownColumn => "42703",

@@ -199,6 +199,12 @@ impl Unparsed {
             || matches!(self.keywords().next(), Some(Keyword::UPDATE | Keyword::DELETE | Keyword::MERGE))
     }
 
+    /// Whether it is a query or changes rows, and so defines nothing.
+    pub fn is_about_rows(&self) -> bool {
+        use Keyword::{DELETE, EXPLAIN, INSERT, MERGE, SELECT, UPDATE, WITH};
+        matches!(self.keywords().next(), Some(SELECT | WITH | INSERT | UPDATE | DELETE | MERGE | EXPLAIN))
+    }
+
     pub(crate) fn parse_with<T>(self, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
         self.check_depth()?;
         claim(self.tokens.iter().filter(|token| !is_space(token)).count() * TREE_BYTES)?;

@@ -7,7 +7,7 @@ use quayside_catalog::Edit;
 use quayside_dialect::Role;
 use quayside_sql::ast::{Assignment, SetScope};
 use quayside_types::format::Formatter;
-use quayside_types::{ColumnType, Result};
+use quayside_types::{ColumnType, ErrorKind, Result};
 
 use super::Session;
 use crate::plan::planner::Planner;
@@ -49,6 +49,16 @@ impl Session {
         Ok(if is_system_database(name) { name.to_lowercase() } else { state.database(name)?.name.clone() })
     }
 
+    /// As in Postgres, `search_path` may name a schema that has yet to be made.
+    fn find_schema(&self, name: &str) -> Result<String> {
+        match self.find_database(name) {
+            Err(error) if error.kind() == ErrorKind::UnknownDatabase && self.variables.is_postgres() => {
+                Ok(name.to_owned())
+            }
+            found => found,
+        }
+    }
+
     /// Brings SHOW PROCESSLIST up to date.
     pub(super) fn show_database(&self) {
         self.process.activity.lock().database = self.database().map(str::to_owned);
@@ -60,10 +70,15 @@ impl Session {
 
     pub fn set_variable(&mut self, name: &str, value: &str) -> Result<()> {
         if name.eq_ignore_ascii_case(DATABASE) {
-            return quayside_sql::database_of_search_path(
-                value.split(',').map(|name| name.trim().trim_matches('"')),
-            )
-            .map_or(Ok(()), |name| self.use_database(name));
+            let schemas = value.split(',').map(|name| name.trim().trim_matches('"'));
+            let Some(schema) = quayside_sql::database_of_search_path(schemas) else { return Ok(()) };
+            return self.use_database(schema).or_else(|error| match error.kind() {
+                ErrorKind::UnknownDatabase => {
+                    let schema = self.find_schema(schema)?;
+                    self.variables.set(DATABASE, Some(schema)).map(|()| self.show_database())
+                }
+                _ => Err(error),
+            });
         }
         self.variables.set(name, Some(value.to_owned()))
     }
@@ -119,7 +134,7 @@ impl Session {
                 continue;
             }
             let value = match value.map(|value| text_of(planner, value)).transpose()?.flatten() {
-                Some((database, _)) if name == DATABASE => Some(self.find_database(&database)?),
+                Some((database, _)) if name == DATABASE => Some(self.find_schema(&database)?),
                 Some((value, _)) if !value.eq_ignore_ascii_case("default") || name != "sql_select_limit" => {
                     Some(value)
                 }

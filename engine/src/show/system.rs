@@ -91,7 +91,7 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
         .ok_or_else(|| error!(UnknownTable, "Table [{name}] does not exist in database [{database}]"))?;
     let visible = || schema::tables(&planner.catalog, planner.rights(), |_, _| true);
     let renamed = |what, names| server::listing(services, planner, what).renamed(names);
-    Ok(match name {
+    let mut listing = match name {
         "character_sets" => {
             renamed(ServerListing::Charsets, "CHARACTER_SET_NAME, DESCRIPTION, DEFAULT_COLLATE_NAME, MAXLEN")
         }
@@ -171,7 +171,20 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
         "schema_privileges" => privileges(planner, &["TABLE_SCHEMA"]),
         "table_privileges" => privileges(planner, &["TABLE_SCHEMA", "TABLE_NAME"]),
         _ => Listing::new(EMPTY.iter().find(|(known, _)| *known == name).map_or("", |(_, columns)| columns)),
-    })
+    };
+    if let Some(current) = planner.database.as_ref().filter(|_| planner.variables.is_postgres()) {
+        rename_catalog(&mut listing, current);
+    }
+    Ok(listing)
+}
+
+/// Postgres's clients look for tables in the catalog that `current_database()` names.
+fn rename_catalog(listing: &mut Listing, name: &str) {
+    if matches!(listing.headings[0].name.as_str(), "TABLE_CATALOG" | "CATALOG_NAME") {
+        for row in &mut listing.rows {
+            row[0] = Some(name.to_owned());
+        }
+    }
 }
 
 fn visible_users(planner: &Planner) -> impl Iterator<Item = &Grantee> {

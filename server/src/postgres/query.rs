@@ -15,7 +15,7 @@ use pgwire::api::{ClientInfo, ClientPortalStore, DEFAULT_NAME, PgWireConnectionS
 use pgwire::error::{PgWireError, PgWireResult};
 use pgwire::messages::PgWireBackendMessage;
 use pgwire::messages::extendedquery::{Describe, Sync as SyncMessage, TARGET_TYPE_BYTE_PORTAL};
-use quayside::{Description, Done, Heading, Outcome, Parameter, Result, Unparsed};
+use quayside::{Description, Done, Error, ErrorKind, Heading, Outcome, Parameter, Result, Unparsed};
 use quayside_sql::CursorCommand;
 use quayside_types::bail;
 
@@ -27,6 +27,15 @@ enum Statement {
     Ours(Unparsed),
     Catalog(Arc<CatalogQuery>),
     Cursor(CursorCommand),
+}
+
+/// To a Postgres client, a table in a missing schema is a missing table.
+fn as_missing_table(statement: &Unparsed) -> impl Fn(Error) -> Error + use<> {
+    let is_about_rows = statement.is_about_rows();
+    move |error| match error.kind() {
+        ErrorKind::UnknownDatabase if is_about_rows => Error::new(ErrorKind::UnknownTable, error.to_string()),
+        _ => error,
+    }
 }
 
 impl Handler {
@@ -55,8 +64,11 @@ impl Handler {
                 connection.session.lock().await.check_not_failed()?;
                 Outcome::Rows(query.run(connection, Some(values)).await?)
             }
-            Statement::Ours(statement) if values.is_empty() => connection.execute(statement).await?,
-            Statement::Ours(statement) => connection.execute(statement.bind(&values)?).await?,
+            Statement::Ours(statement) => {
+                let reword = as_missing_table(&statement);
+                let bound = if values.is_empty() { statement } else { statement.bind(&values)? };
+                connection.execute(bound).await.map_err(reword)?
+            }
         };
         let rows = match outcome {
             Outcome::Rows(rows) => rows,
@@ -225,7 +237,10 @@ impl QueryParser for Handler {
             let known: Vec<_> =
                 declared.iter().map(|known| known.as_ref().map(parameters::column_type)).collect();
             let description = match &statement {
-                Statement::Ours(statement) => connection.describe(statement.clone(), known).await?,
+                Statement::Ours(statement) => connection
+                    .describe(statement.clone(), known)
+                    .await
+                    .map_err(as_missing_table(statement))?,
                 Statement::Catalog(query) => Description {
                     parameters: vec![quayside::ColumnType::String; known.len()],
                     are_plain_values: false,

@@ -70,6 +70,20 @@ def psycopg() -> None:
     import psycopg
 
     either_psycopg(psycopg)
+    db = psycopg.connect(options="-csearch_path=later,public", autocommit=True)
+    for statement, parameters, state in [
+        ("SELECT * FROM t", [], "42P01"),
+        ("INSERT INTO later.t VALUES (%s)", [1], "42P01"),
+        ("CREATE TABLE t (id INT)", [], "3F000"),
+    ]:
+        try:
+            db.execute(statement, parameters)
+            raise AssertionError(f"not refused: {statement}")
+        except psycopg.Error as error:
+            assert error.sqlstate == state, (statement, error.sqlstate)
+    db.execute("CREATE SCHEMA later; CREATE TABLE t (id INT)")
+    listed = "SELECT table_name FROM information_schema.tables WHERE table_catalog = current_database()"
+    assert db.execute(f"{listed} AND table_schema = 'later'").fetchall() == [("t",)]
 
 
 def psycopg2() -> None:
