@@ -78,6 +78,14 @@ fn clock(days: i32, micros: i64) -> Option<String> {
     Some(format!("{sign}{}:{:02}:{:02}.{fraction:06}", seconds / 3600, seconds / 60 % 60, seconds % 60))
 }
 
+/// JDBC writes a zone after a date or a time of day, as in `2031-02-16 +08`. Postgres ignores it.
+fn without_zone(text: &str) -> &str {
+    let Some((value, zone)) = text.rsplit_once(['+', '-']) else { return text };
+    let is_whole = value.contains(':') || value.matches('-').count() == 2;
+    let is_zone = !zone.is_empty() && zone.bytes().all(|byte| byte.is_ascii_digit() || byte == b':');
+    if is_whole && is_zone { value.trim_end() } else { text }
+}
+
 /// Drivers write a long interval as `2 days 1:00:00`.
 fn interval_from_text(text: &str) -> Option<String> {
     let Some((days, time)) = text.split_once(" day") else { return Some(text.to_owned()) };
@@ -181,8 +189,11 @@ pub(super) fn decode(
                     Some(digits) => hex::decode(digits).ok().map(hex::encode),
                     None => (!bytes.contains(&b'\\')).then(|| hex::encode(bytes)),
                 },
+                FieldFormat::Text if matches!(*of, Type::DATE | Type::TIME) => {
+                    str::from_utf8(bytes).ok().map(|text| without_zone(text).to_owned())
+                }
                 FieldFormat::Text if *of == Type::INTERVAL => {
-                    str::from_utf8(bytes).ok().and_then(interval_from_text)
+                    str::from_utf8(bytes).ok().map(without_zone).and_then(interval_from_text)
                 }
                 FieldFormat::Text if element_of(of).is_some() && bytes.starts_with(b"{") => {
                     let elements = str::from_utf8(bytes).ok().and_then(quayside_sql::postgres_elements);
