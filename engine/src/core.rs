@@ -45,6 +45,7 @@ pub struct Address {
     pub host: String,
     pub http_port: u16,
     pub mysql_port: u16,
+    pub flight_port: Option<u16>,
 }
 
 pub(crate) enum TableLock {

@@ -176,6 +176,7 @@ impl Server {
             host: network.advertised_host.clone().unwrap_or(own_host),
             http_port: ports.http,
             mysql_port: ports.mysql,
+            flight_port: ports.flight_sql,
         });
         let shared = (backend, connections);
         handle.spawn(accept(postgres, shared.clone(), postgres::serve));

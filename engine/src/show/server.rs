@@ -13,7 +13,7 @@ use crate::services::Services;
 use crate::settings::DORIS_CONFIG;
 
 /// Tools choose their SQL by the Doris version that this starts with.
-const VERSION: &str = concat!("doris-4.1.3-quayside-", env!("CARGO_PKG_VERSION"));
+const VERSION: &str = concat!("doris-4.1.3 (Quayside ", env!("CARGO_PKG_VERSION"), ")");
 
 fn fixed(names: &str, rows: &[&[&str]]) -> Listing {
     let rows = rows.iter().map(|row| row.iter().map(|cell| Some((*cell).to_owned())).collect()).collect();
@@ -162,14 +162,16 @@ fn frontends(services: &Services, planner: &Planner) -> Listing {
     let (started, (host, http_port)) =
         (time(services.core.started_at, planner.env.zone), host_and_http_port(services));
     let mut listing = Listing::new(
-        "Name, Host, HttpPort#, QueryPort#, Role, IsMaster, Join, Alive, LastStartTime, Version, CurrentConnected",
+        "Name, Host, HttpPort#, QueryPort#, ArrowFlightSqlPort#, Role, IsMaster, Join, Alive, LastStartTime, Version, CurrentConnected",
     );
     let query_port = services.core.address.get().map(|address| address.mysql_port);
+    let flight_port = services.core.address.get().and_then(|address| address.flight_port);
     listing.add(&[
         &"quayside",
         &host,
         &http_port,
         &query_port,
+        &flight_port.map_or(-1, i64::from),
         &"FOLLOWER",
         &true,
         &true,

@@ -325,6 +325,8 @@ fn columns(tables: &[TableInfo]) -> Listing {
                 .any_digits()
                 .map(|(precision, scale)| (usize::from(precision), usize::from(scale)))
                 .unzip();
+            // Flink tells a BOOLEAN from a TINYINT by its having no size.
+            let precision = precision.filter(|_| *of != ColumnType::Boolean);
             let fraction = if let ColumnType::DateTime(digits) = of {
                 Some(usize::from(digits.unwrap_or(6)))
             } else {

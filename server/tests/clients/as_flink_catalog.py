@@ -81,9 +81,9 @@ described = query(
 # The query has no ORDER BY, yet its order becomes that of the table in Flink.
 found = [(column["COLUMN_NAME"], flink_type(column)) for column in described]
 assert found == [(name, wanted) for name, (_, wanted) in TYPES.items()], found
-assert [f"{row['Host']}:{row['HttpPort']}" for row in query("SHOW FRONTENDS")] == [
-    f"127.0.0.1:{os.environ['HTTP_PORT']}"
-]
+[frontend] = query("SHOW FRONTENDS")
+assert f"{frontend['Host']}:{frontend['HttpPort']}" == f"127.0.0.1:{os.environ['HTTP_PORT']}"
+assert frontend["ArrowFlightSqlPort"] == int(os.environ["FLIGHT_PORT"])
 
 query("DROP TABLE IF EXISTS lake.kinds")
 assert tables() == []

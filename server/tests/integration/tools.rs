@@ -185,6 +185,11 @@ fn a_dump_restores_its_tables_and_views() {
     assert_eq!(server.sql("INSERT INTO d.numbered (v) VALUES (4); SELECT sum(v) FROM d.numbered"), "7");
 }
 
+#[test]
+fn the_flight_port_is_listed_as_minus_one_when_it_is_off() {
+    assert_eq!(Server::start().field("SHOW FRONTENDS", "ArrowFlightSqlPort"), "-1");
+}
+
 /// `command` is a program's name, and then the function to run if it has several.
 fn python(command: &str) {
     let ((server, folder), (name, function)) = (start(), command.split_once(' ').unwrap_or((command, "")));
