@@ -24,6 +24,13 @@ pub struct TableInfo {
     pub bytes: u64,
 }
 
+impl TableInfo {
+    /// What drivers are told is its primary key. Only a Unique table has one.
+    pub fn primary_key(&self) -> impl Iterator<Item = &ColumnInfo> {
+        self.columns.iter().filter(|column| column.key && self.model == Some(KeyModel::Unique))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ColumnInfo {
     pub name: String,

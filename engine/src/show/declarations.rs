@@ -32,8 +32,8 @@ pub(super) async fn indexes(planner: &Planner, name: &TableName, with_key: bool)
         "Table, Non_unique, Key_name, Seq_in_index#, Column_name, Collation, Cardinality#, Sub_part#, Packed, Null, Index_type, Comment, Properties",
     );
     let Ok(table) = planner.table(name) else { return Ok(listing) };
-    let is_shown = with_key && table.def.model == KeyModel::Unique;
-    for (place, key) in (1_usize..).zip(table.def.columns.iter().filter(|column| column.key && is_shown)) {
+    let described = crate::schema::of_table(&planner.catalog, &table);
+    for (place, key) in (1_usize..).zip(described.primary_key().filter(|_| with_key)) {
         let null = if key.nullable { "YES" } else { "" };
         listing.add(&[
             &table.name,

@@ -275,10 +275,9 @@ fn primary_keys(tables: &[TableInfo]) -> Listing {
         "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, NON_UNIQUE#, INDEX_SCHEMA, INDEX_NAME, SEQ_IN_INDEX#, COLUMN_NAME, COLLATION, CARDINALITY#, \
         SUB_PART#, PACKED, NULLABLE, INDEX_TYPE, COMMENT, INDEX_COMMENT",
     );
-    for TableInfo { database, name, columns, .. } in
-        tables.iter().filter(|table| table.model == Some(KeyModel::Unique))
-    {
-        for (place, key) in (1_usize..).zip(columns.iter().filter(|column| column.key)) {
+    for table in tables {
+        let TableInfo { database, name, .. } = table;
+        for (place, key) in (1_usize..).zip(table.primary_key()) {
             let null = if key.nullable { "YES" } else { "" };
             listing.add(&[
                 &"internal",

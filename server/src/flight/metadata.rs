@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_flight::sql::metadata::SqlInfoDataBuilder;
 use arrow_flight::sql::{Command, SqlInfo, SqlSupportedTransaction};
 use quayside::datafusion::arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
-use quayside::{KeyModel, Result, Session, TableInfo};
+use quayside::{Result, Session, TableInfo};
 use quayside_types::{bail, error};
 
 use super::statements::portable;
@@ -64,8 +64,7 @@ pub(super) fn answer(session: &Session, command: Command) -> Result<RecordBatch>
 }
 
 fn primary_key(table: &TableInfo) -> Result<RecordBatch> {
-    let keys = table.columns.iter().filter(|column| column.key && table.model == Some(KeyModel::Unique));
-    let names = Vec::from_iter(keys.map(|column| column.name.as_str()));
+    let names = Vec::from_iter(table.primary_key().map(|column| column.name.as_str()));
     let each = |text: &str| Arc::new(StringArray::from(vec![text; names.len()])) as ArrayRef;
     Ok(RecordBatch::try_from_iter_with_nullable([
         ("catalog_name", each(CATALOG), true),
