@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -113,6 +114,53 @@ def access() -> None:
             assert "items" not in str(guest.adbc_get_objects().read_all().to_pylist())
         sessions = "SELECT count(*) FROM information_schema.processlist WHERE User = 'guest'"
         assert rows(root, sessions) == [(0,)]
+
+
+def primary_keys() -> None:
+    import pyarrow.flight
+
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    # ADBC never sends this command.
+    def key_of(table: str) -> list[tuple]:
+        kind = b"type.googleapis.com/arrow.flight.protocol.sql.CommandGetPrimaryKeys"
+        command = field(1, kind) + field(2, field(2, b"d") + field(3, table.encode()))
+        [endpoint] = client.get_flight_info(pyarrow.flight.FlightDescriptor.for_command(command), login).endpoints
+        return [tuple(row.values()) for row in client.do_get(endpoint.ticket, login).read_all().to_pylist()]
+
+    with connect() as db:
+        rows(db, "CREATE TABLE d.pairs (a INT, b DATE, v INT) UNIQUE KEY(a, b)")
+        rows(db, "CREATE TABLE d.log (a INT, v INT) DUPLICATE KEY(a)")
+    client = pyarrow.flight.connect(f"grpc://127.0.0.1:{os.environ['FLIGHT_PORT']}")
+    login = pyarrow.flight.FlightCallOptions(headers=[client.authenticate_basic_token("u", "pw")])
+    assert key_of("pairs") == [
+        ("internal", "d", "pairs", "a", "PRIMARY", 1),
+        ("internal", "d", "pairs", "b", "PRIMARY", 2),
+    ]
+    assert key_of("log") == []
+    with refused("does not exist"):
+        key_of("missing")
+
+
+def kill() -> None:
+    endless = "SELECT sum(crc32(CAST(number AS STRING))) FROM numbers('number' = '1000000000000')"
+    db = connect()
+    [(session,)] = rows(db, "SELECT connection_id()")
+    with connect() as other, ThreadPoolExecutor() as threads:
+        state = f"SELECT count(*) FROM information_schema.processlist WHERE Id = {session}"
+        for statement, sessions_left, cause in [("KILL QUERY", 1, "interrupted"), ("KILL", 0, "no session")]:
+            assert rows(db, "SELECT 1") == [(1,)]
+            running = threads.submit(rows, db, endless)
+            while rows(other, f"{state} AND Command = 'Query' AND Time > 0")[0][0] == 0:
+                time.sleep(0.05)
+            rows(other, f"{statement} {session}")
+            with refused(cause):
+                running.result()
+            while rows(other, state)[0][0] != sessions_left:
+                time.sleep(0.05)
+    with refused("no session"):
+        rows(db, "SELECT 1")
 
 
 globals()[sys.argv[1]]()

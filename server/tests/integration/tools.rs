@@ -220,6 +220,8 @@ python_tests! {
     flight_runs_queries_and_prepared_statements: "with_flight statements",
     flight_ingests_once_or_not_at_all: "with_flight ingest",
     flight_has_the_same_logins_and_privileges: "with_flight access",
+    flight_lists_primary_keys: "with_flight primary_keys",
+    flight_queries_and_sessions_can_be_killed: "with_flight kill",
     asyncpg_pools_copies_and_binds_arrays: "with_drivers asyncpg",
     psycopg_3_has_zones_bytes_and_cursors: "with_drivers psycopg",
     psycopg_2_has_zones_bytes_and_cursors: "with_drivers psycopg2",
