@@ -8,6 +8,7 @@ mod local_file;
 mod login;
 mod packet;
 mod prepared;
+mod raw_bytes;
 mod reply;
 
 use std::io;
@@ -166,7 +167,16 @@ impl Client {
     /// It may be long, and so is not copied.
     async fn query_command(&mut self, mut command: Vec<u8>) -> Result<()> {
         command.remove(0);
-        self.query(String::from_utf8(command).map_err(|_| not_utf8())?).await
+        let script = match String::from_utf8(command) {
+            Ok(script) => script,
+            Err(fault) => {
+                let mode = self.connection.session.lock().await.sql_mode();
+                let respell =
+                    async move { raw_bytes::as_hex_literals(fault.as_bytes(), mode).ok_or_else(not_utf8) };
+                self.connection.backend.run(respell).await?
+            }
+        };
+        self.query(script).await
     }
 
     async fn query(&mut self, script: String) -> Result<()> {

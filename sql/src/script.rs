@@ -47,6 +47,7 @@ pub enum Literal {
     Null,
     Number(String),
     Text(String),
+    Bytes(Vec<u8>),
 }
 
 /// Splits a script at its semicolons, leaving out empty statements.
@@ -280,6 +281,11 @@ impl Unparsed {
                 }
                 Some((_, Some(Literal::Null))) => push(Token::make_keyword("NULL")),
                 Some((_, Some(Literal::Text(text)))) => push(Token::SingleQuotedString(text.clone())),
+                Some((_, Some(Literal::Bytes(bytes)))) => {
+                    let mut digits = String::with_capacity(2 * bytes.len());
+                    bytes.iter().for_each(|byte| _ = write!(digits, "{byte:02x}"));
+                    push(Token::HexStringLiteral(digits));
+                }
                 Some((_, Some(Literal::Number(text)))) if text.parse().is_ok_and(f64::is_finite) => {
                     if text.starts_with('-') {
                         push(Token::Minus);

@@ -247,6 +247,10 @@ fn text(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<O
     let converted = convert(&value, &of, &column.column_type, options)?;
     let (value, of) = match (&of, &column.column_type) {
         _ if converted.faults.is_empty() => (converted.array, column.column_type.clone()),
+        // Printed, they would load as their hexadecimal digits.
+        (ColumnType::Varbinary, _) if column.column_type.is_text() => {
+            bail!(Invalid, "the value is not UTF-8: connect with utf8mb4, or make the column VARBINARY")
+        }
         // Text pairs members by name, so they take the column's names first.
         (ColumnType::Struct(_), ColumnType::Struct(_)) => {
             let texts = column.column_type.map_leaves(&|_| ColumnType::String);

@@ -36,6 +36,11 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Drivers give a BLOB and a string the same types.
+pub(super) fn text_or_bytes(bytes: Vec<u8>) -> Literal {
+    String::from_utf8(bytes).map_or_else(|fault| Literal::Bytes(fault.into_bytes()), Literal::Text)
+}
+
 pub(super) fn parameter([kind, flags]: [u8; 2], fields: &mut Fields) -> Option<Literal> {
     let mut integer = |width: usize| {
         let (value, unused) = (fields.unsigned(width)?, 64 - 8 * width);
@@ -76,7 +81,7 @@ pub(super) fn parameter([kind, flags]: [u8; 2], fields: &mut Fields) -> Option<L
             );
             Some(Literal::Text(format!("{sign}{:02}:{minute:02}:{second:02}{fraction}", days * 24 + hour)))
         }
-        0x0F | 0xF5 | 0xF7..=0xFE => fields.text().map(Literal::Text),
+        0x0F | 0xF5 | 0xF7..=0xFE => fields.counted().map(|bytes| text_or_bytes(bytes.to_vec())),
         _ => None,
     }
 }

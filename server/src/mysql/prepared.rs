@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use quayside_sql::{Literal, Unparsed};
 use quayside_types::{Error, Result, bail, error};
 
-use super::fields::{Fields, parameter};
+use super::fields::{Fields, parameter, text_or_bytes};
 use super::packet::MAX_COMMAND_BYTES;
 
 const MAX_STATEMENTS: usize = 16_382;
@@ -26,10 +26,7 @@ struct Prepared {
 }
 
 fn malformed() -> Error {
-    error!(
-        Invalid,
-        "Malformed packet: a parameter is cut short, is not UTF-8, or has a type that Quayside cannot read"
-    )
+    error!(Invalid, "Malformed packet: a parameter is cut short, or has a type that Quayside cannot read")
 }
 
 impl Statements {
@@ -98,7 +95,7 @@ impl Prepared {
             self.types = fields.take(2 * count)?.as_chunks().0.to_vec();
         }
         let value = |index: usize| match long_data.remove(&index) {
-            Some(bytes) => String::from_utf8(bytes).ok().map(Literal::Text),
+            Some(bytes) => Some(text_or_bytes(bytes)),
             None if nulls[index / 8] >> (index % 8) & 1 == 1 => Some(Literal::Null),
             None => parameter(*self.types.get(index)?, &mut fields),
         };

@@ -105,6 +105,21 @@ def mysql_connector() -> None:
     cursor.execute(f"SELECT repeat('x', 3000000), length('{'y' * 100000}')")
     assert cursor.fetchall() == [("x" * 3000000, 100000)]
 
+    cursor.execute(KINDS)
+    every = bytes(range(256)) + b"\\%\\_''"
+    db.cursor(prepared=True).execute("INSERT INTO kinds (id, bytes) VALUES (?, ?)", (1, every))
+    cursor.execute("INSERT INTO kinds (id, uid, bytes) /* it's */ VALUES (2, 'é''s', %s)", (every,))
+    cursor.execute("SET sql_mode = 'NO_BACKSLASH_ESCAPES'")
+    db.cmd_query(b"INSERT INTO kinds (id, bytes) VALUES (3, _binary'" + every.replace(b"'", b"''") + b"')")
+    cursor.execute("SELECT bytes, uid FROM kinds ORDER BY id")
+    assert cursor.fetchall() == [(every, None), (every, "é's"), (every, None)]
+    for in_latin_1 in (b"INSERT INTO kinds (uid) VALUES ('caf\xe9')", b"SELECT 1 AS `caf\xe9`"):
+        try:
+            db.cmd_query(in_latin_1)
+            raise AssertionError(f"not refused: {in_latin_1!r}")
+        except mysql.connector.Error as error:
+            assert "not UTF-8" in str(error), error
+
     db = mysql.connector.connect(**MYSQL, use_pure=True)
     db.cursor().execute("SET @mine = 1")
     db.cmd_change_user("u", "pw", "d")
