@@ -571,7 +571,6 @@ fn extraction(part: &str) -> Option<&'static str> {
     })
 }
 
-/// Turns the functions that have a syntax of their own into plain calls.
 /// The elements of an array that is written out.
 fn listed(array: &Expr) -> Option<Vec<Expr>> {
     if let Some(Expr::Array(array)) = build::postgres_array(array) {
@@ -582,6 +581,22 @@ fn listed(array: &Expr) -> Option<Vec<Expr>> {
         .map(|(_, elements)| elements)
 }
 
+fn is_subquery(expr: &Expr) -> bool {
+    build::call_parts(outer_aggregates::unmarked(expr))
+        .is_some_and(|(name, _)| name.trim_start_matches('`').starts_with("__subquery:"))
+}
+
+/// DataFusion's ANY of an array passes over the NULLs in it, and compares a NULL even with no elements.
+/// For a constant array the additions fold away, so the comparison can still prune.
+fn any_with_nulls(any: Expr, array: Expr) -> Expr {
+    let has_null = call("array_contains", [array.clone(), build::null()]);
+    let unknown = build::binary(has_null, BinaryOperator::And, cast(build::null(), "boolean"));
+    let has_elements = build::binary(call("size", [array]), BinaryOperator::Gt, number(0));
+    let found = Expr::Nested(build::binary(any, BinaryOperator::Or, unknown).into());
+    Expr::Nested(build::binary(found, BinaryOperator::And, has_elements).into())
+}
+
+/// Turns the functions that have a syntax of their own into plain calls.
 fn special_syntax(expr: Expr) -> Expr {
     match expr {
         Expr::Like { negated, any: false, expr, pattern, escape_char: None }
@@ -650,6 +665,10 @@ fn special_syntax(expr: Expr) -> Expr {
                 true => Expr::value(Value::Boolean(false)),
                 false => Expr::InList { expr: left.clone(), list, negated: false },
             }
+        }
+        Expr::AnyOp { ref right, .. } if !is_subquery(right) => {
+            let array = Expr::clone(right);
+            any_with_nulls(expr, array)
         }
         other => other,
     }
