@@ -293,6 +293,17 @@ fn typed(context: &Context, cell: &Expr, column: &Column, role: Role) -> Result<
     Ok(convert(&value, &of, &column.column_type, context.env.casting())?.array)
 }
 
+/// The column itself judges lengths and digits.
+fn parameter_type(of: &ColumnType) -> ColumnType {
+    match of {
+        ColumnType::Array(element) if !element.is_nested() && !element.is_document() => {
+            ColumnType::Array(parameter_type(element).into())
+        }
+        _ if of.can_be_key() && !of.is_text() || of.is_float() || *of == ColumnType::Varbinary => of.clone(),
+        _ => ColumnType::String,
+    }
+}
+
 /// The type of each `$n` that is a whole cell, if the INSERT has VALUES.
 pub(crate) fn parameters_of_values(
     context: &Context,
@@ -303,11 +314,7 @@ pub(crate) fn parameters_of_values(
     let columns = listed_columns(&table.def, insert.columns.as_deref())?;
     let parameter = |(cell, column): (&Expr, &&Column)| match cell {
         Expr::Value(value) if let Value::Placeholder(name) = &value.value => {
-            // The column itself judges lengths and digits.
-            let is_plain = column.column_type.can_be_key() && !column.column_type.is_text()
-                || column.column_type.is_float()
-                || column.column_type == ColumnType::Varbinary;
-            Some((name.clone(), if is_plain { column.column_type.clone() } else { ColumnType::String }))
+            Some((name.clone(), parameter_type(&column.column_type)))
         }
         _ => None,
     };

@@ -15,8 +15,8 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
-use quayside::Heading;
 use quayside::datafusion::arrow::datatypes::Schema;
+use quayside::{ColumnType, Heading};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::login::Logins;
@@ -221,8 +221,10 @@ impl FlightSqlService for FlightSql {
                 .map(|info| info.schema)
                 .map_err(status),
         };
+        // A nested value comes as JSON text.
+        let flat = |of: ColumnType| if of.is_nested() { ColumnType::String } else { of };
         let parameters = (1..)
-            .zip(description.parameters)
+            .zip(description.parameters.into_iter().map(flat))
             .map(|(number, column_type)| Heading { name: format!("${number}"), column_type });
         Ok(sql::ActionCreatePreparedStatementResult {
             prepared_statement_handle,
