@@ -201,10 +201,14 @@ impl<'a> Rewriter<'a> {
                 Value::DoubleQuotedString(text) => build::text(text),
                 other => Expr::value(other),
             },
-            Expr::Cast { kind, expr, data_type, .. } => call(
-                &format!("{}:{data_type}", if kind == CastKind::TryCast { "try_cast" } else { "cast" }),
-                [*expr],
-            ),
+            Expr::Cast { kind, expr, data_type, .. } => {
+                let target = data_type.to_string();
+                let value = if target.starts_with("numeric") { call("__numeric", [*expr]) } else { *expr };
+                call(
+                    &format!("{}:{target}", if kind == CastKind::TryCast { "try_cast" } else { "cast" }),
+                    [value],
+                )
+            }
             Expr::TypedString(literal) => {
                 let target = match quayside_sql::parse_type(&literal.data_type.to_string())? {
                     ColumnType::DateTime(_) => None,

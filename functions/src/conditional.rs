@@ -52,6 +52,9 @@ pub(crate) fn as_number(given: &ColumnType) -> ColumnType {
 }
 
 fn stated_type(given: &ColumnType, stated: &str) -> Result<ColumnType> {
+    if let Some(brackets) = stated.strip_prefix("numeric") {
+        return Ok(crate::numeric::target(given, !brackets.is_empty()));
+    }
     let stated = quayside_sql::parse_type(stated)?;
     // Only a whole value is cut to its length.
     let uncut = |part: &ColumnType| if stated.is_nested() && part.is_text() { TEXT } else { part.clone() };

@@ -39,6 +39,7 @@ mod map;
 mod math;
 mod missing;
 mod nested;
+mod numeric;
 mod pattern;
 mod planner;
 pub mod reference;

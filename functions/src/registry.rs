@@ -83,6 +83,7 @@ pub(crate) static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
                 .into_iter()
                 .chain(variant::definitions())
                 .chain(wide::definitions())
+                .chain(crate::numeric::definitions())
                 .collect(),
         ),
     ]

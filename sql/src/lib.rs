@@ -19,7 +19,7 @@ mod tokens;
 
 pub use ast::Statement;
 pub use dialect::SqlMode;
-pub use number::{type_of_number, whole_number_digits, wide_type_of_number};
+pub use number::{NUMERIC_PLACES, numeric_type, type_of_number, whole_number_digits, wide_type_of_number};
 pub use parser::{UNSUPPORTED_STATEMENTS, database_of_search_path};
 pub use postgres_array::postgres_elements;
 pub use respell::{LATERAL_VIEW, TABLET};

@@ -5,6 +5,8 @@ use quayside_types::{ColumnType, MAX_PRECISION, Numeral, wide};
 
 /// The significant digits that tell any two doubles apart.
 const DOUBLE_DIGITS: i64 = 17;
+/// The scale of a NUMERIC without a precision, unless its value needs more.
+pub const NUMERIC_PLACES: u8 = 9;
 
 /// The type that a number must be cast to from its text. `None` for a short one, which DataFusion reads exactly.
 ///
@@ -47,6 +49,15 @@ pub fn wide_type_of_number(text: &str) -> Option<ColumnType> {
         (MAX_PRECISION + 1..=wide::MAX_PRECISION).contains(&precision) && !text.contains(['e', 'E']);
     (is_wide && text.parse::<i128>().is_err())
         .then_some(ColumnType::WideDecimal(precision, fraction.len() as u8))
+}
+
+/// The type that stands for Postgres's NUMERIC without a precision, for numbers with so many digits before and after
+/// the point. `None` if no type has them all.
+pub fn numeric_type(whole: i64, places: i64) -> Option<ColumnType> {
+    let precision =
+        [MAX_PRECISION, wide::MAX_PRECISION].into_iter().find(|most| whole + places <= i64::from(*most))?;
+    let scale = places.max(i64::from(NUMERIC_PLACES).min(i64::from(precision) - whole));
+    Some(ColumnType::decimal(precision, scale as u8))
 }
 
 /// The digits of a whole number that is written with an exponent. As a double, `1e30` would be another integer.

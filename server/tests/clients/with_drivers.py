@@ -26,12 +26,16 @@ def asyncpg() -> None:
                 assert await db.copy_records_to_table("items", records=ROWS) == "COPY 2"
             assert [tuple(row) for row in await pool.fetch("SELECT * FROM items ORDER BY id")] == ROWS
             assert await pool.fetchval("SELECT $1::int + 1", 41) == 42
+            tiny = Decimal("0.000000000012")
+            assert await pool.fetchval("SELECT $1::numeric", tiny) == tiny
             assert await pool.fetchval("SELECT id + $1 FROM items WHERE id = 2", 40) == 42
             assert await pool.fetchval("SELECT count(*) FROM items WHERE id = ANY($1::int[])", [2, 3]) == 1
             names = ['a"\\', None, "a\tb\\"]
             assert await pool.fetchval("SELECT id FROM items WHERE name = ANY($1)", names) == 1
             assert await pool.fetchval("SELECT 3 = ANY($1::int[])", [1, None]) is None
-            await pool.execute("CREATE TABLE lists (ids ARRAY<INT>, names ARRAY<VARCHAR(9)>, prices ARRAY<DECIMAL(9,2)>)")
+            await pool.execute(
+                "CREATE TABLE lists (ids ARRAY<INT>, names ARRAY<VARCHAR(9)>, prices ARRAY<DECIMAL(9,2)>)"
+            )
             await pool.execute("INSERT INTO lists VALUES ($1, $2, $3)", [1, None], [*names, "null"], [Decimal("1.5")])
             stored = await pool.fetchrow("SELECT ids, names[1], names[2], names[3], names[4], prices FROM lists")
             assert tuple(stored) == ("[1, null]", *names, "null", "[1.50]"), stored

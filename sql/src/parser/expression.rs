@@ -1,6 +1,6 @@
 //! Types, and the expressions that sqlparser does not read as Doris does.
 
-use quayside_types::{ColumnType, MAX_VARCHAR, Result, TimeUnit, bail};
+use quayside_types::{ColumnType, MAX_VARCHAR, Numeral, Result, TimeUnit, bail};
 use sqlparser::ast::{
     CastKind, DataType, DateTimeField, Expr, Ident, Interval, LambdaFunction, LambdaFunctionParameter,
     LambdaSyntax, ObjectName, OneOrManyWithParens,
@@ -27,6 +27,29 @@ pub(crate) fn interval_unit(word: &str) -> Option<String> {
     let word = word.to_uppercase();
     let singular = word.trim_end_matches('S');
     singular.splitn(2, '_').all(|unit| TimeUnit::from_keyword(unit).is_some()).then(|| singular.to_owned())
+}
+
+/// The type is carried as a custom type whose name [`crate::parse_type`] reads.
+fn cast_to(kind: CastKind, value: Expr, target: String) -> Expr {
+    let data_type = DataType::Custom(ObjectName::from(vec![Ident::new(target)]), Vec::new());
+    Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format: None }
+}
+
+/// Postgres's NUMERIC without a precision never rounds. A literal gets a type that holds it. For any other value the
+/// cast keeps the name `numeric`, and goes by the value's type.
+fn numeric_cast(kind: CastKind, value: Expr, target: &ColumnType) -> Result<Expr> {
+    if target.is_nested() {
+        return Ok(cast_to(kind, build::postgres_array(&value).unwrap_or(value), "numeric[]".to_owned()));
+    }
+    let text = build::literal_text(&value).unwrap_or_default();
+    let Some(number) = Numeral::parse(text.trim()) else {
+        return Ok(cast_to(kind, value, "numeric".to_owned()));
+    };
+    let places = (number.digits.len() as i64 - number.point).max(0);
+    match crate::numeric_type(number.point.max(0), places) {
+        Some(exact) => Ok(cast_to(kind, build::text(text), exact.to_string())),
+        None => bail!(Invalid, "a NUMERIC can have at most 76 digits: cast the number to DOUBLE"),
+    }
 }
 
 impl Parser<'_, '_> {
@@ -105,9 +128,13 @@ impl Parser<'_, '_> {
         self.cast_of(CastKind::Cast, value, TypeUse::PostgresCast)
     }
 
-    /// The type is carried as a custom type whose name [`crate::parse_type`] reads.
     fn cast_of(&mut self, kind: CastKind, mut value: Expr, usage: TypeUse) -> Result<Expr> {
+        let is_numeric = (self.at("NUMERIC") || usage == TypeUse::PostgresCast && self.at("DECIMAL"))
+            && self.inner.peek_nth_token_ref(1).token != Token::LParen;
         let target = self.type_for(usage)?;
+        if is_numeric {
+            return numeric_cast(kind, value, &target);
+        }
         if (usage, &target) == (TypeUse::PostgresCast, &ColumnType::Varbinary)
             && let Some(text) = build::literal_text(&value).filter(|text| text.contains('\\'))
         {
@@ -132,8 +159,7 @@ impl Parser<'_, '_> {
         if let Some(digits) = build::literal_number(&value).filter(|_| target.is_wide()) {
             value = build::text(digits);
         }
-        let data_type = DataType::Custom(ObjectName::from(vec![Ident::new(target.to_string())]), Vec::new());
-        Ok(Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format: None })
+        Ok(cast_to(kind, value, target.to_string()))
     }
 
     /// `position(part IN text)`, or a plain call with the arguments in that order.
