@@ -337,6 +337,9 @@ impl Session {
             Statement::Query(query) if planner.variables.flag("dry_run_query") => {
                 Outcome::Rows(self.query(&planner, query).await?.counted().await?)
             }
+            Statement::Query(query) if planner.variables.is_of_dump() && !planner.variables.is_postgres() => {
+                Outcome::Rows(export::for_dump(self.query(&planner, query).await?)?)
+            }
             Statement::Query(query) => Outcome::Rows(self.query(&planner, query).await?),
             Statement::Copy { table, file, options } => {
                 let (statement, port) =

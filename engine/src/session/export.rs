@@ -1,13 +1,14 @@
-//! The statements that take a query's rows elsewhere: INTO OUTFILE and COPY TO.
+//! The statements that take a query's rows elsewhere: INTO OUTFILE, COPY TO and mysqldump's SELECT.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::StreamExt;
 use quayside_sql::ast::Outfile;
+use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, Result, bail, variant};
 use quayside_watch::Watch;
 
@@ -48,21 +49,41 @@ impl Session {
                 heading.name,
                 heading.column_type
             ),
-            None => Ok(with_variants_as_json(rows)),
+            None => Ok(respelt(rows, |of| (*of == ColumnType::Variant).then_some(ColumnType::Json))),
         }
     }
 }
 
-/// Printed, a VARIANT's string "7" would load back as a number.
-fn with_variants_as_json(Rows { mut headings, batches }: Rows) -> Rows {
-    let variants =
-        Vec::from_iter((0..headings.len()).filter(|&at| headings[at].column_type == ColumnType::Variant));
-    variants.iter().for_each(|&at| headings[at].column_type = ColumnType::Json);
+/// The rows in a form that mysqldump's script restores exactly. It would write NULL for a float that is not finite.
+pub(super) fn for_dump(rows: Rows) -> Result<Rows> {
+    if let Some(Heading { name, column_type }) =
+        rows.headings.iter().find(|heading| has_sketch(&heading.column_type))
+    {
+        bail!(
+            Unsupported,
+            "column {name} is a {column_type}, which a dump cannot hold: leave its table out, and export it as Parquet"
+        );
+    }
+    Ok(respelt(rows, |of| match of {
+        ColumnType::Variant => Some(ColumnType::Json),
+        _ => of.is_float().then_some(ColumnType::String),
+    }))
+}
+
+/// Turns into text the columns to which `text_type` gives a type. A VARIANT becomes JSON, since its string "7" would
+/// otherwise load back as a number.
+fn respelt(Rows { mut headings, batches }: Rows, text_type: fn(&ColumnType) -> Option<ColumnType>) -> Rows {
+    let mut changed = Vec::new();
+    for (at, heading) in headings.iter_mut().enumerate() {
+        if let Some(new) = text_type(&heading.column_type) {
+            changed.push((at, std::mem::replace(&mut heading.column_type, new)));
+        }
+    }
     let fields = Heading::schema(&headings).fields().clone();
     let convert = move |batch: Result<RecordBatch>| {
         let (schema, mut columns, rows) = batch?.into_parts();
-        for &at in &variants {
-            columns[at] = Arc::new(variant::documents(&columns[at])?);
+        for (at, of) in &changed {
+            columns[*at] = texts(&columns[*at], of)?;
         }
         with_schema(
             &Arc::new(Schema::new_with_metadata(fields.clone(), schema.metadata().clone())),
@@ -71,4 +92,12 @@ fn with_variants_as_json(Rows { mut headings, batches }: Rows) -> Rows {
         )
     };
     Rows { headings, batches: batches.map(convert).boxed() }
+}
+
+fn texts(values: &ArrayRef, of: &ColumnType) -> Result<ArrayRef> {
+    if *of == ColumnType::Variant {
+        return Ok(Arc::new(variant::documents(values)?));
+    }
+    let formatter = Formatter::new(values, of)?;
+    Ok(Arc::new((0..values.len()).map(|row| formatter.text(row)).collect::<StringArray>()))
 }

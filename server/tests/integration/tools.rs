@@ -161,19 +161,23 @@ fn a_dump_restores_its_tables_and_views() {
         INSERT INTO others (id, list, doc, bytes, instant) VALUES (7, ['a"b', NULL], '{"a":"x\\n"}', X'00FF27', '2031-02-03 04:05:06.5+08:00')"#,
     );
     server.sql("CREATE TABLE numbered (id BIGINT NOT NULL AUTO_INCREMENT, v INT) UNIQUE KEY(id); INSERT INTO numbered (v) VALUES (1), (2)");
+    server.sql(
+        r#"CREATE TABLE loose (id INT, single FLOAT, ratio DOUBLE, anything VARIANT);
+        INSERT INTO loose VALUES (1, 'NaN', '-Infinity', '"7"'), (2, 0.1, '-0', '7'), (3, NULL, 5e-324, '{"a":"b"}')"#,
+    );
     server.sql("CREATE VIEW odd AS SELECT 'a*/b;' AS text");
     server.sql("GRANT SHOW_VIEW_PRIV ON *.*.* TO u");
-    let contents = "SELECT * FROM d.items ORDER BY id; SELECT * FROM d.others; SELECT * FROM d.cheap; SELECT * FROM d.odd; SHOW CREATE TABLE d.items";
+    let contents = "SELECT * FROM d.items ORDER BY id; SELECT * FROM d.others; SELECT * FROM d.cheap; SELECT * FROM d.odd; \
+        SELECT *, variant_type(anything) FROM d.loose ORDER BY id; SHOW CREATE TABLE d.items";
     let expected = server.sql(contents);
     let login = ["--no-defaults", "-h127.0.0.1", &format!("-P{}", server.mysql_port), "-uu", "-ppw", "d"];
     for (dump, restore, options) in [
         ("mysqldump", "mysql", "--hex-blob"),
-        ("mysqldump", "mysql", "--hex-blob --single-transaction --compress"),
-        ("mariadb-dump", "mariadb", "--hex-blob --ignore-table=d.computed"),
+        ("mysqldump", "mysql", "--single-transaction --compress"),
+        ("mariadb-dump", "mariadb", "--ignore-table=d.computed"),
     ] {
         let script = folder.path().join("dump.sql");
-        std::fs::write(&script, output(client(dump, &server, &folder).args(login).args(options.split(' '))))
-            .unwrap();
+        output(client(dump, &server, &folder).args(login).args(options.split(' ')).arg("-r").arg(&script));
         server.sql("DROP DATABASE d FORCE; CREATE DATABASE d");
         output(client(restore, &server, &folder).args(login).stdin(std::fs::File::open(script).unwrap()));
         assert_eq!(server.sql(contents), expected, "{dump} {options}");
@@ -183,6 +187,11 @@ fn a_dump_restores_its_tables_and_views() {
         );
     }
     assert_eq!(server.sql("INSERT INTO d.numbered (v) VALUES (4); SELECT sum(v) FROM d.numbered"), "7");
+
+    server.sql("CREATE TABLE d.visits (day INT, users BITMAP BITMAP_UNION) AGGREGATE KEY(day)");
+    let refused = client("mysqldump", &server, &folder).args(login).output().unwrap();
+    assert!(!refused.status.success());
+    assert_has(String::from_utf8_lossy(&refused.stderr), "column users is a bitmap");
 }
 
 #[test]
