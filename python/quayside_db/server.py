@@ -20,7 +20,7 @@ from quayside_db import binary
 if TYPE_CHECKING:
     import pyarrow
 
-READY = re.compile(r"ready on .*postgres (\d+), mysql (\d+), http (\d+).*\n")
+READY = re.compile(r"ready on .*postgres (\d+), mysql (\d+), http (\d+), flight (\d+).*\n")
 # `quayside load` ends so when it has loaded every file, without and with rejected rows.
 LOADED = (0, 3)
 
@@ -58,7 +58,7 @@ class Server:
         self.files = Path(str(settings.pop("user_files_secure_path", Path(scratch.name, "files")))).resolve()
         """The folder that `LOCAL()` reads and that exports write."""
         self.files.mkdir(exist_ok=True)
-        settings = {"pg_port": 0, "mysql_port": 0, "http_port": 0, **settings}
+        settings = {"pg_port": 0, "mysql_port": 0, "http_port": 0, "arrow_flight_sql_port": 0, **settings}
         settings |= {"data_dir": str(data_dir or Path(scratch.name, "data")), "user_files_secure_path": str(self.files)}
         flags = [
             f"--{name.replace('_', '-')}={binary.spell(value)}"
@@ -75,7 +75,7 @@ class Server:
                 if process.poll() is not None:
                     raise Error(f"the server did not start: {self.log}")
                 time.sleep(0.005)
-            self.postgres_port, self.mysql_port, self.http_port = map(int, ready.groups())
+            self.postgres_port, self.mysql_port, self.http_port, self.flight_port = map(int, ready.groups())
             self._connection = pymysql.connect(
                 host=self.host, port=self.mysql_port, user="root", password=self.password.encode(), autocommit=True
             )
@@ -129,17 +129,18 @@ class Server:
             raise Error(error.args[-1]) from error
 
     def query(self, query: str, parameters: Sequence[object] | None = None) -> "pyarrow.Table":
-        """The rows of a SELECT, in the types that a Parquet export has."""
-        import pyarrow.parquet
+        """The rows of a SELECT or a SHOW, over Flight SQL. It has the database and the variables that `sql` has."""
+        from quayside_db import flight
 
-        with (
-            tempfile.TemporaryDirectory(dir=self.files, prefix="query-") as folder,
-            self._cursor() as cursor,
-        ):
-            export = cursor.mogrify("INTO OUTFILE %s FORMAT AS parquet", [f"file://{folder}/"])
-            self.sql(f"{cursor.mogrify(query, _with_offsets(parameters)).rstrip().removesuffix(';')}\n{export}")
-            paths = sorted(Path(folder).iterdir(), key=lambda path: int(path.stem.rpartition("_")[2]))
-            return pyarrow.concat_tables(pyarrow.parquet.read_table(path) for path in paths)
+        with self._cursor() as cursor:
+            text = cursor.mogrify(query, _with_offsets(parameters))
+        changed = sorted(set(self.sql("SHOW VARIABLES")) - set(self.sql("SHOW GLOBAL VARIABLES")))
+        # Hexadecimal reads the same in every sql_mode.
+        settings = [f"SET @@{name} = unhex('{value.encode().hex()}')" for name, value in changed]
+        try:
+            return flight.run(self.host, self.flight_port, self.password, [*settings, text])
+        except flight.FAILURES as error:
+            raise Error(str(error)) from error
 
     def load(
         self, rows: str | os.PathLike[str] | Frame, table: str, *, create: bool = False, **options: str | float | bool

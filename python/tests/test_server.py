@@ -35,6 +35,16 @@ def test_a_time_keeps_its_zone(quayside: Server) -> None:
     assert quayside.query("SELECT CAST(%s AS TIMESTAMPTZ) AS at", [at])["at"].to_pylist() == [at]
 
 
+def test_a_query_takes_show_and_has_the_variables_that_were_set() -> None:
+    with Server(initial_root_password="sésame") as server:
+        server.sql("CREATE TABLE t (id INT)")
+        assert server.query("SHOW TABLES").to_pydict() == {"Tables_in_main": ["t"]}
+        server.sql("SET time_zone = '+05:00', sql_mode = 'NO_BACKSLASH_ESCAPES'")
+        long = "\\'?" * 100
+        found = server.query("SELECT %s AS a, hour(from_unixtime(0)) AS a", [long])
+        assert [column.to_pylist() for column in found.columns] == [[long], [5]]
+
+
 def test_a_failure_names_its_cause_and_loads_nothing(quayside: Server) -> None:
     quayside.sql("CREATE TABLE t (id INT)")
     frame = pyarrow.table({"id": ["1", "one"]})
