@@ -82,7 +82,9 @@ def ibis_on(url: str) -> None:
     fill_items()
     db = ibis.connect(url)
     assert db.list_tables() == ["cheap", "items"], db.list_tables()
-    assert db.table("items").select(*ITEMS[0]).order_by("id").to_pyarrow().to_pylist() == ITEMS
+    # DESCRIBE says Yes, as in Doris, and ibis knows only YES. A table with NULLs must be named in a query instead.
+    items = db.sql("SELECT * FROM items") if url == MYSQL else db.table("items")
+    assert items.select(*ITEMS[0]).order_by("id").to_pyarrow().to_pylist() == ITEMS
 
     sales = pandas.DataFrame({"id": [1, 2, 3], "city": ["Oslo", "Lima", "Oslo"], "amount": [1.5, 2.0, 4.0], "at": AT})
     table = db.create_table("sales", sales)

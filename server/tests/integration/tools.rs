@@ -201,8 +201,12 @@ fn the_flight_port_is_listed_as_minus_one_when_it_is_off() {
 
 /// `command` is a program's name, and then the function to run if it has several.
 fn python(command: &str) {
+    python_of("python3", command);
+}
+
+fn python_of(interpreter: &str, command: &str) {
     let ((server, folder), (name, function)) = (start(), command.split_once(' ').unwrap_or((command, "")));
-    let mut python = client("python3", &server, &folder);
+    let mut python = client(interpreter, &server, &folder);
     python.env("SERVER_FILES", server.data().with_file_name("files"));
     output(python.args(["-BXutf8", &format!("{CLIENTS}/{name}.py"), function]));
 }
@@ -236,6 +240,28 @@ python_tests! {
     psycopg_2_has_zones_bytes_and_cursors: "with_drivers psycopg2",
     mysql_connector_compresses_and_changes_its_user: "with_drivers mysql_connector",
     pymysql_gets_ids_and_primary_keys: "with_drivers pymysql",
+    dlt_appends_replaces_and_merges_over_mysql: "with_dlt mysql",
+    dlt_appends_replaces_and_merges_over_postgres: "with_dlt postgres",
+    doris_mcp_server_describes_and_queries: "with_mcp",
+    spark_writes_and_reads_over_mysql: "with_spark mysql",
+    spark_writes_and_reads_over_postgres: "with_spark postgres",
+    flinks_catalog_finds_each_type: "as_flink_catalog",
+    ibis_creates_joins_and_caches_over_mysql: "with_data_frames ibis_mysql",
+    ibis_creates_joins_and_caches_over_postgres: "with_data_frames ibis_postgres",
+}
+
+#[test]
+#[ignore = "needs daft-python, which .ci/run makes: run with --include-ignored"]
+fn daft_writes_and_reads_whole_or_by_tablet() {
+    python_of("daft-python", "with_daft single");
+    python_of("daft-python", "with_daft auto");
+}
+
+#[test]
+#[ignore = "needs node, with mysql2 in NODE_PATH: run with --include-ignored"]
+fn mysql2_binds_limits_changes_its_user_and_pools() {
+    let (server, folder) = start();
+    output(client("node", &server, &folder).arg(format!("{CLIENTS}/with_mysql2.js")));
 }
 
 #[test]
