@@ -125,8 +125,8 @@ pub struct Capture {
     pub target_options: Properties,
     /// Each table's name at the source, and the table that follows it.
     pub tables: Arc<Vec<(String, TableId)>>,
-    /// Whether the copy takes the place of the tables' rows, as it does when it is made again.
-    pub replaces_rows: bool,
+    /// While the copy is to be made again, the source's tables as the old one has them, in JSON.
+    pub outdated: Option<Arc<str>>,
     /// The place in the source's log, and its tables as they were there, in JSON. `None` until the copy has committed.
     pub progress: Option<(String, Arc<str>)>,
 }

@@ -190,11 +190,15 @@ impl Options {
 
     /// The chosen ones among the names of all tables.
     pub(crate) fn choose(&self, mut names: Vec<String>) -> Result<Vec<String>> {
-        if let Some(missing) = self.include_tables.iter().find(|name| !names.contains(name)) {
-            bail!(
-                UnknownTable,
-                "include_tables names '{missing}', which is no table that the user sees in {self}"
-            );
+        for (option, listed) in
+            [("include_tables", &self.include_tables), ("exclude_tables", &self.exclude_tables)]
+        {
+            if let Some(missing) = listed.iter().find(|name| !names.contains(name)) {
+                bail!(
+                    UnknownTable,
+                    "{option} names '{missing}', which is no table that the user sees in {self}"
+                );
+            }
         }
         names.retain(|name| self.include_tables.is_empty() || self.include_tables.contains(name));
         names.retain(|name| !self.exclude_tables.contains(name));

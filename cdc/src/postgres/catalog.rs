@@ -1,5 +1,7 @@
 //! What PostgreSQL's catalog says of tables now, and what is stored of them with a position.
 
+use std::collections::BTreeMap;
+
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use quayside_types::{Result, bail, error};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,8 @@ pub(crate) struct Definition {
     pub(super) key: Vec<i16>,
     /// The columns that the log has, in its order.
     pub(super) fields: Vec<Field>,
+    /// See [`Relation::marks`].
+    pub(super) marks: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +52,8 @@ pub(super) struct Relation {
     pub leaves: Vec<Leaf>,
     /// With those that were dropped.
     pub attributes: Vec<Attribute>,
+    /// By what they stand for, values that change when rows do so without the log, as when an enum's label is renamed.
+    pub marks: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -107,7 +113,7 @@ pub(super) async fn relations(
     let listed: Vec<_> = names.iter().map(|name| escape_literal(name)).collect();
     let sql = format!(
         "{} AND n.nspname = {} AND c.relname = ANY (ARRAY[{}]::name[])",
-        include_str!("relations.sql"),
+        include_str!("relations.sql").replace("$publication", &escape_literal(options.publication())),
         escape_literal(&options.schema),
         listed.join(", ")
     );
@@ -190,8 +196,14 @@ impl Relation {
             fields.push(Field { number, name: attribute.name.clone(), type_id, format, version });
         }
         let last_number = self.attributes.last().map_or(0, |attribute| attribute.number);
-        let definition =
-            Definition { oid: self.oid, files: self.files(), last_number, key: self.key.clone(), fields };
+        let definition = Definition {
+            oid: self.oid,
+            files: self.files(),
+            last_number,
+            key: self.key.clone(),
+            fields,
+            marks: self.marks.clone(),
+        };
         let definition = table::Definition::Postgres(definition);
         Ok(SourceTable { name: name.clone(), target: options.target(name), columns, key, definition })
     }

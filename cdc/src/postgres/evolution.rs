@@ -70,6 +70,11 @@ pub(super) async fn verify(
     if stored.files.iter().any(|(oid, _)| live.leaves.iter().all(|leaf| leaf.oid != *oid)) {
         return stop("a partition was dropped or detached");
     }
+    for (part, mark) in &live.marks {
+        if stored.marks.entry(part.clone()).or_insert_with(|| mark.clone()) != mark {
+            return stop(&format!("{part} was changed, and the log does not show what that did to its rows"));
+        }
+    }
     let files = live.files();
     let is_partly_rewritten = stored.files.iter().any(|file| files.contains(file));
     for leaf in &live.leaves {
@@ -83,15 +88,12 @@ pub(super) async fn verify(
                 {
                     return stop(&format!("partition {} seems to have been truncated", leaf.name));
                 }
-                // ALTER COLUMN ... USING can give a column other values of the type that it had.
+                // ALTER COLUMN ... USING can give a column other values, and leaves no sign but the rewrite.
                 let is_recomputed = |field: &&Field| {
                     live.attribute(field.number).is_some_and(|now| {
                         let is_touched =
                             field.version.as_ref().is_some_and(|version| *version != now.version);
-                        is_touched
-                            && now.version == leaf.version
-                            && now.type_id == field.type_id
-                            && now.name == field.name
+                        is_touched && now.version == leaf.version && now.name == field.name
                     })
                 };
                 if let Some(field) =

@@ -25,7 +25,18 @@ SELECT c.oid::int8, c.relname AS name, n.nspname AS schema, c.relkind = 'p' AS i
             (SELECT array_to_string(m.attmissingval, '') FROM pg_attribute m
                 WHERE m.attrelid = ANY (tree.oids) AND m.attname = a.attname AND m.atthasmissing LIMIT 1) AS missing_value
         FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0
-    ) attribute) AS attributes
+    ) attribute) AS attributes,
+    (SELECT coalesce(json_object_agg(part, mark), '{}') FROM (
+        SELECT 'its place in the publication' AS part, r.oid::text AS mark
+        FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+        WHERE r.prrelid = c.oid AND p.pubname = $publication
+        UNION
+        SELECT 'the attachment of partition ' || inhrelid, xmin::text FROM pg_inherits WHERE inhrelid = ANY (tree.oids) AND inhparent = ANY (tree.oids)
+        UNION
+        SELECT 'label ' || e.oid || ' of an enum', e.enumlabel::text
+        FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid JOIN pg_enum e ON e.enumtypid IN (t.oid, t.typelem, t.typbasetype)
+        WHERE a.attrelid = c.oid
+    ) marked) AS marks
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN LATERAL (

@@ -89,19 +89,17 @@ impl Types {
         (storable(column_type, is_key), format)
     }
 
-    /// Whether a column keeps each value when its type changes so.
+    /// Whether a column keeps each value when its type changes so. From `int` to `bigint` it need not, since the
+    /// rewrite that this takes would hide a USING.
     pub(super) fn is_widening(&self, old: TypeId, new: TypeId, is_key: bool) -> bool {
         let old = self.without_domains(old);
         let new = self.without_domains(new);
-        let is_number = |oid| matches!(oid, INT2 | INT4 | INT8 | NUMERIC | FLOAT4 | FLOAT8);
         match (old.oid, new.oid) {
             _ if old == new => true,
             (TEXT | VARCHAR, TEXT | VARCHAR) => {
                 new.modifier < 0 || (0..=new.modifier).contains(&old.modifier)
             }
-            _ if old.oid == new.oid || is_number(old.oid) && is_number(new.oid) => {
-                holds_all(&self.map(old, 0, is_key).0, &self.map(new, 0, is_key).0)
-            }
+            _ if old.oid == new.oid => holds_all(&self.map(old, 0, is_key).0, &self.map(new, 0, is_key).0),
             _ => false,
         }
     }

@@ -85,7 +85,7 @@ async fn columns_are_added_dropped_renamed_and_widened() {
         ][..],
         &["ALTER TABLE t RENAME a TO a2; ALTER TABLE t RENAME b TO a"],
         &["ALTER TABLE t DROP f, ADD g int DEFAULT 7"],
-        &["ALTER TABLE t ALTER a2 TYPE bigint, ALTER a TYPE text, ADD h int"],
+        &["ALTER TABLE t ALTER a TYPE text, ADD h int"],
         &[
             "VACUUM FULL t",
             TOUCH,
@@ -116,7 +116,17 @@ async fn what_cannot_be_followed_stops_the_log() {
             "ALTER TABLE t ADD c float DEFAULT random(); ALTER TABLE t ALTER c DROP DEFAULT; DELETE FROM t WHERE id = 1",
             "volatile",
         ),
-        ("ALTER TABLE t ALTER a TYPE text; DELETE FROM t", "type of column 'a'"),
+        ("ALTER TABLE t ALTER a TYPE text; DELETE FROM t", "column 'a'"),
+        ("ALTER TABLE t ALTER a TYPE bigint USING a * 100; DELETE FROM t", "column 'a'"),
+        ("ALTER TABLE t ALTER b TYPE text USING upper(b); DELETE FROM t", "column 'b'"),
+        ("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'", "of an enum"),
+        (
+            "DO $$ DECLARE own text = (SELECT pubname FROM pg_publication); BEGIN
+                EXECUTE format('ALTER PUBLICATION %I DROP TABLE t; DELETE FROM t; ALTER PUBLICATION %1$I ADD TABLE t', own);
+            END $$",
+            "publication",
+        ),
+        ("ALTER TABLE p DETACH PARTITION p1; DELETE FROM p1; ALTER TABLE p ATTACH PARTITION p1 DEFAULT", "attachment"),
         ("ALTER TABLE t ALTER a TYPE int USING a * 2", "rewritten"),
         ("ALTER TABLE t DROP b, ADD b varchar(5); DELETE FROM t", "in doubt"),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a); DELETE FROM t", "primary key changed"),
@@ -130,7 +140,8 @@ async fn what_cannot_be_followed_stops_the_log() {
         ("DROP TABLE p1", "partition was dropped"),
     ];
     let check = async |(sql, reason)| {
-        let database = Database::new("postgres", &format!("{TABLE} {PARTITIONED}")).await;
+        let moods = "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE m (id int PRIMARY KEY, m mood);";
+        let database = Database::new("postgres", &format!("{TABLE} {PARTITIONED} {moods}")).await;
         let mut mirror = database.mirror(&[]).await;
         database.run(sql).await;
         assert_stops(mirror.read_until(|_, _| false).await.err(), reason);

@@ -3,6 +3,7 @@
 
 mod feed;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
@@ -11,7 +12,7 @@ use datafusion::arrow::datatypes::DataType;
 use futures::{TryStreamExt, future};
 use quayside_catalog::{Column, DELETE_SIGN, Table, TableDef};
 use quayside_cdc::{ColumnChange, CopyStream, Rows, SourceTable, Unchanged};
-use quayside_sql::ast::{Alteration, ColumnDef, PartitionChoice};
+use quayside_sql::ast::{Alteration, ColumnDef, CreateTable, PartitionChoice};
 use quayside_types::format::Formatter;
 use quayside_types::{ColumnType, Privileges, Result, bail, error, parse};
 
@@ -37,6 +38,17 @@ pub(crate) struct Mirror {
     tables: Vec<Arc<Table>>,
 }
 
+/// What a copy does with what its table has.
+pub(crate) enum Renewal {
+    Keep,
+    /// The columns to drop are those that the source no longer has, or has with another type.
+    Overwrite {
+        dropping: Vec<String>,
+    },
+    /// The source's key has changed, so the table gets this definition.
+    Remake(Box<CreateTable>),
+}
+
 /// The rows for one table.
 struct Input {
     table: Arc<Table>,
@@ -53,7 +65,18 @@ fn columns_for(table: &Table, source: &SourceTable) -> Result<Vec<Column>> {
             error!(Invalid, "table {} has no column {name}: add it, and resume the job", table.name)
         })
     };
-    source.columns.iter().map(|column| find(&column.name)).collect()
+    let columns: Vec<Column> =
+        source.columns.iter().map(|column| find(&column.name)).collect::<Result<_>>()?;
+    let mut seen = HashSet::new();
+    match columns.iter().find(|column| !seen.insert(column.id)) {
+        Some(twice) => bail!(
+            Invalid,
+            "two columns of {} are called {} but for their case: rename one",
+            source.name,
+            twice.name
+        ),
+        None => Ok(columns),
+    }
 }
 
 /// A load would round a number to its column's scale. Here that would make the table differ from its source.
@@ -140,24 +163,42 @@ impl Mirror {
         self.load(vec![Input { table, effect, columns, rows }]).await
     }
 
-    /// With `replaces`, the tables lose their rows, and get any columns that they lack.
+    async fn remake(&mut self, index: usize, statement: Box<CreateTable>) -> Result<()> {
+        let (old, planner) = (Arc::clone(&self.tables[index]), &self.insertion.planner);
+        let (database, zone) = (old.database, planner.env.zone);
+        // This change only draws ids.
+        let new = planner
+            .core
+            .catalog
+            .change((), move |edit| ddl::new_table(&mut edit.state, database, &statement, zone))
+            .await?;
+        let def = Arc::new(TableDef { rebuilds: old.def.rebuilds + 1, ..TableDef::clone(&new.def) });
+        self.tables[index] = Arc::new(Table { def, partitions: new.partitions, ..Table::clone(&old) });
+        Ok(())
+    }
+
+    /// The tables get any columns that they lack.
     pub(crate) async fn copy(
         &mut self,
         sources: &[SourceTable],
         streams: Vec<CopyStream>,
-        replaces: bool,
+        renewals: Vec<Renewal>,
     ) -> Result<()> {
         let (mut inputs, mut feeds) = (Vec::new(), Vec::from_iter(streams.iter().map(|_| Vec::new())));
-        for (index, source) in sources.iter().enumerate() {
+        for ((index, source), renewal) in sources.iter().enumerate().zip(renewals) {
+            let (effect, dropping) = match renewal {
+                Renewal::Keep => (Effect::Append, Vec::new()),
+                Renewal::Overwrite { dropping } => (Effect::Overwrite(None), dropping),
+                Renewal::Remake(statement) => {
+                    self.remake(index, statement).await.map(|()| (Effect::Rebuild, Vec::new()))?
+                }
+            };
             let added = source
                 .columns
                 .iter()
                 .map(|column| ColumnChange::Add { column: column.clone(), earlier_rows: None });
-            self.alter(index, added.collect()).await?;
-            let (table, effect) = (
-                Arc::clone(&self.tables[index]),
-                if replaces { Effect::Overwrite(None) } else { Effect::Append },
-            );
+            self.alter(index, dropping.into_iter().map(ColumnChange::Drop).chain(added).collect()).await?;
+            let table = Arc::clone(&self.tables[index]);
             let columns = columns_for(&table, source)?;
             let (rows, senders) = FeedExec::plan(
                 batch_of(vec![StringArray::new_null(0); columns.len()], None)?.schema(),
@@ -205,7 +246,8 @@ impl Mirror {
         self.insertion.strict.then(|| refuse_rounding(&table, &columns, &values)).transpose()?;
         columns.push(table.def.columns[table.def.position(DELETE_SIGN)?].clone());
         let rows = in_memory(batch_of(values, Some(cast(&is_deletion, &DataType::Int8)?))?)?;
-        self.load(vec![Input { table, effect: Effect::Append, columns, rows }]).await
+        let loaded = self.load(vec![Input { table, effect: Effect::Append, columns, rows }]).await;
+        loaded.map_err(|error| error.about(format_args!("table {}", source.name)))
     }
 
     /// Takes the values that the log leaves out from the rows that the table has.
@@ -283,8 +325,12 @@ impl Mirror {
                 }
                 _ => continue,
             };
-            def = ddl::altered_columns(table, def, alteration, planner.env.zone)
-                .map_err(|error| error.about(format_args!("table {}", table.name)))?;
+            def = ddl::altered_columns(table, def, alteration, planner.env.zone).map_err(|error| {
+                error.about(format_args!(
+                    "table {} must be copied again, with \"offset\" = \"initial\"",
+                    table.name
+                ))
+            })?;
             if let (Some(value), Some(added)) =
                 (backfill, def.columns.iter_mut().rfind(|column| !column.hidden))
             {

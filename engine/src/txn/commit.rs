@@ -117,7 +117,9 @@ impl Commit {
         // Group Commit holds rows in the form of the present columns.
         let written = self.changes.iter().filter_map(Change::written);
         let altered = Vec::from_iter(
-            written.filter(|written| written.def.based_on.is_some()).map(|written| written.table),
+            written
+                .filter(|written| written.def.based_on.is_some() || written.effect == Effect::Rebuild)
+                .map(|written| written.table),
         );
         if let ([Change::Write(written)], [], false) = (&self.changes[..], &self.reads[..], summed.is_empty())
             && altered.is_empty()

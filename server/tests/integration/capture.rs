@@ -154,7 +154,7 @@ fn changes_of_columns_are_followed_or_pause_the_job() {
     for kind in ["postgres", "mysql"] {
         let (mut source, server) = (Source::new(kind), Server::start());
         source.run(
-            "CREATE TABLE t (id int PRIMARY KEY, a int, b int, c text); INSERT INTO t VALUES (1, 1, 1, '1')",
+            "CREATE TABLE t (id int PRIMARY KEY, a int, b int, c varchar(5)); INSERT INTO t VALUES (1, 1, 1, '1')",
         );
         server.sql(&source.create_job());
         server.await_copy_of(&source, "SELECT * FROM t", "1|1|1|1");
@@ -169,7 +169,7 @@ fn changes_of_columns_are_followed_or_pause_the_job() {
             ("ADD d int NOT NULL DEFAULT 7".to_owned(), "2, 2, 2, '2', 2", "1|1|1|1|7"),
             ("DROP b".to_owned(), "3, 3, '3', 3", "1|1|1|7"),
             ("RENAME COLUMN a TO e".to_owned(), "4, 4, '4', 4", "1|1|1|7"),
-            (retype("e", "bigint"), "5, 5000000000, '5', 5", "1|1|1|7"),
+            (retype("c", "varchar(9)"), "5, 5, '555555555', 5", "1|1|1|7"),
         ] {
             source.run(&format!("ALTER TABLE t {change}"));
             source.run(&format!("INSERT INTO t VALUES ({row})"));
@@ -187,7 +187,29 @@ fn changes_of_columns_are_followed_or_pause_the_job() {
         server.sql(&format!(
             "ALTER JOB {kind} PROPERTIES ('offset' = 'initial'); RESUME JOB WHERE jobName = '{kind}'"
         ));
-        server.await_copy_of(&source, "SELECT id, e FROM t", "1|1");
+        server.await_copy_of(&source, "SELECT * FROM t", "1|1|7|1");
+        assert_has(server.sql("DESC t"), "c|int|");
+
+        source.run(&format!("ALTER TABLE t {}", retype("id", "bigint")));
+        source.run("UPDATE t SET id = 5000000000");
+        assert_has(server.await_pause(&source), "initial");
+        server.sql(&format!(
+            "ALTER JOB {kind} PROPERTIES ('offset' = 'initial'); RESUME JOB WHERE jobName = '{kind}'"
+        ));
+        server.await_copy_of(&source, "SELECT * FROM t", "5000000000|1|1|7");
+        assert_has(
+            server.error(&source.create_job().replacen(kind, "second", 1)),
+            "another job already writes table t",
+        );
+        source.run(if kind == "mysql" {
+            "DELETE FROM t"
+        } else {
+            r#"ALTER TABLE t ADD "E" int; DELETE FROM t"#
+        });
+        match kind {
+            "mysql" => server.await_copy_of(&source, "SELECT count(*) FROM t", "0"),
+            _ => assert_has(server.await_pause(&source), "but for their case"),
+        }
     }
 }
 
@@ -198,7 +220,9 @@ fn the_slot_keeps_no_more_than_the_job_needs_and_goes_with_it() {
     source.run("CREATE TABLE t (id int PRIMARY KEY, n numeric); CREATE TABLE keyless (n int)");
     assert_has(server.error(&source.create_job()), "keyless");
     let create = source.create_job().replace("'user'", "'exclude_tables' = 'keyless', 'user'");
-    server.sql("CREATE USER u; GRANT ALL ON d.* TO u");
+    server.sql("CREATE TABLE t (id TINYINT) UNIQUE KEY(id)");
+    assert_has(server.error(&create), "with the key (id int)");
+    server.sql("DROP TABLE t; CREATE USER u; GRANT ALL ON d.* TO u");
     let user = server.connect("user=u dbname=d").unwrap();
     assert_has(server.try_sql_on(&user, &create).unwrap_err(), "USAGE_PRIV on RESOURCE 'postgres'");
     assert!(!server.error(&create.replace("TO DATABASE", "TO")).contains("quayside-secret"));

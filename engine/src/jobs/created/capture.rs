@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quayside_catalog::{Capture, Edit, Job, Table, Work};
-use quayside_cdc::{Source, SourceTable};
+use quayside_cdc::{Source, SourceColumn, SourceTable};
 use quayside_sql::ast::{ColumnDef, CreateTable, JobWork, TableName};
-use quayside_types::{ErrorKind, KeyModel, Privileges, Properties, Result, Scope, Zone, bail};
+use quayside_types::{ColumnType, ErrorKind, KeyModel, Privileges, Properties, Result, Scope, Zone, bail};
 
 pub(crate) use self::run::Status;
 pub(super) use self::run::work;
@@ -16,6 +16,7 @@ use super::streaming::take_common;
 use crate::context::Context;
 use crate::ddl;
 use crate::jobs::JobManager;
+use crate::methods::mirror::Renewal;
 use crate::options::parse_ratio;
 use crate::plan::planner::Planner;
 
@@ -82,7 +83,7 @@ pub(super) fn new(
         database: context.catalog.database(database)?.id,
         target_options,
         tables: Arc::default(),
-        replaces_rows: false,
+        outdated: None,
         progress: None,
     })
 }
@@ -130,8 +131,8 @@ pub(super) fn alter(
     if starts_afresh {
         let copies =
             capture.source_options.get(OFFSET).is_some_and(|offset| offset.eq_ignore_ascii_case("initial"));
-        capture.replaces_rows = copies && (capture.replaces_rows | capture.progress.is_some());
-        capture.progress = None;
+        let outdated = capture.progress.take().map(|(_, tables)| tables).or(capture.outdated.take());
+        capture.outdated = outdated.filter(|_| copies);
     }
     Ok(starts_afresh)
 }
@@ -166,6 +167,16 @@ impl NewTables {
             if tables.iter().any(|(_, other)| *other == id) {
                 bail!(Invalid, "two tables of the source would go to table {}", statement.name.name);
             }
+            let follows_it = |other: &&Arc<Job>| {
+                capture_of(other).is_ok_and(|theirs| theirs.tables.iter().any(|(_, table)| *table == id))
+            };
+            if edit.state.jobs.values().filter(follows_it).any(|other| other.id != job.id) {
+                bail!(
+                    Invalid,
+                    "another job already writes table {}: give this one a target_table",
+                    statement.name.name
+                );
+            }
             tables.push((name, id));
         }
         capture.tables = Arc::new(tables);
@@ -179,7 +190,7 @@ fn definition(source: &SourceTable, properties: &Properties) -> CreateTable {
     let mut columns = Vec::from_iter(&source.columns);
     columns
         .sort_by_key(|column| source.key.iter().position(|name| *name == column.name).unwrap_or(usize::MAX));
-    let column = |column: &quayside_cdc::SourceColumn| ColumnDef {
+    let column = |column: &SourceColumn| ColumnDef {
         nullable: Some(!source.key.contains(&column.name)),
         ..ColumnDef::new(column.name.clone(), column.column_type.clone())
     };
@@ -191,23 +202,54 @@ fn definition(source: &SourceTable, properties: &Properties) -> CreateTable {
     }
 }
 
+fn key_of(source: &SourceTable) -> Vec<&SourceColumn> {
+    source.key.iter().filter_map(|name| source.columns.iter().find(|column| column.name == *name)).collect()
+}
+
 /// With any other key, or with a sequence column, updates and deletes would miss their rows.
 fn check_fit(table: &Table, source: &SourceTable) -> Result<()> {
-    let def = &table.def;
-    let has_key = |name: &String| def.find(name).is_some_and(|at| def.columns[at].key);
+    let (def, key) = (&table.def, key_of(source));
+    let keeps_apart = |ours: &ColumnType, theirs: &ColumnType| {
+        if ours.is_text() || theirs.is_text() { ours.is_text() } else { ddl::holds(ours, theirs) }
+    };
+    let has_key = |theirs: &&SourceColumn| {
+        def.visible_columns().any(|ours| {
+            ours.key && ours.is_named(&theirs.name) && keeps_apart(&ours.column_type, &theirs.column_type)
+        })
+    };
     if def.model != KeyModel::Unique
         || def.sequence.is_some()
-        || def.key_count() != source.key.len()
-        || !source.key.iter().all(has_key)
+        || def.key_count() != key.len()
+        || !key.iter().all(has_key)
     {
+        let key = Vec::from_iter(key.iter().map(|column| format!("{} {}", column.name, column.column_type)))
+            .join(", ");
         bail!(
             Invalid,
-            "table {} must be a Unique table with the key ({}) and no sequence column",
-            table.name,
-            source.key.join(", ")
+            "table {} must be a Unique table with the key ({key}) and no sequence column: drop it, and the job makes one",
+            table.name
         );
     }
     Ok(())
+}
+
+/// How a copy that is made again treats the table of `source`.
+fn renewal(capture: &Capture, source: &SourceTable) -> Result<Renewal> {
+    let Some(outdated) = &capture.outdated else { return Ok(Renewal::Keep) };
+    let outdated: Vec<SourceTable> = run::decode(outdated)?;
+    let Some(old) =
+        outdated.into_iter().find(|old| (&old.name, &old.target) == (&source.name, &source.target))
+    else {
+        return Ok(Renewal::Keep);
+    };
+    if key_of(&old) != key_of(source) {
+        return Ok(Renewal::Remake(Box::new(definition(
+            source,
+            &TargetOptions::of(capture)?.table_properties,
+        ))));
+    }
+    let changed = old.columns.into_iter().filter(|column| !source.columns.contains(column));
+    Ok(Renewal::Overwrite { dropping: changed.map(|column| column.name).collect() })
 }
 
 pub(super) async fn analyze(own: &Planner, job: &Job, starts_afresh: bool) -> Result<NewTables> {
@@ -225,6 +267,7 @@ pub(super) async fn analyze(own: &Planner, job: &Job, starts_afresh: bool) -> Re
     let mut wanted = Vec::new();
     for table in tables {
         match own.catalog.table(database, &table.target) {
+            Ok(_) if matches!(renewal(capture, &table)?, Renewal::Remake(_)) => {}
             Ok(existing) => check_fit(existing, &table)?,
             Err(_) => own.rights().require(Privileges::CREATE, &Scope::table(database, &table.target))?,
         }

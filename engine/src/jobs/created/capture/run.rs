@@ -12,12 +12,12 @@ use quayside_types::{Error, Result, error};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{TargetOptions, capture_of, check_fit, permitted_source};
+use super::{TargetOptions, capture_of, check_fit, permitted_source, renewal};
 use crate::jobs::JobManager;
 use crate::jobs::created::task::{self, Task, current, update};
 use crate::jobs::retry::{Cause, backoff};
 use crate::jobs::supervisor::JobRun;
-use crate::methods::mirror::Mirror;
+use crate::methods::mirror::{Mirror, Renewal};
 use crate::txn::history::short;
 
 /// While it has caught up, a job commits no more often than this, which spares compaction.
@@ -39,13 +39,13 @@ fn encode(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|cause| error!(Internal, "{cause}"))
 }
 
-fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|cause| error!(Corrupt, "the job's position is unreadable: {cause}"))
 }
 
 fn store_progress(job: &mut Job, progress: &(String, Arc<str>)) {
     if let Work::Capture(capture) = &mut job.work {
-        (capture.progress, capture.replaces_rows) = (Some(progress.clone()), false);
+        (capture.progress, capture.outdated) = (Some(progress.clone()), None);
     }
 }
 
@@ -99,7 +99,7 @@ impl Follower<'_> {
         self.run.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::stopped()))
     }
 
-    fn begin(&self, job: &Arc<Job>, tables: &[SourceTable]) -> Result<(Task, Mirror)> {
+    fn begin(&self, job: &Arc<Job>, tables: &[SourceTable], is_copy: bool) -> Result<(Task, Mirror)> {
         let (task, capture) = (Task::new(&*self.manager()?, job, &self.run.stop), capture_of(job)?);
         let begin = || {
             let (planner, options) = (task.planner()?, TargetOptions::of(capture)?);
@@ -113,7 +113,10 @@ impl Follower<'_> {
                         "the table that follows {name} has been dropped: RECOVER it, or copy again"
                     )
                 })?;
-                targets.push(check_fit(table, source).map(|()| Arc::clone(table))?);
+                if !is_copy || !matches!(renewal(capture, source)?, Renewal::Remake(_)) {
+                    check_fit(table, source)?;
+                }
+                targets.push(Arc::clone(table));
             }
             Mirror::begin(
                 planner,
@@ -144,11 +147,12 @@ impl Follower<'_> {
                 let names = Vec::from_iter(capture.tables.iter().map(|(name, _)| name.clone()));
                 let began_at = self.manager()?.core.clock.now();
                 let start = self.unless_stopped(source.start(&names)).await?;
-                let (task, mut mirror) = self.begin(&job, &start.tables)?;
+                let (task, mut mirror) = self.begin(&job, &start.tables, true)?;
                 let progress = (encode(&start.position)?, encode(&start.tables)?.into());
                 let copy = async {
-                    self.unless_stopped(mirror.copy(&start.tables, start.copy, capture.replaces_rows))
-                        .await?;
+                    let renewals =
+                        start.tables.iter().map(|table| renewal(capture, table)).collect::<Result<_>>()?;
+                    self.unless_stopped(mirror.copy(&start.tables, start.copy, renewals)).await?;
                     mirror.commit(task.hook(move |job, _, _| store_progress(job, &progress)), true).await
                 };
                 task.tracker.note(copy.await)?;
@@ -188,7 +192,7 @@ impl Follower<'_> {
                 for (table, step) in chunk.steps {
                     let (_, mirror) = match &mut open {
                         Some(open) => open,
-                        none => none.insert(self.begin(job, tables)?),
+                        none => none.insert(self.begin(job, tables, false)?),
                     };
                     match step {
                         Step::Rows(rows) => mirror.write(table, &tables[table], rows).await?,
