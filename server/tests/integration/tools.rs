@@ -95,6 +95,12 @@ fn psql_describes_and_copies_over_tls() {
         server.sql("SELECT name, ok FROM items ORDER BY id"),
         "a,\"b\"|t\nNULL|f\n|NULL\n\\N|NULL\na\tb\\AB|NULL"
     );
+    std::fs::write(folder.path().join("b.csv"), "6,a\"b\"c\n").unwrap();
+    let refused = client("psql", &server, &folder)
+        .args(["-Xc", "\\copy items (id, name) FROM b.csv CSV"])
+        .output()
+        .unwrap();
+    assert_has(String::from_utf8_lossy(&refused.stderr), "middle of a field");
     assert_eq!(psql("SELECT max(price) FROM items"), "123456789012345678901234567890123456.78\n");
 }
 

@@ -138,6 +138,14 @@ impl<'a> Scanner<'a> {
         fields
     }
 
+    fn has_stray_quote(&self, field: &RawField) -> bool {
+        let (Some(quote), Some(_)) = (self.options.enclose, &self.options.postgres_null) else {
+            return false;
+        };
+        let text = self.bytes.get(field.text.clone()).unwrap_or_default();
+        field.trails || text.first() != Some(&quote) && text.contains(&quote)
+    }
+
     fn cell(&self, field: &RawField, scratch: &mut Vec<u8>) -> Cell {
         let range = if field.ending == Ending::Separator {
             field.text.clone()
@@ -256,6 +264,8 @@ pub(super) struct Splitter<'a> {
     all_text: bool,
     /// The fields of this record that were not kept.
     surplus: usize,
+    /// Whether this record of a COPY has a quote inside a field. Postgres would take it as opening a quoted part.
+    has_stray_quote: bool,
 }
 
 impl<'a> Splitter<'a> {
@@ -264,7 +274,14 @@ impl<'a> Splitter<'a> {
             .iter()
             .all(|part| simdutf8::basic::from_utf8(part).is_ok());
         out.cells.reserve((bytes.len() / 6).min(super::CHUNK_BYTES));
-        Self { scanner: Scanner::new(options, bytes), out, line, all_text, surplus: 0 }
+        Self {
+            scanner: Scanner::new(options, bytes),
+            out,
+            line,
+            all_text,
+            surplus: 0,
+            has_stray_quote: false,
+        }
     }
 
     pub(super) fn split_any(&mut self) {
@@ -275,6 +292,7 @@ impl<'a> Splitter<'a> {
             let (mut quoted, most) = (false, cells.len() + KEPT_FIELDS);
             let last = self.scanner.record(start, |field| {
                 quoted |= field.needs_unescaping || bytes.get(field.text.start).copied() == options.enclose;
+                self.has_stray_quote |= self.scanner.has_stray_quote(field);
                 if cells.len() < most {
                     cells.push(self.scanner.cell(field, scratch))
                 } else {
@@ -336,19 +354,22 @@ impl<'a> Splitter<'a> {
             let escape = scanner.escape().filter(|&escape| {
                 marks.has_escapes && memchr::memchr(escape, &scanner.bytes[start..last.end]).is_some()
             });
+            let mut scan = |start| {
+                let field = scanner.field(start);
+                self.has_stray_quote |= scanner.has_stray_quote(&field);
+                scanner.cell(&field, scratch)
+            };
             for cell in cells {
                 let range = cell.range();
                 let text = &scanner.bytes[range.clone()];
                 *cell = match (text, &scanner.options.postgres_null) {
                     (_, Some(null)) if text.len() == null.len() && text.iter().eq(null) => Cell::NULL,
-                    _ if escape.is_some_and(|escape| text.contains(&escape)) => {
-                        scanner.cell(&scanner.field(range.start), scratch)
-                    }
+                    _ if escape.is_some_and(|escape| text.contains(&escape)) => scan(range.start),
                     ([first, rest @ ..], _) if Some(*first) == scanner.options.enclose => match rest {
                         [inner @ .., last] if last == first && !inner.contains(first) => {
                             Cell::at(range.start + 1..range.end - 1)
                         }
-                        _ => scanner.cell(&scanner.field(range.start), scratch),
+                        _ => scan(range.start),
                     },
                     (_, Some(_)) => *cell,
                     (_, None) => scanner.plain_cell(range),
@@ -386,6 +407,12 @@ impl<'a> Splitter<'a> {
         let is_blank = separators > 0 && record.len() == separators * options.separator.len();
         if is_skipped || is_blank && options.blank_rows == Some(BlankRows::Skip) {
             out.cells.truncate(first);
+        } else if std::mem::take(&mut self.has_stray_quote) {
+            out.reject(
+                self.line,
+                "A quote stands in the middle of a field: enclose the whole field".to_owned(),
+                &bytes[record],
+            );
         } else if is_blank && options.blank_rows.is_none() {
             let reason = "The line has nothing but separators: set blank_rows to skip to leave such lines out, or to load";
             out.reject(self.line, reason.to_owned(), &bytes[record]);
