@@ -1,5 +1,6 @@
-//! Formats that carry their own types: Parquet, ORC and Arrow. Fields are found by name.
+//! Formats that carry their own types: Parquet, ORC, Arrow and Avro. Fields are found by name.
 
+mod avro;
 mod claims;
 mod ipc;
 mod orc;
@@ -18,6 +19,7 @@ use crate::decoded::{MAX_VALUE_TEXT, Origin};
 use crate::matching::Matching;
 use crate::{BadValue, Context, Decoded, Piece, Place, Reader, Record};
 
+pub(crate) use self::avro::{read as read_avro, schema as avro_schema};
 pub use self::ipc::batches as arrow_batches;
 pub(crate) use self::ipc::{read as read_arrow, schema as arrow_schema};
 pub(crate) use self::orc::{ORC_EPOCH, read as read_orc, schema as orc_schema};

@@ -5,6 +5,7 @@
 //!
 //! An [`Export`] goes the other way, to files at a [`Target`].
 
+mod avro;
 mod codec;
 mod columnar;
 mod decoded;

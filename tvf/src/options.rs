@@ -15,7 +15,8 @@ pub enum Format {
     Json,
     Parquet,
     Orc,
-    Arrow,
+Arrow,
+Avro,
 }
 
 impl Format {
@@ -28,14 +29,18 @@ impl Format {
             "parquet" => Self::Parquet,
             "orc" => Self::Orc,
             "arrow" => Self::Arrow,
+"avro" => Self::Avro,
             _ => bail!(
                 Invalid,
-                "unknown data format, format={name}: use csv, csv_with_names, csv_with_names_and_types, hive_text, json, parquet, orc or arrow"
+                "unknown data format, format={name}: use csv, csv_with_names, csv_with_names_and_types, hive_text, json, parquet, orc, arrow or avro"
             ),
         })
     }
 
-    /// Whether reading starts at the end of the file.
+    /// Whether its values carry their types.
+pub fn is_typed(self) -> bool { !matches!(self, Self::Csv { .. } | Self::Json) }
+
+/// Whether reading starts at the end of the file.
     pub fn needs_seeking(self) -> bool {
         matches!(self, Self::Parquet | Self::Orc)
     }
@@ -176,7 +181,7 @@ impl ReadOptions {
             })
         });
         let encoding = encoding.transpose()?.filter(|&encoding| encoding != encoding_rs::UTF_8);
-        if encoding.is_some() && matches!(format, Some(Format::Parquet | Format::Orc | Format::Arrow)) {
+        if encoding.is_some() && format.is_some_and(Format::is_typed) {
             bail!(Invalid, "encoding applies only to CSV and JSON");
         }
         let codec = codec.map(|name| Codec::parse(&name)).transpose()?;
@@ -212,6 +217,7 @@ impl ReadOptions {
             match name.rsplit('.').find(|suffix| Codec::of_suffix(suffix).is_none()) {
                 Some("parquet") => Format::Parquet,
                 Some("orc") => Format::Orc,
+Some("avro") => Format::Avro,
                 Some("json" | "jsonl" | "ndjson") => Format::Json,
                 _ => Format::Csv { headers: 0 },
             }
@@ -241,7 +247,7 @@ impl ReadOptions {
             Format::Parquet | Format::Orc => true,
             Format::Csv { .. } => has_lines && self.csv.enclose.is_none() && self.csv.escape.is_none(),
             Format::Json => has_lines && self.json.by_line,
-            Format::Arrow => false,
+            Format::Arrow | Format::Avro => false,
         }
     }
 

@@ -409,7 +409,7 @@ fn typed_fields(
     let read_late: HashSet<String> = rows.condition.iter().chain(delete_on).flat_map(names_in).collect();
     let expressions = derivations.iter().map(|(_, value)| value).chain(&rows.preceding_filter);
     let mut read_as_bytes = names_read_as_bytes(expressions.chain(&rows.condition).chain(delete_on));
-    read_as_bytes.retain(|_| matches!(read.format(""), Format::Parquet | Format::Orc | Format::Arrow));
+    read_as_bytes.retain(|_| read.format("").is_typed());
     let field = |name: &String| {
         let lower = name.to_lowercase();
         let column = def

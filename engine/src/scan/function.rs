@@ -161,7 +161,7 @@ pub(crate) async fn files(
     };
     let is_json = files.first().is_some_and(|file| options.format(file.path()) == Format::Json);
     let is_typed =
-        |file: &File| matches!(options.format(file.path()), Format::Parquet | Format::Orc | Format::Arrow);
+        |file: &File| options.format(file.path()).is_typed();
     for (name, of) in columns.iter_mut().filter(|(_, of)| *of == ColumnType::String && !has_wildcard) {
         if read_as_bytes.contains(&name.to_lowercase()) && files.iter().all(is_typed) {
             *of = ColumnType::Varbinary;

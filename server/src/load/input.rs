@@ -39,12 +39,12 @@ fn by_name(name: &str, given: &Properties) -> Result<Properties> {
         (Some(format), _) => format,
         (None, "csv" | "tsv" | "tab" | "txt") => "csv_with_names",
         (None, "json" | "jsonl" | "ndjson") => "json",
-        (None, "parquet" | "orc") => suffix,
+        (None, "parquet" | "orc" | "avro") => suffix,
         (None, "arrow" | "arrows") => "arrow",
         (None, "xls" | "xlsx" | "ods") => bail!(Unsupported, "this is a workbook: save it as CSV"),
         _ => bail!(
             Invalid,
-            "its name does not tell its format: add -o format=csv_with_names, csv, json, parquet, orc or arrow"
+            "its name does not tell its format: add -o format=csv_with_names, csv, json, parquet, orc, arrow or avro"
         ),
     };
     options.insert("format", format);
