@@ -46,6 +46,9 @@ pub struct LoadRecord {
     /// The names in its input that fed no column.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unused_fields: Vec<String>,
+    /// The statements for the columns that its commit adds or widens.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schema_changes: Vec<String>,
     /// The loads whose rejected rows this one reads.
     pub replays: Vec<i64>,
     /// The label under which its own rejected rows were loaded.

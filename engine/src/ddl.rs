@@ -4,6 +4,7 @@ mod alter;
 mod columns;
 mod create;
 mod declarations;
+pub(crate) mod drift;
 mod partitions;
 mod properties;
 mod recycle;

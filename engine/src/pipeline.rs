@@ -17,6 +17,7 @@
 
 pub(crate) mod counters;
 pub(crate) mod decode;
+pub(crate) mod drift;
 pub(crate) mod dry_run;
 pub(crate) mod error_logs;
 pub(crate) mod generated;

@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 
-use crate::{Consumer, Message, Offsets, Point, Reached, Source, topic_id};
+use crate::{Consumer, Message, Offsets, Point, Reached, Source, headers, topic_id};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const MEND_OFFSET: &str = "Set kafka_partitions and kafka_offsets with ALTER ROUTINE LOAD, then RESUME";
@@ -215,7 +215,12 @@ impl Consumer for Client {
         self.consumer.assign(&self.exact_list(next)?).map_err(|cause| self.failure(cause))
     }
 
-    fn read(&self, mut bytes: usize, time: Duration, take: &mut dyn FnMut(Message)) -> Result<Reached> {
+    fn read(
+        &self,
+        mut bytes: usize,
+        time: Duration,
+        take: &mut dyn FnMut(Message) -> Result<usize>,
+    ) -> Result<Reached> {
         let (deadline, mut reading) = (Instant::now() + time, self.reading.lock());
         let Reading { next, behind } = &mut *reading;
         let (mut left, mut last_partition) = (time, None);
@@ -232,12 +237,18 @@ impl Consumer for Client {
                     if let Some(next) =
                         next.get_mut(&partition).filter(|next| offset >= **next || self.may_reset)
                     {
-                        let value = message.payload().unwrap_or_default();
-                        (*next, bytes) = (offset + 1, bytes.saturating_sub(value.len()));
+                        *next = offset + 1;
                         if last_partition.replace(partition) != Some(partition) {
                             behind.insert(partition);
                         }
-                        take(Message { partition, offset, value });
+                        bytes = bytes.saturating_sub(take(Message {
+                            partition,
+                            offset,
+                            value: message.payload().unwrap_or_default(),
+                            key: message.key(),
+                            timestamp: message.timestamp().to_millis(),
+                            headers: &|| headers::of(&message),
+                        })?);
                     }
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => {

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "librdkafka")]
 mod client;
+#[cfg(feature = "librdkafka")]
+mod headers;
 mod settings;
 #[cfg(feature = "librdkafka")]
 mod topic_id;
@@ -33,10 +35,18 @@ pub enum Point {
     Time(i64),
 }
 
+/// A header's name and value.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
 pub struct Message<'a> {
     pub partition: i32,
     pub offset: i64,
     pub value: &'a [u8],
+    pub key: Option<&'a [u8]>,
+    /// Milliseconds since the Unix epoch.
+    pub timestamp: Option<i64>,
+    /// They are parsed only on request.
+    pub headers: &'a dyn Fn() -> Vec<Header<'a>>,
 }
 
 /// What one [`Consumer::read`] got through.
@@ -61,7 +71,13 @@ pub trait Consumer: Send + Sync {
     fn assign(&self, next: &Offsets) -> Result<()>;
 
     /// Passes on messages until they come to `bytes`, the consumer has caught up, or `time` is over.
-    fn read(&self, bytes: usize, time: Duration, take: &mut dyn FnMut(Message)) -> Result<Reached>;
+    /// `take` says how many bytes each counts for.
+    fn read(
+        &self,
+        bytes: usize,
+        time: Duration,
+        take: &mut dyn FnMut(Message) -> Result<usize>,
+    ) -> Result<Reached>;
 
     /// Tells the consumer group, for Kafka's own monitoring tools. Nothing is ever read back.
     fn announce(&self, next: &Offsets);

@@ -82,6 +82,7 @@ pub(crate) async fn run(destination: &Destination, request: Request) -> Result<E
     for input in &inputs {
         let reply = send(destination, &request, input).await.map_err(|error| error.about(&input.name))?;
         let (name, Counts { loaded: rows, filtered, unselected }) = (&input.name, reply.counts);
+        reply.schema_changes.iter().try_for_each(say)?;
         match &reply.status {
             Status::Loaded => {
                 say(format!("{name}: {verb} {rows} rows, {filtered} rejected, {unselected} unselected"))?;

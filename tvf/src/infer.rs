@@ -69,7 +69,7 @@ async fn fields_of(reader: &Reader, format: Format, file: &File) -> Result<Vec<(
         }
         Format::Parquet => columnar::parquet_schema(file).await?,
         Format::Orc => columnar::orc_schema(file).await?,
-Format::Avro => columnar::avro_schema(reader.plain_bytes(file)).await?,
+        Format::Avro => columnar::avro_schema(reader.plain_bytes(file)).await?,
         Format::Arrow => columnar::arrow_schema(reader.plain_bytes(file)).await?,
     };
     refuse_same_names("columns", schema.fields().iter().map(|field| field.name()))?;

@@ -12,6 +12,7 @@ mod decoded;
 mod encoding;
 mod infer;
 mod matching;
+mod message;
 mod options;
 mod pattern;
 mod reader;
@@ -30,6 +31,10 @@ pub use columnar::arrow_batches;
 pub use decoded::{BadValue, Decoded, Malformed, Piece, Place};
 use futures::stream::BoxStream;
 pub use infer::infer_fields;
+pub use message::{
+    Envelope, Layout, Message, MessageField, MessageOptions, Registry, RegistryAddress, Stray, Translated,
+    Translator,
+};
 pub use options::{Format, ReadOptions, UnknownFields};
 use quayside_types::Result;
 pub use reader::{Field, Pruner, Reader};
@@ -38,7 +43,7 @@ pub use source::{
     Access, File, Location, ObjectFolder, PackedShares, StorageKind, Target, Upload, needs_broker,
 };
 pub use split::{Split, split};
-pub use survey::Survey;
+pub use survey::{Drift, Survey};
 pub use text::Messages;
 pub use usage::{FieldUsage, UsageRequest};
 pub use write::{Export, Exported, Portable, Quoting, WriteOptions, Written};

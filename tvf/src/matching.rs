@@ -1,6 +1,6 @@
 //! Pairs the names in the input with the fields that a [`Reader`] was asked for.
 //!
-//! Parquet and ORC always go by name. A CSV header or an Arrow schema may be mere decoration, so for the
+//! Parquet, ORC and Avro always go by name. A CSV header or an Arrow schema may be mere decoration, so for the
 //! fields `(id, a, b)`:
 //!
 //! | Names | Result |
@@ -59,7 +59,7 @@ impl Reader {
         Matching { positions, unused: unused.map(|position| names[position].to_owned()).collect() }
     }
 
-    /// For Parquet and ORC.
+    /// For Parquet, ORC and Avro.
     pub(crate) fn match_by_name(&self, names: &[&str]) -> Result<Matching> {
         let matching = self.match_names(names);
         self.check_unused(&matching.unused)?;
@@ -85,8 +85,14 @@ impl Reader {
     pub(crate) fn match_optional_names(&self, names: &[&str]) -> Result<Option<Matching>> {
         let matching = self.match_names(names);
         self.check_unused(&matching.unused)?;
-        let may_drop = self.options.unknown_fields == Some(UnknownFields::Ignore);
+        let may_drop =
+            matches!(self.options.unknown_fields, Some(UnknownFields::Ignore | UnknownFields::Add));
         match matching.unused.first() {
+            Some(unknown) if self.options.adds_columns() && matching.is_empty() => bail!(
+                Invalid,
+                "unknown_fields is add, so fields go by name, but none has a column's name. The first is '{}'",
+                shown(unknown)
+            ),
             Some(unknown) if !may_drop || matching.is_empty() => {
                 self.check_positions(names, unknown).map(|()| None)
             }

@@ -15,8 +15,8 @@ pub enum Format {
     Json,
     Parquet,
     Orc,
-Arrow,
-Avro,
+    Arrow,
+    Avro,
 }
 
 impl Format {
@@ -29,7 +29,7 @@ impl Format {
             "parquet" => Self::Parquet,
             "orc" => Self::Orc,
             "arrow" => Self::Arrow,
-"avro" => Self::Avro,
+            "avro" => Self::Avro,
             _ => bail!(
                 Invalid,
                 "unknown data format, format={name}: use csv, csv_with_names, csv_with_names_and_types, hive_text, json, parquet, orc, arrow or avro"
@@ -38,9 +38,11 @@ impl Format {
     }
 
     /// Whether its values carry their types.
-pub fn is_typed(self) -> bool { !matches!(self, Self::Csv { .. } | Self::Json) }
+    pub fn is_typed(self) -> bool {
+        !matches!(self, Self::Csv { .. } | Self::Json)
+    }
 
-/// Whether reading starts at the end of the file.
+    /// Whether reading starts at the end of the file.
     pub fn needs_seeking(self) -> bool {
         matches!(self, Self::Parquet | Self::Orc)
     }
@@ -65,6 +67,8 @@ pub struct ReadOptions {
 pub enum UnknownFields {
     Ignore,
     Fail,
+    /// The load has made columns for those that have values, and drops the rest.
+    Add,
 }
 
 impl UnknownFields {
@@ -72,11 +76,8 @@ impl UnknownFields {
         match rule.trim().to_lowercase().as_str() {
             "ignore" => Ok(Self::Ignore),
             "fail" => Ok(Self::Fail),
-            "add" => bail!(
-                Unsupported,
-                "unknown_fields = add is not supported: add the columns with ALTER TABLE, or use ignore or fail"
-            ),
-            _ => bail!(Invalid, "unknown_fields must be ignore or fail, not '{rule}'"),
+            "add" => Ok(Self::Add),
+            _ => bail!(Invalid, "unknown_fields must be ignore, fail or add, not '{rule}'"),
         }
     }
 }
@@ -217,7 +218,7 @@ impl ReadOptions {
             match name.rsplit('.').find(|suffix| Codec::of_suffix(suffix).is_none()) {
                 Some("parquet") => Format::Parquet,
                 Some("orc") => Format::Orc,
-Some("avro") => Format::Avro,
+                Some("avro") => Format::Avro,
                 Some("json" | "jsonl" | "ndjson") => Format::Json,
                 _ => Format::Csv { headers: 0 },
             }
@@ -249,6 +250,10 @@ Some("avro") => Format::Avro,
             Format::Json => has_lines && self.json.by_line,
             Format::Arrow | Format::Avro => false,
         }
+    }
+
+    pub fn adds_columns(&self) -> bool {
+        self.unknown_fields == Some(UnknownFields::Add)
     }
 
     pub fn has_json_paths(&self) -> bool {

@@ -74,7 +74,7 @@ impl Reader {
         let body = self.options.body_codec().decompress(body);
         guarded(match self.options.format("") {
             Format::Arrow => columnar::read_arrow(self, body, String::new()),
-Format::Avro => columnar::read_avro(self, body, String::new()),
+            Format::Avro => columnar::read_avro(self, body, String::new()),
             format => text::read(self, format, self.options.as_utf8(body), Place::default(), None),
         })
     }
@@ -109,7 +109,7 @@ Format::Avro => columnar::read_avro(self, body, String::new()),
                 Format::Orc => columnar::read_orc(&reader, split, name).await,
                 Format::Arrow => Ok(columnar::read_arrow(&reader, reader.plain_bytes(&split.file), name)),
                 Format::Avro => Ok(columnar::read_avro(&reader, reader.plain_bytes(&split.file), name)),
-_ => text::read_split(&reader, format, split, name).await,
+                _ => text::read_split(&reader, format, split, name).await,
             }
         };
         stream::once(open).try_flatten().boxed()

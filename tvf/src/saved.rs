@@ -13,6 +13,7 @@ use quayside_types::{Result, error, excerpt};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::decoded::MAX_ROW_TEXT;
+use crate::message::Annex;
 use crate::{Decoded, Reader, columnar, text};
 
 /// Bytes that JSON holds as base64.
@@ -62,12 +63,15 @@ pub struct Record {
     exact: Option<Blob>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) unwrapped: Option<Unwrapped>,
+    /// Set if its message had more to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) annex: Option<Annex>,
 }
 
 impl Record {
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let text = excerpt(bytes, MAX_ROW_TEXT);
-        Self { exact: (text.as_bytes() != bytes).then(|| Blob(bytes.to_vec())), text, unwrapped: None }
+        Self { exact: (text.as_bytes() != bytes).then(|| Blob(bytes.to_vec())), text, ..Self::default() }
     }
 
     /// For a row of typed values, which its [`Context`] holds exactly.
@@ -128,6 +132,12 @@ impl Reader {
             }
             Context::Rows(rows) => columnar::read_again(self, rows.to_batch()?)?,
         };
-        self.add_path_fields(piece.decode()?, file)
+        let decoded = piece.decode()?;
+        // A message's annex has given its path fields already.
+        if decoded.columns.len() > self.fields.len() {
+            Ok(decoded)
+        } else {
+            self.add_path_fields(decoded, file)
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Column types for a new table, from every value of some files. A type is chosen only if it keeps them all.
 
+mod drift;
 mod widen;
 
 use std::sync::Arc;
@@ -10,7 +11,9 @@ use futures::{StreamExt, TryStreamExt};
 use quayside_types::packed::digits_end;
 use quayside_types::{ColumnType, Result, Zone, bail, error, parse};
 
+pub use self::drift::Drift;
 use crate::infer::MAX_FIELDS;
+use crate::reader::Pieces;
 use crate::{Decoded, Field, File, Format, ReadOptions, Reader, Split, infer_fields, text};
 
 const INTEGER: u8 = 1;
@@ -128,11 +131,16 @@ impl Seen {
     /// `later` is of the values that follow.
     fn merge(&mut self, later: Self) {
         self.kinds |= later.kinds;
+        self.is_json |= later.is_json;
         (self.whole, self.fraction) = (self.whole.max(later.whole), self.fraction.max(later.fraction));
         self.overflows_bigint |= later.overflows_bigint;
         self.overflows_double |= later.overflows_double;
         (self.typed, self.texts) = (self.typed + later.typed, self.texts + later.texts);
         self.first_text = self.first_text.take().or(later.first_text);
+    }
+
+    fn declare(&mut self, of: &ColumnType) {
+        self.declared = Some(self.declared.as_ref().map_or(of.clone(), |known| known.lossless_common(of)));
     }
 
     fn add(&mut self, values: &StringArray) -> Result<()> {
@@ -197,10 +205,9 @@ fn exact(zone: Zone) -> parse::Options {
     parse::Options { exact: true, empty_is_null: true, ..parse::Options::cast(zone) }
 }
 
-/// Each piece of a file's rows, with what `look` finds in it. Pieces are read side by side, and come in order.
-fn decode<T: Send + 'static>(
-    reader: &Arc<Reader>,
-    file: &File,
+/// Each piece's rows, with what `look` finds in it. Pieces are read side by side, and come in order.
+fn decode_pieces<T: Send + 'static>(
+    pieces: Pieces,
     look: impl Fn(&Decoded) -> Result<T> + Copy + Send + 'static,
 ) -> BoxStream<'static, Result<(T, Decoded)>> {
     let decode = move |piece: crate::Piece| async move {
@@ -209,12 +216,12 @@ fn decode<T: Send + 'static>(
             .await
             .map_err(|cause| error!(Internal, "{cause}"))?
     };
-    reader.read_split(Split::whole(file.clone())).map_ok(decode).try_buffered(4).boxed()
+    pieces.map_ok(decode).try_buffered(4).boxed()
 }
 
-fn seen_in_csv(rows: &Decoded) -> Result<Vec<Seen>> {
+fn seen_in(rows: &Decoded, is_json: bool) -> Result<Vec<Seen>> {
     let seen_in = |values: &ArrayRef| {
-        let mut seen = Seen::default();
+        let mut seen = Seen { is_json, ..Seen::default() };
         seen.add(values.as_string()).map(|()| seen)
     };
     rows.columns.iter().flatten().map(seen_in).collect()
@@ -271,7 +278,10 @@ impl Survey {
         match options.format(file.path()) {
             Format::Csv { .. } => {
                 names.iter().try_for_each(|name| self.column(name).map(drop))?;
-                let mut pieces = decode(&reader(options, names, &ColumnType::String), file, seen_in_csv);
+                let mut pieces = decode_pieces(
+                    reader(options, names, &ColumnType::String).read_split(Split::whole(file.clone())),
+                    |rows| seen_in(rows, false),
+                );
                 let mut balance = 0;
                 let mut first = None;
                 while let Some((seen, rows)) = pieces.try_next().await? {
@@ -309,9 +319,7 @@ impl Survey {
             }
             _ => {
                 for (name, of) in infer_fields(std::slice::from_ref(file), options).await? {
-                    let declared = &mut self.column(&name)?.declared;
-                    *declared =
-                        Some(declared.as_ref().map_or(of.clone(), |known| known.lossless_common(&of)));
+                    self.column(&name)?.declare(&of);
                 }
             }
         }

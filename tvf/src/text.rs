@@ -86,7 +86,7 @@ fn check_start(buffer: &mut Vec<u8>) -> Result<usize> {
         }
         [b'P', b'K', 3, 4, ..] => bail!(Invalid, "the data is a zip archive or a workbook: save it as CSV"),
         [b'O', b'b', b'j', 1, ..] => bail!(Invalid, "the data is Avro: set format to avro"),
-[b'P', b'A', b'R', b'1', 0x15, ..] => bail!(Invalid, "the data is Parquet: set format to parquet"),
+        [b'P', b'A', b'R', b'1', 0x15, ..] => bail!(Invalid, "the data is Parquet: set format to parquet"),
         _ => {}
     }
     Ok(0)

@@ -8,13 +8,15 @@ use crate::Reader;
 use crate::matching::shown;
 
 /// Asks a reader for the [`FieldUsage`] of each piece.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UsageRequest {
     pub table: String,
     /// The fields to report when Parquet, ORC or Arrow lacks them.
     pub expected_in_typed: Vec<usize>,
     /// The same for CSV and JSON.
     pub expected_in_text: Vec<usize>,
+    /// Otherwise the unused names are cut to a size fit for a message.
+    pub keeps_names_whole: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,7 +41,10 @@ impl Reader {
         let absent = expected.iter().filter(|&&field| !is_present(field));
         Some(FieldUsage {
             table: request.table.clone(),
-            unused: unused.iter().map(|name| shown(name)).collect(),
+            unused: unused
+                .iter()
+                .map(|name| if request.keeps_names_whole { name.clone() } else { shown(name) })
+                .collect(),
             absent: absent.map(|&field| self.fields[field].name.clone()).collect(),
         })
     }

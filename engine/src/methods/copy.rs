@@ -30,6 +30,14 @@ pub(crate) async fn copy(
             quayside_types::bail!(Invalid, "COPY in the binary format has no use for {key}");
         }
     }
+    let adds_columns =
+        options.get("unknown_fields").is_some_and(|rule| rule.trim().eq_ignore_ascii_case("add"));
+    if adds_columns && planner.transaction.is_some() {
+        quayside_types::bail!(
+            Unsupported,
+            "unknown_fields = add changes the table, so it cannot be used in a transaction"
+        );
+    }
     let zone = options.take("timezone").unwrap_or_else(|| planner.env.zone.to_string());
     options.insert("timezone", zone);
     planner.variables.compute_group.as_ref().map(|group| options.insert("compute_group", group));
@@ -49,7 +57,7 @@ pub(crate) async fn copy(
 
     let txn = Arc::clone(&load.txn);
     let mut report = LoadReport { label: txn.label.clone(), txn: Some(txn.id), ..LoadReport::default() };
-    let outcome = load_table(load, &request, body, &mut report).await;
+    let outcome = load_table(load, &request, body, None, &mut report).await;
     end_request(&txns, &tracker, outcome, &mut report);
     let counts = report.into_result()?.counts;
     if let Some(transaction) = transaction {

@@ -11,7 +11,7 @@ use quayside_catalog::{JobDetails, Txn};
 use quayside_types::{DatabaseId, Properties, Result, bail, error};
 
 use super::stream;
-use super::stream::{LoadReport, StreamLoad, track_request};
+use super::stream::{LoadReport, Proposals, StreamLoad, track_request};
 use crate::deadline::Deadline;
 use crate::pipeline::options::{LoadOptions, names};
 use crate::rights::{Rights, User};
@@ -38,6 +38,7 @@ struct Open {
     user: User,
     /// For the records of its uploads, once they commit.
     job: JobDetails,
+    proposals: Proposals,
     /// `None` once it has ended.
     parts: Mutex<Option<Parts>>,
 }
@@ -92,6 +93,7 @@ impl MultiLoads {
             label: label.to_owned(),
             user: user.clone(),
             job: JobDetails { statement: Some("-- Multi Load".to_owned()), files: 1, comment, ..job },
+            proposals: Proposals::default(),
             parts: Mutex::new(Some(Parts { txn, uploads: Vec::new() })),
         });
         self.open.lock().insert((open.job.database, label.to_owned()), Arc::clone(&open));
@@ -175,7 +177,8 @@ impl MultiLoad {
         let mut load =
             LoadTxn::in_txn(&self.all.txns, txn, Some(Arc::clone(&tracker)), &self.open.deadline.cancel);
         load.ending = Ending::Join(Arc::clone(&pending));
-        let loaded = stream::load_table(load, &request, body.boxed(), &mut report);
+        let loaded =
+            stream::load_table(load, &request, body.boxed(), Some(&self.open.proposals), &mut report);
         report.error = tracker.note(self.open.deadline.limit(loaded).await).err();
         self.with_parts(|parts| {
             let upload = parts.uploads.iter_mut().find(|upload| Arc::ptr_eq(&upload.pending, &pending));

@@ -4,18 +4,20 @@
 
 mod since;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
-use quayside_catalog::{LoadFilter, LoadRecord, LoadState};
+use quayside_catalog::{LoadFilter, LoadRecord, LoadState, Table};
 use quayside_functions::Env;
 use quayside_sql::ast::{DataDescription, TableName};
 use quayside_tvf::{ReadOptions, Reader};
-use quayside_types::{Error, ErrorKind, Properties, Result, bail, error, parse_flag};
+use quayside_types::{Error, ErrorKind, Properties, Result, TableId, bail, error, parse_flag};
 
 use self::since::Since;
 use crate::backend::{Placement, blocking};
+use crate::ddl::drift;
 use crate::execution::load::LoadPlan;
 use crate::options::parse_ratio;
 use crate::output::Done;
@@ -25,6 +27,7 @@ use crate::pipeline::error_logs::ErrorLogs;
 use crate::pipeline::mapper::Mapper;
 use crate::pipeline::mapping::plan_mapping;
 use crate::pipeline::options::{Clauses, LoadOptions, ReplayOptions, RowOptions};
+use crate::pipeline::rejects::Rejects;
 use crate::pipeline::sink::RowSink;
 use crate::pipeline::target::Target;
 use crate::plan::load::LoadInput;
@@ -75,8 +78,10 @@ pub(crate) async fn run(
     tracker.update(|record| record.first_later_rowset = Some(since.first_rowset));
     let logs = Arc::clone(&planner.txns.error_logs);
     let parts = blocking(move || survey(&logs, &loads)).await.map_err(about)?;
-    if let Some(key) = ["skip_lines", "compress_type"].iter().find(|key| corrections.get(key).is_some()) {
-        bail!(Invalid, "{key} applies to a whole file, not to the rows that are replayed");
+    if let Some(key) =
+        ["skip_lines", "compress_type", "envelope"].iter().find(|key| corrections.get(key).is_some())
+    {
+        bail!(Invalid, "{key} applies to the whole input, not to the rows that are replayed");
     }
     let ratio = corrections
         .take("max_filter_ratio")
@@ -86,8 +91,10 @@ pub(crate) async fn run(
     let replaces_newer_rows = replaces_newer_rows.transpose()?.unwrap_or(false);
     load.set_max_filter_ratio(ratio);
     let mut inputs = Vec::new();
+    let proposed = propose(&mut planner, &parts, &corrections).await?;
     for (replay_options, pieces) in parts {
-        let (reader, mapper, timeout_seconds) = plan(&mut planner, &replay_options, &corrections)?;
+        let Planned { reader, mapper, timeout_seconds, .. } =
+            plan(&mut planner, &replay_options, &corrections, &proposed)?;
         load.set_timeout(timeout_seconds);
         load.add_write(&mapper.target);
         let rows = crate::operator::plan(scan(&load, pieces, reader, mapper), Vec::new());
@@ -179,12 +186,54 @@ fn expired() -> Error {
     )
 }
 
-/// Also gives the timeout.
+/// The tables as the rows need them to be, for those that `unknown_fields = add` changes.
+async fn propose(
+    planner: &mut Planner,
+    parts: &[Part],
+    corrections: &Properties,
+) -> Result<HashMap<TableId, Arc<Table>>> {
+    let mut proposed = HashMap::new();
+    for (replay_options, pieces) in parts {
+        let Planned { reader, mapper, rows, .. } = plan(planner, replay_options, corrections, &proposed)?;
+        if !reader.options.adds_columns() {
+            continue;
+        }
+        let table = Arc::clone(&mapper.target.table);
+        let mut survey = drift::survey(&table, &reader, &rows);
+        let logs = Arc::clone(&planner.txns.error_logs);
+        let pieces = pieces.clone();
+        let look = move || {
+            for (log, offset) in pieces {
+                let rejects = piece_at(&logs, &log, offset)?;
+                let (_, context) = rejects.replay.as_ref().ok_or_else(expired)?;
+                let records = Vec::from_iter(rejects.rows.iter().map(|reject| &reject.record));
+                survey.add_saved(&rejects.place.file, context, &records)?;
+            }
+            drift::propose(&table, &survey)
+        };
+        proposed.extend(blocking(look).await?.map(|table| (table.id, table)));
+    }
+    Ok(proposed)
+}
+
+fn piece_at(logs: &ErrorLogs, log: &str, offset: u64) -> Result<Rejects> {
+    let (_, rejects) = logs.read(log, offset).and_then(|mut pieces| pieces.next()).ok_or_else(expired)??;
+    Ok(rejects)
+}
+
+struct Planned {
+    reader: Arc<Reader>,
+    mapper: Mapper,
+    rows: RowOptions,
+    timeout_seconds: u64,
+}
+
 fn plan(
     planner: &mut Planner,
     replay_options: &ReplayOptions,
     corrections: &Properties,
-) -> Result<(Arc<Reader>, Mapper, u64)> {
+    proposed: &HashMap<TableId, Arc<Table>>,
+) -> Result<Planned> {
     let base = match &replay_options.clauses {
         Some(Clauses::Description(text)) => quayside_sql::parse_stored_description(text)?,
         Some(Clauses::Routine(text)) => quayside_sql::parse_stored_clauses(text)?,
@@ -207,8 +256,9 @@ fn plan(
         planner.core.time_zone(),
         settings.stream_load_default_timeout_second,
     )?;
-    let rows =
+    let mut rows =
         RowOptions { clauses: replay_options.clauses.clone(), ..RowOptions::take_headers(&mut given, base)? };
+    rows.take_message_fields(&mut given)?;
     let read = ReadOptions::take(&mut given)?;
     given.refuse_rest("REPLAY LOAD")?;
     planner.env = Env::new(options.zone);
@@ -216,9 +266,10 @@ fn plan(
         .catalog
         .current(replay_options.table)
         .map_err(|_| error!(Invalid, "the table that rejected the rows has been dropped"))?;
+    let table = proposed.get(&table.id).filter(|_| read.adds_columns()).unwrap_or(table);
     let target = Target::for_load(planner, table, &rows.partitions, &options)?;
     let (reader, mapper) = plan_mapping(planner, &target, &rows, &options, read)?;
-    Ok((reader, mapper, options.timeout_seconds))
+    Ok(Planned { reader, mapper, rows, timeout_seconds: options.timeout_seconds })
 }
 
 /// The rows of some pieces of rejects, each named by its log and its offset there.
@@ -250,7 +301,7 @@ fn read_again(
     mapper: &Mapper,
     counters: &LoadCounters,
 ) -> Result<(RecordBatch, BatchCounts)> {
-    let (_, before) = logs.read(log, offset).and_then(|mut pieces| pieces.next()).ok_or_else(expired)??;
+    let before = piece_at(logs, log, offset)?;
     let (_, context) = before.replay.as_ref().ok_or_else(expired)?;
     let mut decoded =
         reader.read_again(&before.place.file, context, before.rows.iter().map(|reject| &reject.record))?;

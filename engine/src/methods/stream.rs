@@ -1,5 +1,7 @@
 //! Stream Load: one body, parsed on all cores as it arrives, under one label.
 
+mod drift;
+
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,9 +16,11 @@ use quayside_tvf::{ByteStream, File, Piece, ReadOptions, Reader};
 use quayside_types::{Error, Privileges, Properties, Result, Scope, TxnId, error};
 use tempfile::TempDir;
 
+pub(super) use self::drift::Proposals;
 use crate::backend::{Placement, blocking};
 use crate::execution::load::LoadPlan;
 use crate::options::GroupMode;
+use crate::pipeline::drift::proposed_changes;
 use crate::pipeline::dry_run::PreviewRow;
 use crate::pipeline::mapping::plan_mapping;
 use crate::pipeline::options::{LoadOptions, RowOptions, names};
@@ -80,6 +84,8 @@ pub struct LoadReport {
     pub first_error: Option<String>,
     /// Up to 100 JSON keys or other named fields that fed no column, if no column list was given.
     pub unused_fields: Vec<String>,
+    /// The statements for the columns that `unknown_fields = add` added or widened, or in a dry run would.
+    pub schema_changes: Vec<String>,
     /// The mode, if Group Commit took the rows.
     pub group_commit: Option<&'static str>,
     /// For a dry run, the first rows as the table would get them.
@@ -153,7 +159,7 @@ pub(crate) fn stream_load(
         let mut report = LoadReport::default();
         let tracker = track_request(txns, STREAM_LOAD, &request);
         let outcome = match begin(txns, &mut request, &tracker, &mut report) {
-            Ok(load) => load_table(load, &request, body, &mut report).await,
+            Ok(load) => load_table(load, &request, body, None, &mut report).await,
             Err(error) => Err(error),
         };
         end_request(txns, &tracker, outcome, &mut report);
@@ -231,11 +237,13 @@ fn too_large(limit: u64, bytes: u64) -> Error {
     error!(Limit, "body exceed max size: {limit}, data: {bytes}. Split it, or raise streaming_load_max_mb")
 }
 
-/// Loads `body` as the request's headers say, and finishes `load`.
+/// Loads `body` as the request's headers say, and finishes `load`. `proposals` are those of the
+/// other loads that it will commit with.
 pub(super) fn load_table<'a>(
     mut load: LoadTxn,
     request: &'a StreamLoad,
     body: ByteStream,
+    proposals: Option<&'a Proposals>,
     report: &'a mut LoadReport,
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
@@ -255,13 +263,13 @@ pub(super) fn load_table<'a>(
         }
         let (options, planner) = take_options(&load, request, &mut headers)?;
         let rows = RowOptions::take_headers(&mut headers, Default::default())?;
-        let target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
+        let mut target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
         load.set_max_filter_ratio(options.max_filter_ratio);
         load.set_timeout(options.timeout_seconds);
         load.counters.expect_bytes(length);
         load.add_write(&target);
         let mut shorter = receipt::request(&planner.catalog, &target, &mut load, &mut headers)?;
-        let (reader, mapper) =
+        let (reader, mut mapper) =
             plan_mapping(&planner, &target, &rows, &options, ReadOptions::take(&mut headers)?)?;
         let task_context = planner.task_context();
         // The planner holds a snapshot of the catalog, which would keep old segments on disk.
@@ -282,8 +290,20 @@ pub(super) fn load_table<'a>(
                 }
             }
         };
+        let body = body.map(count).boxed();
+        let pieces = if reader.options.adds_columns() {
+            let surveyed =
+                drift::survey_body(&load, request, target.table.id, &reader.options, &rows, proposals, body);
+            let pieces;
+            (pieces, mapper) = load.deadline.limit(surveyed).await?;
+            target = Arc::clone(&mapper.target);
+            load.writes.clear();
+            load.add_write(&target);
+            pieces
+        } else {
+            pieces_of(txns, reader, body)
+        };
         let placement = Placement::LeastBusy(target.backends.clone());
-        let pieces = pieces_of(txns, reader, body.map(count).boxed());
         let rows = StreamScanExec::of_pieces(pieces, mapper, placement.clone(), &load.counters);
         let plan = LoadPlan::of_stream(load, rows, placement, task_context);
         let outcome = plan.run().await;
@@ -294,6 +314,10 @@ pub(super) fn load_table<'a>(
         report.commit_time = written_at.elapsed();
         report.bytes = plan.load.counters.add_bytes(0);
         report.fill_in(&plan.load);
+        if outcome.is_ok() {
+            report.schema_changes = proposed_changes(&target.table);
+            proposals.inspect(|proposals| proposals.add(&target.table));
+        }
         outcome
     })
 }

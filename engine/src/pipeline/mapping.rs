@@ -11,9 +11,10 @@ use quayside_dialect::Role;
 use quayside_functions::{Env, names_read_as_bytes};
 use quayside_sql::ast::Mapping;
 use quayside_sql::build;
-use quayside_tvf::{Field, Format, ReadOptions, Reader, UsageRequest};
+use quayside_tvf::{Field, Format, MessageField, ReadOptions, Reader, UsageRequest};
 use quayside_types::{Aggregation, ColumnType, DefaultValue, KeyModel, Result, bail, format, parse};
 
+use super::drift;
 use super::mapper::{Compiled, Mapper, Source};
 use super::options::{Deletion, LoadOptions, ReplayOptions, RowOptions, UpdateMode};
 use super::target::Target;
@@ -247,11 +248,7 @@ fn field_names(def: &TableDef, rows: &RowOptions, flexible: bool) -> Result<(Vec
 /// Chooses the columns whose absence from a whole load, beside an unused field, is taken for a rename.
 fn usage_request(target: &Target, rows: &RowOptions, fields: &[Field], checks_renames: bool) -> UsageRequest {
     let def = &target.table.def;
-    let mut request = UsageRequest {
-        table: target.table.name.clone(),
-        expected_in_typed: Vec::new(),
-        expected_in_text: Vec::new(),
-    };
+    let mut request = UsageRequest { table: target.table.name.clone(), ..UsageRequest::default() };
     for (index, field) in fields.iter().enumerate().filter(|_| checks_renames) {
         let Some(column) = def.find(&field.name).map(|column| &def.columns[column]) else { continue };
         let is_needed =
@@ -276,6 +273,8 @@ pub(crate) fn plan_mapping(
 ) -> Result<(Arc<Reader>, Mapper)> {
     let (def, env) = (&target.table.def, context.env);
     check_model(def, rows, options, &read)?;
+    rows.check_envelope(def)?;
+    drift::check(context, &target.table, rows, &read)?;
     let flexible = options.update_mode == UpdateMode::FlexibleColumns;
     let (names, fields_are_listed) = field_names(def, rows, flexible)?;
     let mut derivations = Vec::new();
@@ -409,7 +408,10 @@ fn typed_fields(
     let read_late: HashSet<String> = rows.condition.iter().chain(delete_on).flat_map(names_in).collect();
     let expressions = derivations.iter().map(|(_, value)| value).chain(&rows.preceding_filter);
     let mut read_as_bytes = names_read_as_bytes(expressions.chain(&rows.condition).chain(delete_on));
-    read_as_bytes.retain(|_| read.format("").is_typed());
+    read_as_bytes.retain(|name| {
+        let is_key = rows.message_field(name) == Some(MessageField::Key);
+        is_key || read.format("").is_typed() && names.iter().any(|field| field.to_lowercase() == *name)
+    });
     let field = |name: &String| {
         let lower = name.to_lowercase();
         let column = def
@@ -423,7 +425,8 @@ fn typed_fields(
             ),
             Some(of) if !of.is_text() && !read_early.contains(&lower) => Some(of.clone()),
             None if !read_early.contains(&lower) && !read_late.contains(&lower) => None,
-            None if read_as_bytes.contains(&lower) && names.contains(name) => Some(ColumnType::Varbinary),
+            None if read_as_bytes.contains(&lower) => Some(ColumnType::Varbinary),
+            None if let Some(field) = rows.message_field(name) => Some(field.column_type()),
             _ => Some(ColumnType::String),
         };
         Ok(Field {

@@ -1,5 +1,6 @@
 //! A load's options, checked for their own sense but not yet against the table.
 
+mod messages;
 pub(crate) mod names;
 
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::Expr;
 use quayside_sql::ast::{DataDescription, Mapping, PartitionChoice};
 use quayside_storage::NewKeys;
+use quayside_tvf::{Envelope, MessageField};
 use quayside_types::{Properties, Result, TableId, Zone, bail};
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +104,9 @@ pub(crate) enum Deletion {
 pub(crate) struct RowOptions {
     pub(crate) mappings: Vec<Mapping>,
     pub(crate) path_columns: Vec<String>,
+    /// What the path columns of a Routine Load stand for.
+    pub(crate) message_fields: Vec<MessageField>,
+    pub(crate) envelope: Option<Envelope>,
     pub(crate) hidden_columns: Vec<String>,
     pub(crate) preceding_filter: Option<Expr>,
     pub(crate) condition: Option<Expr>,
@@ -121,7 +126,7 @@ pub(crate) struct RowOptions {
 const SHAPING: &str = "columns where partitions temporary_partitions merge_type delete hidden_columns negative \
     function_column.sequence_col format column_separator line_delimiter enclose escape trim_double_quotes \
     empty_field_as_null blank_rows null_format jsonpaths json_paths json_root strip_outer_array read_json_by_line \
-    exact_values unknown_fields";
+    exact_values unknown_fields envelope";
 
 fn shaping(properties: &Properties) -> Properties {
     properties.iter().filter(|(key, _)| SHAPING.split(' ').any(|known| known == *key)).collect()

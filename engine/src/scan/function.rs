@@ -111,6 +111,12 @@ impl Arguments {
             bail!(Unsupported, "enable_mapping_varbinary is not supported: binary columns are read as text");
         }
         let options = ReadOptions::take(&mut properties)?;
+        if options.adds_columns() {
+            bail!(
+                Unsupported,
+                "unknown_fields = add does not apply to a table function, whose query chooses the columns: use LOAD LABEL or Stream Load"
+            );
+        }
         let declared = properties.take("csv_schema").map(|text| csv_schema(&text)).transpose()?;
         let path_keys = properties.take("path_partition_keys").unwrap_or_default();
         let allow_empty = properties.take_flag("allow_empty")?.unwrap_or(false);
@@ -160,8 +166,7 @@ pub(crate) async fn files(
         }
     };
     let is_json = files.first().is_some_and(|file| options.format(file.path()) == Format::Json);
-    let is_typed =
-        |file: &File| options.format(file.path()).is_typed();
+    let is_typed = |file: &File| options.format(file.path()).is_typed();
     for (name, of) in columns.iter_mut().filter(|(_, of)| *of == ColumnType::String && !has_wildcard) {
         if read_as_bytes.contains(&name.to_lowercase()) && files.iter().all(is_typed) {
             *of = ColumnType::Varbinary;

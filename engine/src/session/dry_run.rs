@@ -40,13 +40,19 @@ pub(crate) async fn dry_run(mut planner: Planner, statement: Statement) -> Resul
         Err(error) => return Err(error),
     };
     let LoadRecord {
-        label, counts: Counts { loaded, filtered, unselected }, error_log, unused_fields, ..
+        label,
+        counts: Counts { loaded, filtered, unselected },
+        error_log,
+        unused_fields,
+        schema_changes,
+        ..
     } = tracker.record();
     let mut lines = vec![("outcome", verdict), ("label", label)];
     lines.extend(
         [("loaded", loaded), ("filtered", filtered), ("unselected", unselected)]
             .map(|(kind, count)| (kind, count.to_string())),
     );
+    lines.extend(schema_changes.into_iter().map(|statement| ("schema change", statement)));
     lines.extend(unused_fields.into_iter().map(|name| ("unused field", name)));
     let rejects = blocking(move || {
         error_log

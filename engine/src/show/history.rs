@@ -78,7 +78,7 @@ impl HistoryTable {
             Kind::Loads => {
                 "load_id#, label, database_name, table_name, method, state, total_rows#, loaded_rows#, filtered_rows#, unselected_rows#, \
                  bytes#, expected_bytes#, files#, started_at@, finished_at@, duration_ms#, user_name, client, txn_id#, error, replayed_by, comment, \
-                 unused_fields"
+                 unused_fields, schema_changes"
             }
             Kind::Files => "load_id#, label, database_name, state, path, version, bytes#, total_rows#",
             Kind::Rejects => {
@@ -114,6 +114,8 @@ impl HistoryTable {
             &load.replayed_by,
             &load.comment,
             &(!load.unused_fields.is_empty()).then(|| load.unused_fields.join(", ")),
+            &(!load.schema_changes.is_empty() && load.state != LoadState::Failed)
+                .then(|| load.schema_changes.join("; ")),
         ]);
         listing
     }

@@ -13,6 +13,7 @@ use quayside_types::{Error, ErrorKind, Result, bail, excerpt};
 use super::TxnManager;
 use crate::core::Core;
 use crate::pipeline::counters::LoadCounters;
+use crate::pipeline::drift;
 use crate::pipeline::dry_run::DryRun;
 use crate::rights::User;
 
@@ -185,6 +186,12 @@ impl LoadTracker {
         }
         if !record.table_names.contains(&table.name) {
             record.table_names.push(table.name.clone());
+        }
+        if table.def.based_on.is_some() {
+            // An earlier attempt may have found other changes.
+            let start = drift::statement_start(table);
+            record.schema_changes.retain(|statement| !statement.starts_with(&start));
+            record.schema_changes.extend(drift::proposed_changes(table));
         }
     }
 

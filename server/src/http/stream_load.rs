@@ -181,6 +181,7 @@ fn reply(report: &LoadReport, comment: &str, is_two_phase: bool, site: &str, ela
         "ErrorURL": report.error_log.as_ref().map(|name| format!("{site}/api/_load_error_log?file={name}")),
         "FirstErrorMsg": report.first_error.as_ref().filter(|_| report.error.is_some()),
         "UnusedFields": Some(&report.unused_fields).filter(|names| !names.is_empty()),
+        "SchemaChanges": Some(&report.schema_changes).filter(|statements| !statements.is_empty()),
         "DryRun": report.preview.as_ref().map(|_| true),
         "Preview": report.preview.clone().map(|rows| rows.into_iter().map(Value::from_iter).collect::<Value>()),
     });

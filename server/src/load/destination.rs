@@ -30,6 +30,7 @@ pub(super) struct Reply {
     pub(super) label: String,
     pub(super) counts: Counts,
     pub(super) preview: Vec<Value>,
+    pub(super) schema_changes: Vec<String>,
 }
 
 pub(super) enum Status {
@@ -189,7 +190,13 @@ impl Destination {
                     _ => Status::Failed(error.to_string()),
                 });
                 let preview = report.preview.into_iter().flatten().map(Value::from_iter).collect();
-                return Ok(Reply { status, label: report.label, counts: report.counts, preview });
+                return Ok(Reply {
+                    status,
+                    label: report.label,
+                    counts: report.counts,
+                    preview,
+                    schema_changes: report.schema_changes,
+                });
             }
         };
         let mut request = remote.request(Method::PUT, &[database, table, "_stream_load"]);
@@ -217,6 +224,7 @@ impl Destination {
             label: text(&reply["Label"]),
             counts: Counts { loaded, filtered, unselected },
             preview: items(&reply["Preview"]).cloned().collect(),
+            schema_changes: items(&reply["SchemaChanges"]).map(text).collect(),
         })
     }
 }

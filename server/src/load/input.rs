@@ -179,7 +179,10 @@ impl Input {
         if let Some(list) = self.options.get("columns") {
             return check_order(&fields, list);
         }
-        if fields.is_empty() {
+        // The server pairs the header with the columns, once it has added those that are missing.
+        let adds_columns =
+            self.options.get("unknown_fields").is_some_and(|rule| rule.eq_ignore_ascii_case("add"));
+        if fields.is_empty() || adds_columns {
             return Ok(());
         }
         let ignores_unknown =

@@ -2,6 +2,7 @@
 //! `--include-ignored` is given, and each says what it needs.
 
 mod access;
+mod avro_files;
 mod broker_process;
 mod broker_scenarios;
 mod capture;
@@ -13,6 +14,7 @@ mod crashes;
 mod created_jobs;
 mod durability;
 mod embedded;
+mod envelopes;
 mod exact_values;
 mod expiry;
 mod exports;
@@ -25,6 +27,7 @@ mod group_commit;
 mod history;
 mod interruption;
 mod jobs;
+mod kafka_messages;
 mod layers;
 mod leaks;
 mod limits;
@@ -43,6 +46,7 @@ mod reads;
 mod rejects;
 mod routine_load;
 mod s3;
+mod schema_drift;
 mod segments_on_s3;
 mod sources;
 mod stored_data;

@@ -17,20 +17,20 @@ fn start(partitions: i32) -> (Server, Kafka) {
 }
 
 impl Server {
-    fn routine(&self, column: &str) -> String {
+    pub(crate) fn routine(&self, column: &str) -> String {
         self.field("SHOW ALL ROUTINE LOAD FOR job", column)
     }
 
-    fn statistic(&self, name: &str) -> Value {
+    pub(crate) fn statistic(&self, name: &str) -> Value {
         serde_json::from_str::<Value>(&self.routine("Statistic")).unwrap()[name].clone()
     }
 
-    fn await_state(&self, state: &str) {
+    pub(crate) fn await_state(&self, state: &str) {
         wait_until(&format!("the job is {state}"), || self.routine("State") == state);
     }
 
     #[track_caller]
-    fn await_rows(&self, query: &str, expected: &str) {
+    pub(crate) fn await_rows(&self, query: &str, expected: &str) {
         let mut last = String::new();
         wait_until(&format!("{query} gives {expected}"), || {
             let now = format!("{} {}", self.sql(query), self.routine("ReasonOfStateChanged"));
@@ -359,7 +359,7 @@ fn wrong_jobs_are_refused_by_name_and_secrets_stay_hidden() {
     let (server, kafka) = start(1);
     for (middle, more, cause) in [
         ("ON t PROPERTIES ('max_batch_rows' = '5')", "", "max_batch_rows"),
-        ("ON t PROPERTIES ('format' = 'parquet')", "", "csv or json"),
+        ("ON t PROPERTIES ('format' = 'parquet')", "", "csv, json or avro"),
         ("ON t PROPERTIES ('skip_lines' = '1')", "", "skip_lines"),
         ("ON t COLUMNS (id, name = absent)", "", "absent"),
         ("ON t PARTITION (p9)", "", "p9"),

@@ -1,3 +1,4 @@
+pub(crate) mod avro;
 pub(crate) mod backend;
 pub(crate) mod caps;
 mod disk;
@@ -6,6 +7,7 @@ pub(crate) mod http;
 pub(crate) mod kafka;
 pub(crate) mod memory_store;
 pub(crate) mod mock_store;
+pub(crate) mod registry;
 pub(crate) mod scripted_broker;
 mod server;
 pub(crate) mod services;

@@ -13,9 +13,14 @@ const MAX_SCALE: u64 = 1200;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
     Date,
-    Time { digits: u8 },
+    Time {
+        digits: u8,
+    },
     /// Unless it `is_instant`, it is what a clock showed in some unknown zone.
-    Timestamp { digits: u8, is_instant: bool },
+    Timestamp {
+        digits: u8,
+        is_instant: bool,
+    },
 }
 
 impl Clock {

@@ -32,7 +32,11 @@ pub(crate) enum Type {
     Record(Vec<(String, Arc<Type>)>),
     Union(Vec<Arc<Type>>),
     Clock(Clock),
-    Decimal { size: Option<usize>, precision: u64, scale: i64 },
+    Decimal {
+        size: Option<usize>,
+        precision: u64,
+        scale: i64,
+    },
     /// `big-decimal`: bytes that hold the digits and then the scale.
     BigDecimal,
     /// Debezium's record of a scale and then the digits.
@@ -73,7 +77,9 @@ impl Type {
             Self::Array(_) | Self::Map(_) | Self::Record(_) => ColumnType::Json,
             Self::Clock(Clock::Date) => ColumnType::Date,
             Self::Clock(Clock::Timestamp { digits, .. }) => ColumnType::DateTime(Some(digits.min(6))),
-            Self::Decimal { .. } => of.digits().map(|(precision, scale)| ColumnType::decimal(precision, scale))?,
+            Self::Decimal { .. } => {
+                of.digits().map(|(precision, scale)| ColumnType::decimal(precision, scale))?
+            }
             _ => ColumnType::String,
         })
     }
@@ -171,7 +177,8 @@ impl SchemaParser {
                 Some("array") => Ok(Arc::new(Type::Array(self.any(&json["items"], namespace, depth + 1)?))),
                 Some("map") => Ok(Arc::new(Type::Map(self.any(&json["values"], namespace, depth + 1)?))),
                 _ => {
-                    let base = self.any(json.get("type").ok_or_else(|| missing("type"))?, namespace, depth)?;
+                    let base =
+                        self.any(json.get("type").ok_or_else(|| missing("type"))?, namespace, depth)?;
                     Ok(self.annotated(json, base))
                 }
             },
@@ -193,11 +200,15 @@ impl SchemaParser {
             "double" => Type::Double,
             "string" => Type::String,
             "bytes" => Type::Bytes(None),
-            _ => match self.named.get(&full_name(name, namespace)).or_else(|| self.named.get(name)).cloned() {
-                Some(Some(known)) => return self.count_again(&known, depth).map(|()| known),
-                Some(None) => bail!(Unsupported, "{} contains itself, which is not supported", shown(name)),
-                None => bail!(Invalid, "the type {} is not defined", shown(name)),
-            },
+            _ => {
+                match self.named.get(&full_name(name, namespace)).or_else(|| self.named.get(name)).cloned() {
+                    Some(Some(known)) => return self.count_again(&known, depth).map(|()| known),
+                    Some(None) => {
+                        bail!(Unsupported, "{} contains itself, which is not supported", shown(name))
+                    }
+                    None => bail!(Invalid, "the type {} is not defined", shown(name)),
+                }
+            }
         }))
     }
 
@@ -211,7 +222,9 @@ impl SchemaParser {
         self.named.insert(name.clone(), None);
         let list = |member: &str| json[member].as_array().ok_or_else(|| missing(member));
         let base = match json["type"].as_str() {
-            Some("fixed") => Type::Bytes(Some(json["size"].as_u64().ok_or_else(|| missing("size"))? as usize)),
+            Some("fixed") => {
+                Type::Bytes(Some(json["size"].as_u64().ok_or_else(|| missing("size"))? as usize))
+            }
             Some("enum") => {
                 let symbols = list("symbols")?.iter().map(|symbol| symbol.as_str().map(str::to_owned));
                 Type::Enum(symbols.collect::<Option<_>>().ok_or_else(|| missing("symbols"))?)

@@ -162,7 +162,8 @@ impl Batch {
     }
 
     fn take(&mut self) -> Result<(RecordBatch, u64)> {
-        let arrays = self.columns.iter_mut().map(|(name, column)| Ok((name.as_str(), column.finish()?, true)));
+        let arrays =
+            self.columns.iter_mut().map(|(name, column)| Ok((name.as_str(), column.finish()?, true)));
         let batch = RecordBatch::try_from_iter_with_nullable(arrays.collect::<Result<Vec<_>>>()?)?;
         self.rows = 0;
         self.decoded_bytes = 0;

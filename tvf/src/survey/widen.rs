@@ -6,12 +6,12 @@ use arrow::array::StringArray;
 use futures::TryStreamExt;
 use quayside_types::{ColumnType, MAX_VARCHAR, Result, Zone};
 
-use super::{FRACTION, INTEGER, Survey, decode, exact};
-use crate::{Field, File, Format, ReadOptions, Reader};
+use super::{FRACTION, INTEGER, Survey, decode_pieces, exact};
+use crate::{Field, File, Format, ReadOptions, Reader, Split};
 
 const MAX_DIGITS: usize = 38;
 
-fn can_widen(of: &ColumnType) -> bool {
+pub(super) fn can_widen(of: &ColumnType) -> bool {
     of.is_integer() || of.is_temporal() || of.max_bytes().is_some() || matches!(of, ColumnType::Decimal(..))
 }
 
@@ -33,7 +33,7 @@ impl Survey {
             fields_are_listed: matches!(options.format(file.path()), Format::Csv { .. }),
             ..Reader::new(options.clone(), fields.into_iter().map(field).collect(), exact(Zone::UTC))
         });
-        let mut pieces = decode(&reader, file, |_| Ok(()));
+        let mut pieces = decode_pieces(reader.read_split(Split::whole(file.clone())), |_| Ok(()));
         while let Some(((), rows)) = pieces.try_next().await? {
             for misfits in rows.bad_values.chunk_by(|a, b| a.field == b.field) {
                 let values = StringArray::from_iter_values(misfits.iter().map(|misfit| &misfit.value));

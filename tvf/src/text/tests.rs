@@ -162,7 +162,7 @@ fn a_csv_message_reads_the_same_among_others_as_alone() {
     let tokens = ["a,b", "a,b", "a,b", "\"c,\",\\N", "\n", "\r", "\"", ""];
     let read = |values: &[String]| {
         let mut messages = Messages::default();
-        values.iter().for_each(|value| messages.push(0, 0, value.as_bytes()));
+        values.iter().for_each(|value| messages.push(0, 0, value.as_bytes(), None));
         described(&reader.read_messages(messages).decode().unwrap())
     };
     for _ in 0..3000 {

@@ -14,6 +14,7 @@ const VENDOR_PREFIXES: &[&str] = &[
 
 /// Shown without any credentials that are written into them.
 const ADDRESSES: &[&str] = &[
+    "confluent.schema.registry.url",
     "dfs.namenode.rpc-address.*",
     "endpoint",
     "file_path",
@@ -72,12 +73,14 @@ const FORMATS: &[&str] = &[
     "enable_mapping_varbinary",
     "enclose",
     "encoding",
+    "envelope",
     "escape",
     "format",
     "fuzzy_parse",
     "json_paths",
     "json_root",
     "jsonpaths",
+    "key_format",
     "line_delimiter",
     "null_format",
     "num_as_string",

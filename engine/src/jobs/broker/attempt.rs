@@ -1,5 +1,6 @@
 //! One try at a LOAD LABEL: list its files, share them out, and lower it to the plan that INSERT uses.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
@@ -7,8 +8,10 @@ use quayside_catalog::Table;
 use quayside_functions::Env;
 use quayside_sql::ast;
 use quayside_tvf::{File, Location, ReadOptions, Reader, StorageKind};
-use quayside_types::{Result, bail};
+use quayside_types::{Result, TableId, bail};
 
+use crate::context::Context;
+use crate::ddl::drift;
 use crate::execution::load::LoadPlan;
 use crate::operator;
 use crate::operator::Plan;
@@ -30,11 +33,14 @@ pub(crate) struct AnalyzedLoad {
     pub(crate) comment: String,
     parallelism: u64,
     descriptions: Vec<Description>,
+    /// For planning again, if the files may add columns.
+    context: Option<Context>,
 }
 
 struct Description {
     target: Arc<Target>,
     locations: Vec<Location>,
+    rows: RowOptions,
     reader: Arc<Reader>,
     mapper: Arc<Mapper>,
 }
@@ -70,7 +76,8 @@ impl AnalyzedLoad {
             describe(&planner, load, written, &options)
                 .map_err(|error| error.about(format_args!("table {}", written.table)))
         };
-        let descriptions = load.descriptions.iter().map(describe).collect::<Result<_>>()?;
+        let descriptions: Vec<_> = load.descriptions.iter().map(describe).collect::<Result<_>>()?;
+        let adds_columns = descriptions.iter().any(|description| description.reader.options.adds_columns());
         Ok(Self {
             state: SessionState::clone(&planner.state),
             options,
@@ -78,6 +85,7 @@ impl AnalyzedLoad {
             comment,
             parallelism,
             descriptions,
+            context: adds_columns.then_some(planner.context),
         })
     }
 
@@ -108,12 +116,50 @@ impl AnalyzedLoad {
         self.descriptions.iter().map(|description| &description.target.table)
     }
 
+    /// The tables as their files need them to be, for those that `unknown_fields = add` changes.
+    async fn propose(&self, lists: &[Vec<File>]) -> Result<HashMap<TableId, Arc<Table>>> {
+        let mut proposed = HashMap::new();
+        for (description, files) in self.descriptions.iter().zip(lists) {
+            if !description.reader.options.adds_columns() {
+                continue;
+            }
+            let id = description.target.table.id;
+            let (reader, mapper) = self.map_to(description, proposed.get(&id))?;
+            let mut survey = drift::survey(&mapper.target.table, &reader, &description.rows);
+            for file in files {
+                survey.add_file(file, false).await?;
+            }
+            proposed.extend(drift::propose(&mapper.target.table, &survey)?.map(|table| (id, table)));
+        }
+        Ok(proposed)
+    }
+
+    /// A description that adds no columns keeps to the table as it is, since its fields may go by position.
+    fn map_to(
+        &self,
+        description: &Description,
+        proposed: Option<&Arc<Table>>,
+    ) -> Result<(Arc<Reader>, Arc<Mapper>)> {
+        let Description { rows, reader, mapper, .. } = description;
+        let Some((context, table)) =
+            self.context.as_ref().zip(proposed).filter(|_| reader.options.adds_columns())
+        else {
+            return Ok((Arc::clone(reader), Arc::clone(mapper)));
+        };
+        let target = Target::for_load(context, table, &rows.partitions, &self.options)?;
+        let (reader, mapper) = plan_mapping(context, &target, rows, &self.options, reader.options.clone())?;
+        Ok((reader, Arc::new(mapper)))
+    }
+
     /// The plan that loads each description's files.
     pub(crate) async fn plan(&self, mut load: LoadTxn, lists: Vec<Vec<File>>) -> Result<LoadPlan> {
         let settings = load.txns.core.settings();
         load.set_max_filter_ratio(self.options.max_filter_ratio);
         let mut inputs = Vec::new();
-        for (Description { target, reader, mapper, .. }, files) in self.descriptions.iter().zip(lists) {
+        let proposed = load.deadline.limit(self.propose(&lists)).await?;
+        for (description, files) in self.descriptions.iter().zip(lists) {
+            let (reader, mapper) = &self.map_to(description, proposed.get(&description.target.table.id))?;
+            let target = &mapper.target;
             load.add_write(target);
             let most = self.parallelism.saturating_mul(target.backends.width() as u64);
             let scanners = scanners(files.iter().map(File::size).sum(), &settings, most)?;
@@ -189,7 +235,7 @@ fn describe(
     let locations = written.paths.iter().map(locate).collect::<Result<_>>()?;
     let target = Target::for_load(planner, table, &rows.partitions, options)?;
     let (reader, mapper) = plan_mapping(planner, &target, &rows, options, read)?;
-    Ok(Description { target, locations, reader, mapper: Arc::new(mapper) })
+    Ok(Description { target, locations, rows, reader, mapper: Arc::new(mapper) })
 }
 
 /// Doris's formula for how many scanners share `bytes`.

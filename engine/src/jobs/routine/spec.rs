@@ -10,10 +10,10 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use quayside_catalog::{Position, Routine, RoutineState, Table};
 use quayside_kafka::Source;
 use quayside_sql::ast::PartitionChoice;
-use quayside_tvf::{Format, ReadOptions, Reader};
+use quayside_tvf::{Envelope, Format, MessageOptions, ReadOptions, Reader, RegistryAddress};
 use quayside_types::properties::redact_uri;
 use quayside_types::{
-    ColumnType, DatabaseId, Privileges, Properties, Result, Scope, TableId, Zone, bail, error, parse,
+    ColumnType, DatabaseId, Privileges, Properties, Result, Scope, TableId, Zone, bail, error, excerpt, parse,
 };
 
 use crate::backend::Backends;
@@ -28,6 +28,7 @@ use crate::txn::TxnManager;
 use crate::variables::Variables;
 
 const DEFAULT_OFFSETS: &str = "property.kafka_default_offsets";
+const REGISTRY_URL: &str = "confluent.schema.registry.url";
 
 pub(crate) struct Spec {
     pub(super) id: i64,
@@ -40,6 +41,7 @@ pub(crate) struct Spec {
     pub(crate) options: LoadOptions,
     pub(crate) rows: RowOptions,
     pub(crate) read: ReadOptions,
+    pub(super) messages: MessageOptions,
     pub(crate) most_tasks: u64,
     pub(crate) interval: Duration,
     pub(crate) batch_rows: u64,
@@ -78,7 +80,13 @@ impl Spec {
         let batch_bytes = number("max_batch_size", 1 << 30, 100 << 20..=10 << 30)?;
         let most_errors = number("max_error_number", 0, 0..=most)?;
         let options = LoadOptions::take(&mut properties, &core.settings(), Zone::UTC, u64::MAX)?;
-        let rows = RowOptions {
+        let is_avro =
+            properties.get("format").is_some_and(|name| matches!(Format::parse(name), Ok(Format::Avro)));
+        if is_avro {
+            // That is what its records are by the time that they are read, and when they are replayed.
+            properties.insert("format", "json");
+        }
+        let mut rows = RowOptions {
             mappings: clauses.mappings,
             preceding_filter: clauses.preceding_filter,
             condition: clauses.condition,
@@ -86,13 +94,27 @@ impl Spec {
             clauses: Some(Clauses::Routine(job.clauses.clone())),
             ..RowOptions::take(&mut properties, clauses.delete_on)?
         };
+        rows.take_message_fields(&mut properties)?;
+        let (registry, has_avro_keys) = take_avro_options(job, is_avro, &mut properties)?;
+        check_envelope(rows.envelope, is_avro, &properties)?;
         let read = ReadOptions::take(&mut properties)?;
         let compute_group = properties.take("compute_group");
         properties.take("workload_group");
         properties.refuse_rest("a routine load job")?;
         if !matches!(read.format(""), Format::Csv { headers: 0 } | Format::Json) {
-            bail!(Invalid, "a routine load job's format must be csv or json");
+            bail!(Invalid, "a routine load job's format must be csv, json or avro");
         }
+        if read.adds_columns() && read.format("") != Format::Json {
+            bail!(Unsupported, "unknown_fields = add needs fields with names: set format to json or avro");
+        }
+        let messages = MessageOptions {
+            names_table: job.table.is_none(),
+            envelope: rows.envelope,
+            registry,
+            has_avro_keys,
+            fields: rows.message_fields.clone(),
+            keeps_types: read.adds_columns(),
+        };
         let is_for_one_table = !rows.mappings.is_empty()
             || rows.partitions != PartitionChoice::All
             || options.update_mode != UpdateMode::Upsert;
@@ -112,6 +134,7 @@ impl Spec {
             options,
             rows,
             read,
+            messages,
             most_tasks,
             interval: Duration::from_secs(seconds),
             batch_rows,
@@ -139,6 +162,18 @@ impl Spec {
         planner.backends()
     }
 
+    /// The job's table as it now is, or else the one that a message names.
+    pub(super) fn table_for(&self, txns: &TxnManager, name: &[u8]) -> Result<Arc<Table>> {
+        let state = txns.core.catalog.state();
+        if let Some(table) = self.table {
+            return state.current(table).cloned();
+        }
+        let named = state.tables_in(self.database).find(|table| table.name.as_bytes() == name).cloned();
+        named.ok_or_else(|| {
+            error!(UnknownTable, "a message names the table [{}], which does not exist", excerpt(name, 100))
+        })
+    }
+
     pub(super) fn plan(
         &self,
         txns: &Arc<TxnManager>,
@@ -148,6 +183,40 @@ impl Spec {
         let target = Target::for_load(&planner, table, &self.rows.partitions, &self.options)?;
         let (reader, mapper) = plan_mapping(&planner, &target, &self.rows, &self.options, self.read.clone())?;
         Ok((target, reader, mapper))
+    }
+}
+
+/// The schema registry if the values are Avro, and whether the keys are too.
+fn take_avro_options(
+    job: &Routine,
+    is_avro: bool,
+    properties: &mut Properties,
+) -> Result<(Option<RegistryAddress>, bool)> {
+    let has_avro_keys = match properties.take("key_format").map(|name| name.trim().to_lowercase()).as_deref()
+    {
+        None | Some("raw") => false,
+        Some("avro") if is_avro => true,
+        Some(_) => bail!(Invalid, "key_format must be raw, or avro if the format is avro"),
+    };
+    let registry = match (job.source.get(REGISTRY_URL).filter(|url| !url.is_empty()), is_avro) {
+        (Some(url), true) => Some(RegistryAddress::parse(url).map_err(|error| error.about(REGISTRY_URL))?),
+        (None, false) => None,
+        (None, true) => bail!(Invalid, "the format avro needs the property {REGISTRY_URL} in FROM KAFKA"),
+        (Some(_), false) => bail!(Invalid, "{REGISTRY_URL} applies only to the format avro"),
+    };
+    Ok((registry, has_avro_keys))
+}
+
+fn check_envelope(envelope: Option<Envelope>, is_avro: bool, properties: &Properties) -> Result<()> {
+    let Some(envelope) = envelope else { return Ok(()) };
+    let read = ReadOptions::take(&mut properties.clone())?;
+    if read.format("") != Format::Json || is_avro && envelope == Envelope::Canal {
+        bail!(Invalid, "an envelope needs the format json, or avro for debezium");
+    }
+    let is_set = |key: &&str| properties.get(key).is_some_and(|value| !["", "false"].contains(&value.trim()));
+    match ["json_root", "strip_outer_array"].into_iter().find(is_set) {
+        Some(key) => bail!(Invalid, "{key} cannot be used with an envelope, which says where the rows are"),
+        None => Ok(()),
     }
 }
 
@@ -168,7 +237,7 @@ fn source(job: &Routine) -> Result<Source> {
     {
         bail!(Invalid, "kafka_topic must be the name of one topic, not '{topic}'");
     }
-    properties.take(DEFAULT_OFFSETS);
+    properties.take_any(&[DEFAULT_OFFSETS, REGISTRY_URL]);
     let mut settings = Properties::from_iter([("group.id", format!("{}_{}", job.name, job.created_at))]);
     settings.extend(
         properties.iter().filter_map(|(key, value)| Some((key.strip_prefix("property.")?, value))).collect(),

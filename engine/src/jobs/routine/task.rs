@@ -5,30 +5,31 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use quayside_catalog::{Counts, Edit, Position, Routine, RoutineProgress};
+use quayside_catalog::{Counts, Edit, Position, Routine, RoutineProgress, Table};
 use quayside_functions::Lift;
-use quayside_kafka::{Consumer, Message, Offsets, Reached};
-use quayside_tvf::{Messages, Piece, Reader, Record};
-use quayside_types::{Result, bail, error, excerpt};
+use quayside_kafka::{Consumer, Offsets};
+use quayside_tvf::{Piece, Reader};
+use quayside_types::{Result, bail};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::fetch::{Fetched, Fetcher};
 use super::run::check_same_topic;
 use super::scheduler::{Lane, Task};
 use super::spec::Spec;
 use crate::backend::{Backend, Placement, blocking};
+use crate::ddl::drift;
 use crate::execution::load::log_plan;
 use crate::jobs::JobManager;
 use crate::operator;
 use crate::pipeline::counters::{BatchCounts, LoadCounters};
-use crate::pipeline::rejects::{Reject, Rejects};
+use crate::pipeline::rejects::Rejects;
 use crate::plan::operators::{WriteExec, run_plan};
 use crate::scan::stream_scan::StreamScanExec;
 use crate::txn::history::LoadTracker;
 use crate::txn::load::LoadTxn;
 
-const READ_TIME: Duration = Duration::from_millis(100);
 /// A lane that keeps up with its partitions commits no more often than this.
 const COMMIT_SPACING: Duration = Duration::from_secs(1);
 const KEPT_LOGS: usize = 3;
@@ -42,41 +43,11 @@ pub(super) struct Tasks {
     pub(super) watcher: Arc<dyn Consumer>,
 }
 
-/// The messages of one read.
-#[derive(Default)]
-struct Fetched {
-    /// By the table that they name. In a job for one table, that is the empty name.
-    tables: Vec<(Vec<u8>, Messages)>,
-    nameless: Vec<Reject>,
-    count: u64,
-    bytes: u64,
-}
-
-impl Fetched {
-    fn add(&mut self, Message { partition, offset, value }: Message, names_table: bool) {
-        if value.is_empty() {
-            return;
-        }
-        (self.count, self.bytes) = (self.count + 1, self.bytes + value.len() as u64);
-        let (table, value) = match names_table.then(|| value.iter().position(|&byte| byte == b'|')) {
-            None => (&[][..], value),
-            Some(Some(bar)) => (&value[..bar], &value[bar + 1..]),
-            Some(None) => {
-                let reject = Reject::because("the message does not start with a table name and |".to_owned());
-                return self.nameless.push(Reject {
-                    message: Some((partition, offset)),
-                    record: Record::of_bytes(value),
-                    ..reject
-                });
-            }
-        };
-        let at =
-            self.tables.iter().position(|(name, _)| !names_table || name == table).unwrap_or_else(|| {
-                self.tables.push((table.to_vec(), Messages::default()));
-                self.tables.len() - 1
-            });
-        self.tables[at].1.push(partition, offset, value);
-    }
+/// Where a task sends one table's messages.
+struct Sink {
+    table: Arc<Table>,
+    reader: Arc<Reader>,
+    pieces: mpsc::Sender<Piece>,
 }
 
 /// What a task has read, for the job's entry.
@@ -91,13 +62,15 @@ struct Batch {
 impl Tasks {
     /// Returns only on failure.
     pub(super) async fn run(self, mut next: Offsets) -> Result<()> {
-        let (source, first) = (self.spec.source.clone(), next.clone());
-        let connect = move || source.connect().and_then(|kafka| kafka.assign(&first).map(|()| kafka));
-        let kafka: Arc<dyn Consumer> = blocking(connect).await?.into();
+        let fetcher = Fetcher::connect(&self.spec, &self.manager.txns, next.clone()).await?;
+        let mut left_over = None;
         let mut not_before = Instant::now();
         loop {
-            let first = self.fetch(&kafka).await?;
-            if first.1.next == next {
+            let first = match left_over.take() {
+                Some(fetched) => fetched,
+                None => fetcher.fetch().await?,
+            };
+            if first.reached.next == next {
                 continue;
             }
             let counters = self.manager.txns.counters(1.0);
@@ -115,35 +88,59 @@ impl Tasks {
                 counters: Arc::clone(&counters),
                 tracker: Arc::clone(&tracker),
             };
-            let outcome = tracker.note(self.load(&kafka, first, batch, not_before).await);
+            let outcome = tracker.note(self.load(&fetcher, first, batch, not_before).await);
             *self.lane.task.lock() = Task::waiting(self.manager.core.clock.now());
             if outcome.is_err() {
                 self.record_abort(counters).await;
             }
-            (next, not_before) = (outcome?, Instant::now() + COMMIT_SPACING);
-            kafka.announce(&next);
+            (next, left_over) = outcome?;
+            not_before = Instant::now() + COMMIT_SPACING;
+            fetcher.kafka.announce(&next);
         }
     }
 
-    async fn fetch(&self, kafka: &Arc<dyn Consumer>) -> Result<(Fetched, Reached)> {
-        let (kafka, names_table) = (Arc::clone(kafka), self.spec.table.is_none());
+    /// For each table of a read, the table as its messages need it to be, if that is not as its sink has it.
+    async fn tables_for(
+        &self,
+        fetched: Fetched,
+        sinks: &HashMap<Vec<u8>, Sink>,
+    ) -> Result<(Fetched, Vec<Option<Arc<Table>>>)> {
+        let mut tables = Vec::new();
+        for (name, _) in &fetched.tables {
+            tables.push(match sinks.get(name) {
+                Some(sink) => (Arc::clone(&sink.table), true),
+                None => (self.spec.table_for(&self.manager.txns, name)?, false),
+            });
+        }
+        if !self.spec.read.adds_columns() {
+            return Ok((
+                fetched,
+                tables.into_iter().map(|(table, is_open)| (!is_open).then_some(table)).collect(),
+            ));
+        }
+        let spec = Arc::clone(&self.spec);
+        let txns = Arc::clone(&self.manager.txns);
         blocking(move || {
-            let mut fetched = Fetched::default();
-            let reached =
-                kafka.read(Messages::FULL, READ_TIME, &mut |message| fetched.add(message, names_table))?;
-            Ok((fetched, reached))
+            let mut needed = Vec::new();
+            for ((_, messages), (table, is_open)) in fetched.tables.iter().zip(tables) {
+                let (_, reader, _) = spec.plan(&txns, &table)?;
+                let mut survey = drift::survey(&table, &reader, &spec.rows);
+                survey.add_messages(messages)?;
+                needed.push(drift::propose(&table, &survey)?.or((!is_open).then_some(table)));
+            }
+            Ok((fetched, needed))
         })
         .await
     }
 
-    /// Returns the offsets that it committed.
+    /// Returns the offsets that it committed, and a read that it left for the next task.
     async fn load(
         &self,
-        kafka: &Arc<dyn Consumer>,
-        first: (Fetched, Reached),
+        fetcher: &Arc<Fetcher>,
+        first: Fetched,
         mut batch: Batch,
         not_before: Instant,
-    ) -> Result<Offsets> {
+    ) -> Result<(Offsets, Option<Fetched>)> {
         let (spec, started) = (&self.spec, Instant::now());
         let label = format!("routine_{}_{}", spec.id, self.lane.task.lock().id);
         // Stopping the job drops this task, so nothing cancels the load.
@@ -158,8 +155,20 @@ impl Tasks {
         self.lane.task.lock().txn = Some((load.txn.id, self.manager.core.clock.now()));
 
         let (mut sinks, mut writers) = (HashMap::new(), JoinSet::new());
-        let ((mut fetched, mut reached), mut count) = (first, 0);
-        loop {
+        let mut unsurveyed = first;
+        let mut count = 0;
+        let left_over = loop {
+            let (fetched, tables) = self.tables_for(unsurveyed, &sinks).await?;
+            // A sink keeps its columns, so messages that need others begin a new task.
+            if fetched
+                .tables
+                .iter()
+                .zip(&tables)
+                .any(|((name, _), table)| table.is_some() && sinks.contains_key(name))
+            {
+                break Some(fetched);
+            }
+            let reached = fetched.reached;
             batch.counters.add(BatchCounts {
                 rejects: Rejects { rows: fetched.nameless, ..Rejects::default() },
                 ..BatchCounts::default()
@@ -167,22 +176,22 @@ impl Tasks {
             (count, batch.bytes, batch.to) =
                 (count + fetched.count, batch.counters.add_bytes(fetched.bytes), reached.next);
             let mut has_failed = false;
-            for (name, messages) in fetched.tables {
-                if !sinks.contains_key(&name) {
-                    sinks.insert(name.clone(), self.open_sink(&name, &mut load, &mut writers)?);
+            for ((name, messages), table) in fetched.tables.into_iter().zip(tables) {
+                if let Some(table) = table {
+                    sinks.insert(name.clone(), self.open_sink(table, &mut load, &mut writers)?);
                 }
-                let (reader, sink) = &sinks[&name];
-                has_failed |= sink.send(reader.read_messages(messages)).await.is_err();
+                let Sink { reader, pieces, .. } = &sinks[&name];
+                has_failed |= pieces.send(reader.read_messages(messages)).await.is_err();
             }
             let is_full = count >= spec.batch_rows
                 || batch.bytes >= spec.batch_bytes
                 || started.elapsed() >= spec.interval;
             let is_doomed = has_failed || batch.counters.counts().filtered > spec.most_errors;
             if is_full || is_doomed || reached.is_caught_up && Instant::now() >= not_before {
-                break;
+                break None;
             }
-            (fetched, reached) = self.fetch(kafka).await?;
-        }
+            unsurveyed = fetcher.fetch().await?;
+        };
         drop(sinks);
         while let Some(written) = writers.join_next().await {
             written.lift()??;
@@ -192,31 +201,19 @@ impl Tasks {
         let next = batch.to.clone();
         let micros = started.elapsed().as_micros() as u64;
         load.hook = Some(Arc::new(move |edit| spec.edit(edit, |job| advance(job, &spec, &batch, micros))));
-        load.finish().await.map(|()| next)
+        load.finish().await.map(|()| (next, left_over))
     }
 
     /// Starts the plan that writes a table's messages. Which tables a batch has is known only as it is read, so the
     /// task finishes the load itself.
     fn open_sink(
         &self,
-        name: &[u8],
+        table: Arc<Table>,
         load: &mut LoadTxn,
         writers: &mut JoinSet<Result<()>>,
-    ) -> Result<(Arc<Reader>, mpsc::Sender<Piece>)> {
-        let state = self.manager.core.catalog.state();
-        let table = match self.spec.table {
-            Some(table) => state.current(table)?,
-            None => (state.tables_in(self.spec.database).find(|table| table.name.as_bytes() == name))
-                .ok_or_else(|| {
-                    error!(
-                        UnknownTable,
-                        "a message names the table [{}], which does not exist",
-                        excerpt(name, 100)
-                    )
-                })?,
-        };
+    ) -> Result<Sink> {
         self.spec.authorize(&self.manager.txns)?;
-        let (target, reader, mapper) = self.spec.plan(&self.manager.txns, table)?;
+        let (target, reader, mapper) = self.spec.plan(&self.manager.txns, &table)?;
         let (sink, mut pieces) = mpsc::channel(1);
         let pieces = stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok);
         let placement = Placement::On(Arc::clone(&self.backend));
@@ -226,7 +223,7 @@ impl Tasks {
         log_plan(load, None, &plan);
         let context = self.manager.core.task_context();
         writers.spawn(async move { run_plan(&plan, context).await });
-        Ok((reader, sink))
+        Ok(Sink { table, reader, pieces: sink })
     }
 
     async fn record_abort(&self, counters: Arc<LoadCounters>) {

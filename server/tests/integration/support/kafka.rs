@@ -6,6 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::bindings::{
     rd_kafka_handle_mock_cluster, rd_kafka_mock_partition_delete_records, rd_kafka_mock_topic_delete,
 };
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
@@ -52,6 +53,24 @@ impl Kafka {
             let record = BaseRecord::<(), _>::to(&self.topic).partition(partition).payload(value.as_ref());
             self.producer.send(record).map_err(|(error, _)| error).unwrap();
         }
+        self.producer.flush(Duration::from_secs(60)).unwrap();
+    }
+
+    /// Sends one message to partition 0. `timestamp` is in milliseconds.
+    pub(crate) fn send_with(
+        &self,
+        key: &[u8],
+        timestamp: i64,
+        headers: &[(&str, Option<&[u8]>)],
+        value: Option<&[u8]>,
+    ) {
+        let add =
+            |all: OwnedHeaders, &(key, value): &(&str, Option<&[u8]>)| all.insert(Header { key, value });
+        let headers = headers.iter().fold(OwnedHeaders::new(), add);
+        let mut record =
+            BaseRecord::to(&self.topic).partition(0).key(key).timestamp(timestamp).headers(headers);
+        record.payload = value;
+        self.producer.send(record).map_err(|(error, _)| error).unwrap();
         self.producer.flush(Duration::from_secs(60)).unwrap();
     }
 

@@ -29,13 +29,25 @@ enum Values {
     Longs(Vec<i64>, DataType),
     Floats(Vec<f32>),
     Doubles(Vec<f64>),
-    Decimals { values: Vec<i256>, size: Option<usize>, precision: u8, scale: u8 },
+    Decimals {
+        values: Vec<i256>,
+        size: Option<usize>,
+        precision: u8,
+        scale: u8,
+    },
     Bytes(BinaryBuilder, Option<usize>),
     Strings(StringBuilder),
     /// What has no type of its own here, such as an enum or a union of several types.
     Printed(StringBuilder, Arc<Type>),
-    Lists { lengths: Vec<usize>, elements: Box<Column> },
-    Maps { lengths: Vec<usize>, keys: StringBuilder, values: Box<Column> },
+    Lists {
+        lengths: Vec<usize>,
+        elements: Box<Column>,
+    },
+    Maps {
+        lengths: Vec<usize>,
+        keys: StringBuilder,
+        values: Box<Column>,
+    },
     Records(Vec<(String, Column)>),
 }
 
@@ -91,7 +103,9 @@ impl Column {
             }
             &Type::Bytes(size) => Values::Bytes(BinaryBuilder::with_capacity(0, 0), size),
             Type::String => Values::Strings(strings()),
-            Type::Array(element) => Values::Lists { lengths: Vec::new(), elements: Self::new(element).into() },
+            Type::Array(element) => {
+                Values::Lists { lengths: Vec::new(), elements: Self::new(element).into() }
+            }
             Type::Map(value) => {
                 Values::Maps { lengths: Vec::new(), keys: strings(), values: Self::new(value).into() }
             }
@@ -151,7 +165,9 @@ impl Column {
             Values::Bytes(values, _) => values.append_null(),
             Values::Strings(values) | Values::Printed(values, _) => values.append_null(),
             Values::Lists { lengths, .. } | Values::Maps { lengths, .. } => lengths.push(0),
-            Values::Records(fields) => fields.iter_mut().try_for_each(|(_, field)| field.append_null(input))?,
+            Values::Records(fields) => {
+                fields.iter_mut().try_for_each(|(_, field)| field.append_null(input))?
+            }
         }
         self.validity.append_null();
         Ok(())
@@ -186,14 +202,16 @@ impl Column {
             }
             Values::Maps { lengths, keys, values } => {
                 let values = values.finish()?;
-                let pair = Fields::from(vec![Field::new("key", DataType::Utf8, false), field("value", &values)]);
+                let pair =
+                    Fields::from(vec![Field::new("key", DataType::Utf8, false), field("value", &values)]);
                 let entry = Field::new("entries", DataType::Struct(pair.clone()), false);
                 let entries = StructArray::try_new(pair, vec![Arc::new(keys.finish()), values], None)?;
                 let offsets = OffsetBuffer::from_lengths(take(lengths));
                 Arc::new(MapArray::try_new(entry.into(), offsets, entries, nulls, false)?)
             }
             Values::Records(fields) => {
-                let arrays = fields.iter_mut().map(|(_, column)| column.finish()).collect::<Result<Vec<_>>>()?;
+                let arrays =
+                    fields.iter_mut().map(|(_, column)| column.finish()).collect::<Result<Vec<_>>>()?;
                 let members = fields.iter().zip(&arrays).map(|((name, _), array)| field(name, array));
                 Arc::new(StructArray::try_new(members.collect(), arrays, nulls)?)
             }
