@@ -26,6 +26,7 @@ pub mod quantiles;
 pub mod size;
 mod stats;
 pub mod variant;
+pub mod varint;
 mod vector;
 pub mod wide;
 mod zone;

@@ -1,23 +1,12 @@
 //! Parquet's two packings of integers: DELTA_BINARY_PACKED, and the hybrid of runs and packed bits.
 
 use arrow::buffer::BooleanBuffer;
+use quayside_types::varint::{varint, zigzag};
 use quayside_types::vectorised;
 
 const BLOCK: usize = 256;
 const MINIBLOCKS: usize = 4;
 const MINIBLOCK: usize = BLOCK / MINIBLOCKS;
-
-fn varint(mut value: u64, out: &mut Vec<u8>) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn zigzag(value: i64, out: &mut Vec<u8>) {
-    varint((value << 1 ^ value >> 63) as u64, out);
-}
 
 /// Packs `values`, which must come in eights. `width` is at most 56, or 64.
 #[inline(always)]

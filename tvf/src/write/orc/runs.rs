@@ -1,20 +1,10 @@
 //! ORC's run-length encodings of bits, bytes and integers, in their first version.
 
+use quayside_types::varint::{varint, zigzag};
+
 const SHORTEST_RUN: usize = 3;
 const LONGEST_RUN: usize = 130;
 const MOST_LITERALS: usize = 128;
-
-fn varint(mut value: u128, out: &mut Vec<u8>) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn zigzag(value: i128, out: &mut Vec<u8>) {
-    varint((value << 1 ^ value >> 127) as u128, out);
-}
 
 /// Runs of one value, and the literals between them. `run_mark` comes between a run's length and its value.
 fn encode<T: Copy + PartialEq>(
@@ -52,11 +42,11 @@ pub(super) fn bits(values: impl Iterator<Item = bool>) -> Vec<u8> {
 
 /// The mark of a run of integers is its step, which is always zero here.
 pub(super) fn signed(values: impl Iterator<Item = i64>) -> Vec<u8> {
-    encode(&Vec::from_iter(values), &[0], |value, out| zigzag(value.into(), out))
+    encode(&Vec::from_iter(values), &[0], zigzag)
 }
 
 pub(super) fn unsigned(values: impl Iterator<Item = i64>) -> Vec<u8> {
-    encode(&Vec::from_iter(values), &[0], |value, out| varint((value as u64).into(), out))
+    encode(&Vec::from_iter(values), &[0], |value, out| varint(value as u64, out))
 }
 
 /// A decimal's digits, which have no runs.
