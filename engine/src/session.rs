@@ -421,12 +421,7 @@ impl Session {
             Statement::Commit => Outcome::Done(self.commit().await?),
             Statement::Rollback => Outcome::Done(self.rollback()?),
             Statement::LockTables { tables, modes } => {
-                for name in &tables {
-                    if planner.catalog.view(planner.database(&name.database)?, &name.name).is_none() {
-                        planner.table(name)?;
-                    }
-                }
-                self.lock_tables(&planner, modes).map(|()| done("LOCK TABLES"))?
+                self.lock_tables(&planner, &tables, modes).map(|()| done("LOCK TABLES"))?
             }
             Statement::UnlockTables => {
                 self.unlock_tables();

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use quayside_sql::ast::{Alteration, Assignment, Ddl, SetScope, Statement};
+use quayside_sql::ast::{Alteration, Assignment, Ddl, SetScope, Statement, TableName};
 use quayside_types::{Result, bail, error};
 
 use super::Session;
@@ -308,7 +308,17 @@ impl Session {
     }
 
     /// Read locks give a snapshot, so that the tables do not change as the session sees them. No one is kept waiting.
-    pub(super) fn lock_tables(&mut self, planner: &Planner, modes: Option<Vec<Assignment>>) -> Result<()> {
+    pub(super) fn lock_tables(
+        &mut self,
+        planner: &Planner,
+        tables: &[TableName],
+        modes: Option<Vec<Assignment>>,
+    ) -> Result<()> {
+        for name in tables {
+            if planner.catalog.view(planner.database(&name.database)?, &name.name).is_none() {
+                planner.table(name)?;
+            }
+        }
         self.unlock_tables();
         if let (Some(modes), None) = (modes, &self.transaction) {
             self.begin(planner, None, modes)?;

@@ -41,24 +41,20 @@ pub(super) fn show(planner: &Planner, name: &TableName) -> Result<Listing> {
         listing.add(&[&view.name, &text, &"utf8mb4", &"utf8mb4_bin"]);
     } else {
         listing = Listing::new("Table, Create Table");
-        let mut table = Table::clone(&*planner.table(name)?);
-        if planner.variables.is_of_dump() {
-            // The restored table must not draw the values that its rows have.
-            let drawn = table.generated.load(std::sync::atomic::Ordering::SeqCst);
-            for start in std::sync::Arc::make_mut(&mut table.def)
-                .columns
-                .iter_mut()
-                .flat_map(|column| &mut column.auto_increment)
-            {
-                *start = start.saturating_add(drawn);
-            }
-        }
-        listing.add(&[&name.name, &table_text(&table)?]);
+        let table = planner.table(name)?;
+        // A restored table must not draw the values that its rows have.
+        let drawn = if planner.variables.is_of_dump() {
+            table.generated.load(std::sync::atomic::Ordering::SeqCst)
+        } else {
+            0
+        };
+        listing.add(&[&name.name, &table_text(&table, drawn)?]);
     }
     Ok(listing)
 }
 
-fn column_text(column: &Column) -> String {
+/// An AUTO_INCREMENT column starts after `drawn` values.
+fn column_text(column: &Column, drawn: i64) -> String {
     let parts = [
         Some(format!(
             "  {} {}",
@@ -68,7 +64,7 @@ fn column_text(column: &Column) -> String {
         column.generated.as_ref().map(|expression| format!("AS ({expression})")),
         column.aggregation.map(|how| how.keyword().to_owned()),
         Some(if column.nullable { "NULL" } else { "NOT NULL" }.to_owned()),
-        column.auto_increment.map(|start| format!("AUTO_INCREMENT({start})")),
+        column.auto_increment.map(|start| format!("AUTO_INCREMENT({})", start.saturating_add(drawn))),
         column.default.as_ref().map(|default| format!("DEFAULT {}", default_keyword(default))),
         column.on_update_now.then(|| "ON UPDATE CURRENT_TIMESTAMP".to_owned()),
     ];
@@ -102,7 +98,7 @@ fn bounds_text(bounds: &Bounds) -> String {
     }
 }
 
-fn table_text(table: &Table) -> Result<String> {
+fn table_text(table: &Table, drawn: i64) -> Result<String> {
     let def = &table.def;
     let names = |positions: Vec<usize>| {
         joined(positions.into_iter().map(|column| quote_name(&def.columns[column].name)), ", ")
@@ -122,7 +118,9 @@ fn table_text(table: &Table) -> Result<String> {
         "CREATE TABLE {} (\n{}\n) ENGINE=OLAP",
         quote_name(&table.name),
         joined(
-            def.visible_columns().map(column_text).chain(def.declared(DeclarationKind::Index).map(index)),
+            def.visible_columns()
+                .map(|column| column_text(column, drawn))
+                .chain(def.declared(DeclarationKind::Index).map(index)),
             ",\n"
         )
     );
