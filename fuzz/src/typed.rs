@@ -1,4 +1,4 @@
-//! Parquet, ORC and Arrow. A library's panic fails one load and is let pass. What would end the process is not.
+//! Parquet, ORC, Arrow and Avro. A library's panic fails one load and is let pass. What would end the process is not.
 #![no_main]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -60,9 +60,10 @@ async fn read(format: &str, file: File) -> Option<()> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let format = match input.first() {
-        Some(b'P') => "parquet",
-        Some(b'O') => "orc",
+    let format = match input {
+        [b'P', ..] => "parquet",
+        [b'O', b'b', ..] => "avro",
+        [b'O', ..] => "orc",
         _ => "arrow",
     };
     let spool = tempfile::NamedTempFile::new().unwrap();
