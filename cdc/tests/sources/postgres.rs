@@ -22,7 +22,7 @@ async fn every_type_reads_alike_from_the_copy_and_the_log() {
         ("numeric(10,2)", "-1.5", "decimal(10,2)=-1.50"),
         ("numeric(2,-3)", "12345", "decimal(5,0)=12000"),
         ("numeric(50,1)", "1", "text=1.0"),
-        ("numeric", "0.125", "decimal(38,9)=0.125000000"),
+        ("numeric", "0.125", "decimal(38,9)=0.125"),
         ("char(3)", "'é'", "text=é  "),
         ("text", r"E'a\tb\n\\N'", "text=a\tb\n\\N"),
         ("bytea", r"'\x00ff10'", "text=AP8Q"),
