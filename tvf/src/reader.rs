@@ -42,6 +42,8 @@ pub struct Reader {
     pub needs_a_match: bool,
     /// Whether a JSON key that is no field's is an error.
     pub needs_every_key: bool,
+    /// Whether an exact reader takes the first of two values for a field, as any other does.
+    pub allows_repeated_keys: bool,
     pub usage_request: Option<UsageRequest>,
     /// How many values each row will come to, if that is more than its fields.
     pub row_width: usize,
@@ -62,6 +64,7 @@ impl Reader {
             fields_are_inferred: false,
             needs_a_match: false,
             needs_every_key: false,
+            allows_repeated_keys: false,
             usage_request: None,
             row_width: 0,
             pruner: None,

@@ -55,6 +55,25 @@ fn new_fields_become_columns_with_the_rows() {
 }
 
 #[test]
+fn exponents_long_fractions_and_repeated_keys_lose_no_digit() {
+    let server = start("(id INT, a DECIMAL(4,2), b INT, c INT, d DECIMAL(10,2)) DUPLICATE KEY(id)");
+    let long = "0.1234567890123456789012345678901234567";
+    let body = format!(
+        r#"{{"id": 1, "a": 1e-05, "b": 3e9, "c": 2.5e-3, "d": {long}, "n": 1.5}}
+           {{"id": 2, "id": 3, "a": 1.2345e3, "d": 0.049, "n": 1.23456, "k": 1, "K": 2}}"#
+    );
+    assert_loaded(&server.load("t", &[JSON, ADD], body), 2);
+    assert_eq!(
+        columns(&server),
+        "id int, a decimal(9,5), b decimal(10,0), c decimal(14,4), d decimal(38,30), n decimal(18,5), k bigint"
+    );
+    assert_eq!(
+        server.sql("SELECT id, a, b, c, d > 0.1234567, n, k FROM t ORDER BY id"),
+        "1|0.00001|3000000000|0.0025|t|1.50000|NULL\n2|1234.50000|NULL|NULL|f|1.23456|1"
+    );
+}
+
+#[test]
 fn a_column_widens_only_for_values_that_need_it() {
     let server = start(
         "(id INT, a TINYINT, b INT, c DECIMAL(4,1), d DATE, e DATETIME, f VARCHAR(2), g FLOAT) DUPLICATE KEY(id) \

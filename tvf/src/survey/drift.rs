@@ -13,7 +13,7 @@ use quayside_types::parse::{self, Problem};
 use quayside_types::{ColumnType, MAX_PRECISION, MAX_VARCHAR, Result, bail};
 
 use super::widen::can_widen;
-use super::{Seen, Survey, decode_pieces, has_shape, reader, seen_in, split_digits};
+use super::{EXPONENT, Seen, Survey, decode_pieces, has_shape, reader, seen_in, split_digits};
 use crate::infer::MAX_FIELDS;
 use crate::{
     Context, Decoded, Field, File, Format, Messages, Reader, Record, Split, UsageRequest, infer_fields,
@@ -40,6 +40,18 @@ struct Misfits {
     longest: usize,
 }
 
+/// How many digits a number needs before its point and after it.
+fn significant_digits(number: &str) -> Option<(usize, usize)> {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let unsigned = mantissa.trim_start_matches('-');
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = [whole, fraction].concat();
+    let point = whole.len() as i64 + i64::from(exponent.parse::<i32>().ok()?);
+    let counts = |digit| digit != '0';
+    let Some((first, last)) = digits.find(counts).zip(digits.rfind(counts)) else { return Some((0, 0)) };
+    Some(((point - first as i64).max(0) as usize, (last as i64 + 1 - point).max(0) as usize))
+}
+
 impl Misfits {
     fn add(&mut self, stored: &ColumnType, text: &str) {
         let mut seen = Seen { is_json: true, ..Seen::default() };
@@ -51,15 +63,14 @@ impl Misfits {
             let (fraction, _) = split_digits(rest.strip_prefix('.').unwrap_or_default());
             seen.fraction = fraction.trim_end_matches('0').len().min(6);
         } else if let Some((precision, scale)) = stored.digits() {
-            let plain =
-                if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
-            if text.contains(['e', 'E']) || seen.number(plain).is_none() {
+            let Some(kind) = seen.number(text) else { return };
+            let Some(digits) = significant_digits(text) else { return };
+            (seen.whole, seen.fraction) = digits;
+            if seen.whole.max((precision - scale).into()) + usize::from(scale) > MAX_PRECISION.into() {
                 return;
             }
-            let digits = seen.whole.max((precision - scale).into()) + seen.fraction.max(scale.into());
-            if digits > MAX_PRECISION.into() {
-                return;
-            }
+            // An integer column reads no exponent.
+            seen.overflows_bigint |= kind == EXPONENT;
         } else if stored.is_float() && (seen.number(text).is_none() || seen.overflows_double) {
             return;
         }
@@ -83,8 +94,8 @@ impl Misfits {
             _ => {
                 let (precision, scale) = stored.digits()?;
                 let whole = (precision - scale).max(self.whole as u8);
-                let scale = scale.max(self.fraction as u8);
-                (whole + scale <= MAX_PRECISION).then_some(ColumnType::Decimal(whole + scale, scale))?
+                let scale = scale.max(self.fraction.min((MAX_PRECISION - whole).into()) as u8);
+                ColumnType::Decimal(whole + scale, scale)
             }
         };
         Some(wider).filter(|wider| wider != stored)
@@ -117,6 +128,7 @@ impl Drift {
             path_fields: Vec::new(),
             conversion: parse::Options { exact: true, cut_text: false, ..load.conversion },
             usage_request: Some(request),
+            allows_repeated_keys: !load.conversion.exact,
             ..load.clone()
         };
         let from_path = load.path_fields.iter().map(|field| field.name.to_lowercase());
@@ -130,11 +142,16 @@ impl Drift {
 
     /// Takes note of the misfits among the probe's rows, and adds the new fields to `names`.
     fn add_probed(&mut self, rows: Decoded, format: Format, names: &mut Names) -> Result<()> {
+        let is_json = !matches!(format, Format::Csv { .. });
+        let has_exponent = |text: &str| Seen { is_json, ..Seen::default() }.number(text) == Some(EXPONENT);
         for bad in &rows.bad_values {
             let Some(stored) = &self.probe.fields[bad.field].column_type else { continue };
             let text = match (bad.problem, &rows.columns[bad.field]) {
                 (Problem::TooLong, Some(values)) => values.as_string::<i32>().value(bad.row),
                 (Problem::OutOfRange | Problem::Fraction | Problem::Inexact, _) if !stored.is_text() => {
+                    bad.value.trim()
+                }
+                (Problem::Invalid, _) if stored.is_integer() && has_exponent(bad.value.trim()) => {
                     bad.value.trim()
                 }
                 _ => continue,
@@ -159,6 +176,7 @@ impl Drift {
         let of = if format == Format::Json { ColumnType::Json } else { ColumnType::String };
         Arc::new(Reader {
             fields_are_listed: false,
+            allows_repeated_keys: self.probe.allows_repeated_keys,
             ..Reader::clone(&reader(&self.probe.options, names, &of))
         })
     }

@@ -376,7 +376,8 @@ impl<'a> Walker<'a> {
                 names.join(", ")
             ));
         }
-        let field = &reader.fields[self.repeated.filter(|_| reader.conversion.exact)?];
+        let is_refused = reader.conversion.exact && !reader.allows_repeated_keys;
+        let field = &reader.fields[self.repeated.filter(|_| is_refused)?];
         Some(format!("the object has two keys for the column {}, so one value would be lost", field.name))
     }
 
