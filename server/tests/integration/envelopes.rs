@@ -34,6 +34,18 @@ fn assert_reasons(server: &Server, causes: &[&str]) {
 }
 
 #[test]
+fn delete_on_keeps_the_chosen_rows_through_updates_and_deletes() {
+    let row = |id: i32, v: Option<i32>| json!({"id": id, "v": v});
+    let mut messages = Vec::from_iter((0..4).map(|id| event("c", Value::Null, row(id, Some(1)))));
+    messages.push(event("d", row(1, None), Value::Null));
+    messages.push(event("u", Value::Null, row(2, Some(-1))));
+    messages.push(event("c", Value::Null, row(4, Some(2))));
+    let clauses = "ON u WITH MERGE WHERE id > 0, DELETE ON v <= 0";
+    let (server, _kafka) = follow("v INT", clauses, "'envelope' = 'debezium'", &messages);
+    server.await_rows("SELECT * FROM u ORDER BY id", "3|1\n4|2");
+}
+
+#[test]
 fn debezium_inserts_updates_and_deletes() {
     let row = |id: i32, v: &str| json!({"id": id, "v": v});
     let messages = [

@@ -175,6 +175,8 @@ fn options_that_cannot_apply_are_refused_by_name() {
         ("t", "'format' = 'json'", url, "applies only to the format avro"),
         ("t", "'key_format' = 'avro'", "", "key_format must be"),
         ("t", "'format' = 'json', 'envelope' = 'debezium'", "", "needs a Unique Key table"),
+        ("u WHERE id > 0 AND v > 0", "'format' = 'json', 'envelope' = 'debezium'", "", "a filter on v"),
+        ("u PRECEDING FILTER v > 0", "'format' = 'json', 'envelope' = 'canal'", "", "a filter on v"),
         ("u", "'format' = 'json', 'envelope' = 'maxwell'", "", "envelope must be"),
         ("u", "'envelope' = 'canal'", "", "needs the format json"),
         ("u", "'format' = 'avro', 'envelope' = 'canal'", url, "needs the format json"),

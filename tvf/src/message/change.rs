@@ -199,9 +199,13 @@ impl Change<'_> {
             None if !is_needed || effect == Operation::Update && layout.keeps_absent => Ok(None),
             None => bail!(
                 Invalid,
-                "Debezium did not send the unchanged value of {}. Give the source table REPLICA IDENTITY FULL, or set \
-                 unique_key_update_mode to UPDATE_FLEXIBLE_COLUMNS",
-                shown(name)
+                "Debezium did not send the unchanged value of {}. Give the source table REPLICA IDENTITY FULL{}",
+                shown(name),
+                if effect == Operation::Update {
+                    ", or set unique_key_update_mode to UPDATE_FLEXIBLE_COLUMNS"
+                } else {
+                    ""
+                }
             ),
             Some(days) if layout.dates.contains(&member) => {
                 let mut date = String::new();

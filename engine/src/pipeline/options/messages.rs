@@ -42,10 +42,28 @@ impl RowOptions {
     }
 
     pub(crate) fn check_envelope(&self, def: &TableDef) -> Result<()> {
-        if self.envelope.is_some() && def.model != KeyModel::Unique {
+        if self.envelope.is_none() {
+            return Ok(());
+        }
+        if def.model != KeyModel::Unique {
             bail!(Invalid, "an envelope updates and deletes rows, so it needs a Unique Key table");
         }
-        Ok(())
+        // A delete may carry only its key, and a row that is updated out of a filter would stay as it was.
+        let keys = self.key_fields(def);
+        let is_steady = |name: &String| {
+            keys.contains(name)
+                || self.message_field(name).is_some()
+                || def.find(name).is_some_and(|at| def.columns[at].key)
+        };
+        let filters = self.preceding_filter.iter().chain(&self.condition);
+        match filters.flat_map(names_in).filter(|name| !is_steady(name)).min() {
+            Some(name) => bail!(
+                Unsupported,
+                "with an envelope, a filter on {name} would miss deletes and updates, since it is not part of the \
+                 key: use WITH MERGE, and give DELETE ON the rows to leave out"
+            ),
+            None => Ok(()),
+        }
     }
 
     /// The names, in lower case, from which the table's key is made.
