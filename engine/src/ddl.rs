@@ -288,12 +288,13 @@ fn apply(state: &mut State, scope: &DdlContext, statement: Ddl) -> Result<&'stat
             "CREATE VIEW"
         }
         Ddl::DropTable { name, if_exists, only_temporary, force } => {
-            scope.database_name(&name)?;
+            // mysqldump writes this for each view too.
+            let is_skipped = state.view(scope.database_name(&name)?, &name.name).is_some() && if_exists;
             let found = scope.table(state, &name).and_then(|table| match table.owner {
                 None if only_temporary => bail!(UnknownTable, "Table [{}] is not temporary", table.name),
                 _ => Ok(table),
             });
-            if let Some(table) = unless_missing(found, if_exists)? {
+            if !is_skipped && let Some(table) = unless_missing(found, if_exists)? {
                 recycle::drop_table(state, table.id, force || table.owner.is_some())?;
             }
             "DROP TABLE"
