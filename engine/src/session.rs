@@ -298,7 +298,8 @@ impl Session {
             if uses_tables {
                 planner.refresh();
             }
-            self.dispatch(planner, statement, body).await
+            // Unboxed, this large future would be copied into each caller's frame, and overflow a 2 MB stack.
+            Box::pin(self.dispatch(planner, statement, body)).await
         };
         let outcome = outcome.await.map(|outcome| match outcome {
             Outcome::Rows(rows) => Outcome::Rows(rows.in_zone(zone)),
