@@ -7,6 +7,7 @@
 
 mod aliases;
 mod ambiguity;
+mod any;
 mod calls;
 mod coercion;
 mod expansion;

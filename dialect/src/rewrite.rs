@@ -14,7 +14,7 @@ use quayside_types::{ColumnType, Error, Properties, Result, TimeUnit, bail, erro
 use crate::Session;
 use crate::names::Names;
 use crate::provider::Provider;
-use crate::{calls, hidden, lambdas, lateral_view, outer_aggregates, rows, using, windows};
+use crate::{any, calls, hidden, lambdas, lateral_view, outer_aggregates, rows, using, windows};
 
 /// Something that the query reads from.
 pub enum Relation {
@@ -575,29 +575,9 @@ fn extraction(part: &str) -> Option<&'static str> {
     })
 }
 
-/// The elements of an array that is written out.
-fn listed(array: &Expr) -> Option<Vec<Expr>> {
-    if let Some(Expr::Array(array)) = build::postgres_array(array) {
-        return Some(array.elem);
-    }
-    build::call_parts(array)
-        .filter(|(name, _)| name.trim_matches('`') == "array")
-        .map(|(_, elements)| elements)
-}
-
 fn is_subquery(expr: &Expr) -> bool {
     build::call_parts(outer_aggregates::unmarked(expr))
         .is_some_and(|(name, _)| name.trim_start_matches('`').starts_with("__subquery:"))
-}
-
-/// DataFusion's ANY of an array passes over the NULLs in it, and compares a NULL even with no elements.
-/// For a constant array the additions fold away, so the comparison can still prune.
-fn any_with_nulls(any: Expr, array: Expr) -> Expr {
-    let has_null = call("array_contains", [array.clone(), build::null()]);
-    let unknown = build::binary(has_null, BinaryOperator::And, cast(build::null(), "boolean"));
-    let has_elements = build::binary(call("size", [array]), BinaryOperator::Gt, number(0));
-    let found = Expr::Nested(build::binary(any, BinaryOperator::Or, unknown).into());
-    Expr::Nested(build::binary(found, BinaryOperator::And, has_elements).into())
 }
 
 /// Turns the functions that have a syntax of their own into plain calls.
@@ -661,19 +641,7 @@ fn special_syntax(expr: Expr) -> Expr {
             call("struct", values)
         }
         Expr::Array(array) => call("array", array.elem),
-        // DataFusion would give FALSE, where a NULL among the elements makes the answer NULL.
-        Expr::AnyOp { ref left, compare_op: BinaryOperator::Eq, ref right, .. }
-            if let Some(list) = listed(right) =>
-        {
-            match list.is_empty() {
-                true => Expr::value(Value::Boolean(false)),
-                false => Expr::InList { expr: left.clone(), list, negated: false },
-            }
-        }
-        Expr::AnyOp { ref right, .. } if !is_subquery(right) => {
-            let array = Expr::clone(right);
-            any_with_nulls(expr, array)
-        }
+        Expr::AnyOp { ref right, .. } if !is_subquery(right) => any::of_array(expr),
         other => other,
     }
 }
