@@ -27,6 +27,8 @@ struct RawField {
     needs_unescaping: bool,
     /// Whether the field goes on after its closing quote, as `"t"ug` does.
     trails: bool,
+    /// Where the part that no quotes enclose starts.
+    bare_from: usize,
     ending: Ending,
 }
 
@@ -69,6 +71,7 @@ impl<'a> Scanner<'a> {
                         text: start..bytes.len(),
                         needs_unescaping: true,
                         trails: false,
+                        bare_from: bytes.len(),
                         ending: Ending::InsideQuotes,
                     };
                 };
@@ -100,7 +103,8 @@ impl<'a> Scanner<'a> {
         };
         // The carriage return of a CRLF may follow the closing quote.
         let trails = closed_at.is_some_and(|closed| !matches!(&bytes[closed..at], [] | [b'\r']));
-        RawField { text: start..at, needs_unescaping: needs_unescaping || trails, trails, ending }
+        let bare_from = closed_at.unwrap_or(start);
+        RawField { text: start..at, needs_unescaping: needs_unescaping || trails, trails, bare_from, ending }
     }
 
     /// Passes each field of the record at `start` to `visit`, and returns the last.
@@ -142,8 +146,7 @@ impl<'a> Scanner<'a> {
         let (Some(quote), Some(_)) = (self.options.enclose, &self.options.postgres_null) else {
             return false;
         };
-        let text = self.bytes.get(field.text.clone()).unwrap_or_default();
-        field.trails || text.first() != Some(&quote) && text.contains(&quote)
+        self.bytes.get(field.bare_from..field.text.end).is_some_and(|bare| bare.contains(&quote))
     }
 
     fn cell(&self, field: &RawField, scratch: &mut Vec<u8>) -> Cell {
@@ -354,22 +357,20 @@ impl<'a> Splitter<'a> {
             let escape = scanner.escape().filter(|&escape| {
                 marks.has_escapes && memchr::memchr(escape, &scanner.bytes[start..last.end]).is_some()
             });
-            let mut scan = |start| {
-                let field = scanner.field(start);
-                self.has_stray_quote |= scanner.has_stray_quote(&field);
-                scanner.cell(&field, scratch)
-            };
+
             for cell in cells {
                 let range = cell.range();
                 let text = &scanner.bytes[range.clone()];
                 *cell = match (text, &scanner.options.postgres_null) {
                     (_, Some(null)) if text.len() == null.len() && text.iter().eq(null) => Cell::NULL,
-                    _ if escape.is_some_and(|escape| text.contains(&escape)) => scan(range.start),
+                    _ if escape.is_some_and(|escape| text.contains(&escape)) => {
+                        scanner.cell(&scanner.field(range.start), scratch)
+                    }
                     ([first, rest @ ..], _) if Some(*first) == scanner.options.enclose => match rest {
                         [inner @ .., last] if last == first && !inner.contains(first) => {
                             Cell::at(range.start + 1..range.end - 1)
                         }
-                        _ => scan(range.start),
+                        _ => scanner.cell(&scanner.field(range.start), scratch),
                     },
                     (_, Some(_)) => *cell,
                     (_, None) => scanner.plain_cell(range),
