@@ -28,8 +28,7 @@ fn unrounded(arguments: &Arguments) -> Result<ArrayRef> {
         return Ok(values);
     }
     let has_more_places = |text: &&str| {
-        Numeral::parse(text.trim())
-            .is_some_and(|number| number.digits.len() as i64 - number.point > i64::from(NUMERIC_PLACES))
+        Numeral::parse(text.trim()).is_some_and(|number| number.places() > i64::from(NUMERIC_PLACES))
     };
     let formatter = Formatter::new(&values, given)?;
     for text in (0..arguments.rows).filter_map(|row| formatter.text(row)) {

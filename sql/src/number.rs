@@ -28,7 +28,7 @@ pub fn type_of_number(text: &str) -> Option<ColumnType> {
     else {
         return Some(ColumnType::Double);
     };
-    let needed = (number.digits.len() as i64 - number.point).max(0);
+    let needed = number.places();
     let wanted = places.filter(|_| !has_exponent).unwrap_or(needed);
     // Rounding a run of nines carries into one more whole digit.
     let may_carry = needed > most - number.point.max(0) && number.digits.starts_with("9999");

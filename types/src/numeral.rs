@@ -38,6 +38,16 @@ impl Numeral {
         self.digits.is_empty()
     }
 
+    /// How many digits it needs before the point.
+    pub fn whole_digits(&self) -> i64 {
+        self.point.max(0)
+    }
+
+    /// How many digits it needs after the point.
+    pub fn places(&self) -> i64 {
+        (self.digits.len() as i64 - self.point).max(0)
+    }
+
     /// Text that sorts as the numbers do, even with a space and more text after it.
     pub fn sort_key(&self) -> String {
         // Makes every point positive and of the same width.

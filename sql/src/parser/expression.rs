@@ -45,8 +45,7 @@ fn numeric_cast(kind: CastKind, value: Expr, target: &ColumnType) -> Result<Expr
     let Some(number) = Numeral::parse(text.trim()) else {
         return Ok(cast_to(kind, value, "numeric".to_owned()));
     };
-    let places = (number.digits.len() as i64 - number.point).max(0);
-    match crate::numeric_type(number.point.max(0), places) {
+    match crate::numeric_type(number.whole_digits(), number.places()) {
         Some(exact) => Ok(cast_to(kind, build::text(text), exact.to_string())),
         None => bail!(Invalid, "a NUMERIC can have at most 76 digits: cast the number to DOUBLE"),
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use futures::TryStreamExt;
 use quayside_types::parse::{self, Problem};
-use quayside_types::{ColumnType, MAX_PRECISION, MAX_VARCHAR, Result, bail};
+use quayside_types::{ColumnType, MAX_PRECISION, MAX_VARCHAR, Numeral, Result, bail};
 
 use super::widen::can_widen;
 use super::{EXPONENT, Seen, Survey, decode_pieces, has_shape, reader, seen_in, split_digits};
@@ -40,18 +40,6 @@ struct Misfits {
     longest: usize,
 }
 
-/// How many digits a number needs before its point and after it.
-fn significant_digits(number: &str) -> Option<(usize, usize)> {
-    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let unsigned = mantissa.trim_start_matches('-');
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = [whole, fraction].concat();
-    let point = whole.len() as i64 + i64::from(exponent.parse::<i32>().ok()?);
-    let counts = |digit| digit != '0';
-    let Some((first, last)) = digits.find(counts).zip(digits.rfind(counts)) else { return Some((0, 0)) };
-    Some(((point - first as i64).max(0) as usize, (last as i64 + 1 - point).max(0) as usize))
-}
-
 impl Misfits {
     fn add(&mut self, stored: &ColumnType, text: &str) {
         let mut seen = Seen { is_json: true, ..Seen::default() };
@@ -64,8 +52,8 @@ impl Misfits {
             seen.fraction = fraction.trim_end_matches('0').len().min(6);
         } else if let Some((precision, scale)) = stored.digits() {
             let Some(kind) = seen.number(text) else { return };
-            let Some(digits) = significant_digits(text) else { return };
-            (seen.whole, seen.fraction) = digits;
+            let Some(number) = Numeral::parse(text) else { return };
+            (seen.whole, seen.fraction) = (number.whole_digits() as usize, number.places() as usize);
             if seen.whole.max((precision - scale).into()) + usize::from(scale) > MAX_PRECISION.into() {
                 return;
             }
