@@ -329,13 +329,14 @@ fn temporal(
     })
 }
 
-/// Values of 16 bytes, as in `9b2f6c1e-83d4-4a57-b1c0-5e7d2a90f3c8`.
+/// 16 bytes, as in `9b2f6c1e-83d4-4a57-b1c0-5e7d2a90f3c8`.
+pub fn uuid_text(bytes: &[u8]) -> String {
+    let digits = format!("{:032x}", bytes.iter().fold(0_u128, |high, &low| high << 8 | u128::from(low)));
+    [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
+}
+
 pub fn uuids_as_text(uuids: &FixedSizeBinaryArray) -> ArrayRef {
-    let text = |bytes: &[u8]| {
-        let digits = format!("{:032x}", bytes.iter().fold(0_u128, |high, &low| high << 8 | u128::from(low)));
-        [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
-    };
-    Arc::new(uuids.iter().map(|uuid| uuid.map(text)).collect::<StringArray>())
+    Arc::new(uuids.iter().map(|uuid| uuid.map(uuid_text)).collect::<StringArray>())
 }
 
 fn is_binary(array: &ArrayRef) -> bool {

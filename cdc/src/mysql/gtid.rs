@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use mysql_async::Sid;
+use quayside_types::convert::uuid_text;
 use quayside_types::{Result, error};
 
 /// A server's UUID, and a tag that is mostly empty.
@@ -57,14 +58,12 @@ impl GtidSet {
 
     fn entries(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|((uuid, tag), ranges)| {
-            let uuid =
-                [&uuid[..4], &uuid[4..6], &uuid[6..8], &uuid[8..10], &uuid[10..]].map(hex::encode).join("-");
             let tag = (!tag.is_empty()).then(|| tag.clone());
             let ranges =
                 ranges.iter().map(
                     |(first, last)| if first == last { first.to_string() } else { format!("{first}-{last}") },
                 );
-            [uuid].into_iter().chain(tag).chain(ranges).collect::<Vec<_>>().join(":")
+            [uuid_text(uuid)].into_iter().chain(tag).chain(ranges).collect::<Vec<_>>().join(":")
         })
     }
 }

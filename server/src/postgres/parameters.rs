@@ -11,6 +11,7 @@ use quayside::datafusion::arrow::array::AsArray;
 use quayside::datafusion::arrow::datatypes::DurationMicrosecondType;
 use quayside::{ColumnType, Parameter, Result};
 use quayside_types::calendar::{self, DAY};
+use quayside_types::convert::uuid_text;
 use quayside_types::{bail, error, format, parse};
 
 use super::numeric;
@@ -124,10 +125,7 @@ pub(super) fn from_binary(bytes: &[u8], of: &Type) -> Option<String> {
             ([3, 128, _, 16], address) => IpAddr::from(<[u8; 16]>::try_from(address).ok()?).to_string(),
             _ => return None,
         },
-        Type::UUID => {
-            let digits = hex::encode(<[u8; 16]>::try_from(bytes).ok()?);
-            [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-")
-        }
+        Type::UUID => uuid_text(&<[u8; 16]>::try_from(bytes).ok()?),
         _ if let Some(element) = element_of(of) => {
             serde_json::to_string(&binary_elements(bytes, element)?).ok()?
         }

@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use quayside_types::convert::uuid_text;
 use quayside_types::json::write_string;
 use quayside_types::{Result, format};
 
@@ -69,11 +70,7 @@ pub(crate) fn write_json(of: &Type, input: &mut Input, out: &mut String) -> Resu
             let scale = input.long()?;
             write_scaled(input.bytes()?, scale, input, out)?;
         }
-        Type::Uuid => {
-            let digits = hex::encode(input.fixed(16)?);
-            let groups = [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]];
-            write_string(&groups.join("-"), out);
-        }
+        Type::Uuid => write_string(&uuid_text(input.fixed(16)?), out),
         Type::Duration => {
             let months = u32::from_le_bytes(input.array()?);
             let days = u32::from_le_bytes(input.array()?);
