@@ -375,8 +375,7 @@ pub(crate) fn plan_mapping(
 
 /// A partial update does not read the stored row, so a condition would take the columns that it leaves out for NULL.
 fn refuse_unread_columns(def: &TableDef, rows: &RowOptions, loaded: &Scope) -> Result<()> {
-    let delete_on =
-        if let Deletion::Where(condition) = &rows.deletion { Some(condition.as_ref()) } else { None };
+    let delete_on = rows.deletion.condition();
     for (clause, condition) in [("DELETE ON", delete_on), ("WHERE", rows.condition.as_ref())] {
         let is_unread = |name: &String| {
             loaded.find(name).is_none() && def.find(name).is_some_and(|column| !def.columns[column].hidden)
@@ -403,8 +402,7 @@ fn typed_fields(
     // A field that only feeds its own column is parsed straight into that column's type.
     let read_early: HashSet<String> =
         derivations.iter().map(|(_, value)| value).chain(&rows.preceding_filter).flat_map(names_in).collect();
-    let delete_on =
-        if let Deletion::Where(condition) = &rows.deletion { Some(condition.as_ref()) } else { None };
+    let delete_on = rows.deletion.condition();
     let read_late: HashSet<String> = rows.condition.iter().chain(delete_on).flat_map(names_in).collect();
     let expressions = derivations.iter().map(|(_, value)| value).chain(&rows.preceding_filter);
     let mut read_as_bytes = names_read_as_bytes(expressions.chain(&rows.condition).chain(delete_on));

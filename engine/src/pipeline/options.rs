@@ -99,6 +99,12 @@ pub(crate) enum Deletion {
     Where(Box<Expr>),
 }
 
+impl Deletion {
+    pub(crate) fn condition(&self) -> Option<&Expr> {
+        if let Self::Where(condition) = self { Some(condition) } else { None }
+    }
+}
+
 /// How one stream of records becomes rows of one table.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RowOptions {

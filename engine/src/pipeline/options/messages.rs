@@ -6,7 +6,7 @@ use quayside_catalog::TableDef;
 use quayside_tvf::{Envelope, MessageField};
 use quayside_types::{KeyModel, Properties, Result, bail};
 
-use super::{Clauses, Deletion, RowOptions};
+use super::{Clauses, RowOptions};
 use crate::pipeline::mapping::names_in;
 
 impl RowOptions {
@@ -16,8 +16,7 @@ impl RowOptions {
             return Ok(());
         }
         self.envelope = Envelope::parse(&properties.take("envelope").unwrap_or_default())?;
-        let delete_on =
-            if let Deletion::Where(condition) = &self.deletion { Some(&**condition) } else { None };
+        let delete_on = self.deletion.condition();
         let derived = self.mappings.iter().flat_map(|mapping| &mapping.value);
         let expressions = derived.chain(&self.preceding_filter).chain(&self.condition).chain(delete_on);
         let listed =
