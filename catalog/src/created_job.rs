@@ -30,6 +30,14 @@ pub struct Job {
     pub work: Work,
 }
 
+impl Job {
+    /// The new revision stops a running task from committing.
+    pub fn enter(&mut self, state: JobState) {
+        self.state = state;
+        self.revision += 1;
+    }
+}
+
 impl std::fmt::Debug for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)

@@ -246,7 +246,7 @@ async fn alter(planner: &Planner, name: String, properties: Properties, work: Op
     let store = move |edit: &mut Edit| {
         let job = tables.create(edit, job)?;
         edit.forget_failed_files(job.id);
-        update(edit, &before, |stored| *stored = Job { revision: job.revision + 1, ..job })
+        update(edit, &before, |stored, _| *stored = Job { revision: job.revision + 1, ..job })
     };
     planner.core.catalog.change((), store).await
 }
@@ -270,7 +270,7 @@ async fn control(
             if matches!(job.state, JobState::Finished { .. }) {
                 bail!(Invalid, "job {} has finished", job.name);
             }
-            (job.state, job.revision) = (state, job.revision + 1);
+            job.enter(state);
             if state == JobState::Running {
                 job.error.take_if(|_| !matches!(job.work, Work::Refresh(_)));
                 edit.forget_failed_files(id);

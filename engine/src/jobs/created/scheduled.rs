@@ -95,7 +95,7 @@ fn advance(job: &mut Job, edit: &mut Edit) {
     let now = edit.state.clock.now();
     schedule.advance(now);
     if schedule.next.is_none() {
-        (job.state, job.revision) = (JobState::Finished { at: now }, job.revision + 1);
+        job.enter(JobState::Finished { at: now });
     }
 }
 

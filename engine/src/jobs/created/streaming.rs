@@ -200,9 +200,7 @@ impl FileFeed for JobRun<Job> {
         // One that has set files aside is paused, so that RESUME can try them again.
         let has_failures = manager.core.catalog.ledger_totals(job.id)?.failed_files > 0;
         let state = if has_failures { JobState::Paused } else { JobState::Finished { at } };
-        let end = move |edit: &mut Edit| {
-            update(edit, &job, |job| (job.state, job.revision) = (state, job.revision + 1))
-        };
+        let end = move |edit: &mut Edit| update(edit, &job, |job, _| job.enter(state));
         manager.core.catalog.change((), end).await
     }
 }

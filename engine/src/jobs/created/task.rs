@@ -57,9 +57,9 @@ pub(super) fn current<'a>(state: &'a State, job: &Job) -> Result<&'a Arc<Job>> {
         .ok_or_else(|| error!(Conflict, "job {} has been paused, altered or dropped", job.name))
 }
 
-pub(super) fn update(edit: &mut Edit, job: &Job, change: impl FnOnce(&mut Job)) -> Result<()> {
+pub(super) fn update(edit: &mut Edit, job: &Job, change: impl FnOnce(&mut Job, &mut Edit)) -> Result<()> {
     let mut changed = Job::clone(current(&edit.state, job)?);
-    change(&mut changed);
+    change(&mut changed, edit);
     edit.state.jobs.insert(job.id, Arc::new(changed));
     Ok(())
 }
@@ -135,13 +135,13 @@ impl Task {
     ) -> CommitHook {
         let (began, tracker) = (Arc::clone(&self.job), Arc::clone(&self.tracker));
         Arc::new(move |edit| {
-            let (mut job, load) = (Job::clone(current(&edit.state, &began)?), tracker.record());
-            job.error = None;
-            job.totals.succeeded += 1;
-            job.totals.rows += load.counts.loaded;
-            advance(&mut job, edit, &load);
-            edit.state.jobs.insert(job.id, Arc::new(job));
-            Ok(())
+            update(edit, &began, |job, edit| {
+                let load = tracker.record();
+                job.error = None;
+                job.totals.succeeded += 1;
+                job.totals.rows += load.counts.loaded;
+                advance(job, edit, &load);
+            })
         })
     }
 
@@ -159,15 +159,12 @@ impl Task {
         tracing::warn!("a task of job {} has failed: {error}", self.job.name);
         let (began, is_cancelled, reason) =
             (Arc::clone(&self.job), self.cancel.is_cancelled(), short(&error.to_string()));
-        let count = move |edit: &mut Edit| {
-            let mut job = Job::clone(current(&edit.state, &began)?);
+        let count = move |job: &mut Job, edit: &mut Edit| {
             *if is_cancelled { &mut job.totals.cancelled } else { &mut job.totals.failed } += 1;
             job.error = Some(reason);
-            advance(&mut job, edit);
-            edit.state.jobs.insert(job.id, Arc::new(job));
-            Ok(())
+            advance(job, edit);
         };
-        self.txns.core.catalog.change((), count).await
+        self.txns.core.catalog.change((), move |edit| update(edit, &began, count)).await
     }
 }
 

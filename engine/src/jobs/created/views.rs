@@ -112,7 +112,7 @@ pub(super) async fn alter(planner: &Planner, name: TableName, change: ViewChange
     }
     let store = move |edit: &mut Edit| {
         ddl::alter_table(&mut edit.state, view, changes, zone)?;
-        update(edit, &job, |job| {
+        update(edit, &job, |job, _| {
             job.revision += 1;
             job.properties.extend(own);
             if let (Work::Refresh(refresh), Some(trigger)) = (&mut job.work, trigger) {

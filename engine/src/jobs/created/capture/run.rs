@@ -6,7 +6,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use quayside_catalog::{Job, JobState, Work};
+use quayside_catalog::{Edit, Job, JobState, Work};
 use quayside_cdc::{Log, Position, SourceTable, Step};
 use quayside_types::{Error, Result, error};
 use serde::Serialize;
@@ -65,8 +65,9 @@ pub(in crate::jobs::created) async fn work(manager: Weak<JobManager>, run: &JobR
         }
         if Cause::of(&error) != Cause::Transient {
             let job = Arc::clone(&run.job);
-            let pause = |job: &mut Job| {
-                (job.state, job.revision, job.error) = (JobState::Paused, job.revision + 1, Some(reason));
+            let pause = |job: &mut Job, _: &mut Edit| {
+                job.enter(JobState::Paused);
+                job.error = Some(reason);
                 job.totals.failed += 1;
             };
             if manager.core.catalog.change((), move |edit| update(edit, &job, pause)).await.is_ok() {
@@ -219,7 +220,7 @@ impl Follower<'_> {
                     manager
                         .core
                         .catalog
-                        .change((), move |edit| update(edit, &job, |job| store_progress(job, &progress)))
+                        .change((), move |edit| update(edit, &job, |job, _| store_progress(job, &progress)))
                         .await?
                 }
             }
