@@ -171,16 +171,22 @@ impl State {
 
     /// Whether a table or view of this owner has this name.
     pub fn has_name(&self, database: DatabaseId, name: &str, owner: Option<i64>) -> bool {
-        let wanted = (database, owner, name);
-        self.tables
-            .values()
-            .any(|table| (table.database, table.owner, &*table.name) == wanted && table.dropped_at.is_none())
-            || self.views.values().any(|view| (view.database, view.owner, &*view.name) == wanted)
+        self.names_of(database, owner).any(|taken| taken == name)
     }
 
-    /// A session's temporary table or view hides the lasting one of its name.
-    fn is_seen(&self, database: DatabaseId, name: &str, owner: Option<i64>) -> bool {
-        owner == self.viewer || owner.is_none() && !self.has_name(database, name, self.viewer)
+    fn names_of(&self, database: DatabaseId, owner: Option<i64>) -> impl Iterator<Item = &str> {
+        let tables = self.tables.values().filter(move |table| {
+            (table.database, table.owner) == (database, owner) && table.dropped_at.is_none()
+        });
+        let views = self.views.values().filter(move |view| (view.database, view.owner) == (database, owner));
+        tables.map(|table| &*table.name).chain(views.map(|view| &*view.name))
+    }
+
+    /// Tells by name and owner what the viewer sees. A temporary table or view hides the lasting one of its name.
+    fn sight(&self, database: DatabaseId) -> impl Fn(&str, Option<i64>) -> bool {
+        let temporary =
+            Vec::from_iter(self.viewer.into_iter().flat_map(|viewer| self.names_of(database, Some(viewer))));
+        move |name, owner| owner == self.viewer || owner.is_none() && !temporary.contains(&name)
     }
 
     pub fn add_table(&mut self, table: Table) -> Result<()> {
@@ -195,17 +201,15 @@ impl State {
     }
 
     pub fn tables_in(&self, database: DatabaseId) -> impl Iterator<Item = &Arc<Table>> {
+        let is_seen = self.sight(database);
         self.tables.values().filter(move |table| {
-            table.database == database
-                && table.dropped_at.is_none()
-                && self.is_seen(database, &table.name, table.owner)
+            table.database == database && table.dropped_at.is_none() && is_seen(&table.name, table.owner)
         })
     }
 
     pub fn views_in(&self, database: DatabaseId) -> impl Iterator<Item = &Arc<View>> {
-        self.views
-            .values()
-            .filter(move |view| view.database == database && self.is_seen(database, &view.name, view.owner))
+        let is_seen = self.sight(database);
+        self.views.values().filter(move |view| view.database == database && is_seen(&view.name, view.owner))
     }
 
     pub fn view(&self, database: &str, name: &str) -> Option<&Arc<View>> {
