@@ -23,6 +23,22 @@ pub(crate) fn cannot_follow(table: &str, change: impl Display) -> Error {
     must_copy_again(format_args!("Table '{table}' cannot be followed: {change}"))
 }
 
+pub(crate) fn table_is_gone(table: &str, source: impl Display) -> Error {
+    must_copy_again(format_args!("Table '{table}' was dropped or renamed in {source}"))
+}
+
+pub(crate) fn another_server(source: impl Display) -> Error {
+    must_copy_again(format_args!("{source} is another server than the one that was copied"))
+}
+
+/// For a table that no new copy would help.
+pub(crate) fn unfit_table(table: &str, obstacle: &str) -> Error {
+    error!(
+        Unsupported,
+        "Table '{table}' cannot be followed: {obstacle}. Change it, or name it in exclude_tables"
+    )
+}
+
 pub(crate) fn malformed(what: &str) -> Error {
     error!(Corrupt, "The source sent a malformed {what}")
 }

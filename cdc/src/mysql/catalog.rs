@@ -10,7 +10,7 @@ use super::connection::{Connection, literal};
 use super::gtid::GtidSet;
 use super::tokens::{Tokens, tokenize};
 use super::types::SourceType;
-use crate::errors::{malformed, must_copy_again};
+use crate::errors::{malformed, table_is_gone, unfit_table};
 use crate::options::Options;
 use crate::table::Definition;
 use crate::{BinlogPlace, SourceColumn, SourceTable};
@@ -151,7 +151,7 @@ pub(super) async fn describe(
     .await?;
     let describe = |name: &String| {
         let [engine, rows] = &tables.remove(name).unwrap_or_default().concat()[..] else {
-            return Err(must_copy_again(format_args!("Table '{name}' was dropped or renamed in {options}")));
+            return Err(table_is_gone(name, options));
         };
         let key = keys.remove(name).unwrap_or_default().concat();
         let obstacle = match cascades.get(name) {
@@ -163,10 +163,7 @@ pub(super) async fn describe(
             None => None,
         };
         if let Some(obstacle) = obstacle {
-            bail!(
-                Unsupported,
-                "Table '{name}' cannot be followed: {obstacle}. Change it, or name it in exclude_tables"
-            );
+            return Err(unfit_table(name, &obstacle));
         }
         let (table, charsets) = to_table(options, name, key, &columns.remove(name).unwrap_or_default())?;
         Ok(Described { table, charsets, estimated_rows: rows.parse().unwrap_or(0) })

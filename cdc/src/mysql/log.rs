@@ -18,7 +18,7 @@ use super::row_events::{Operation, RowDecoder};
 use super::statement::{Chosen, Statement};
 use crate::chunk::ChunkBuilder;
 use crate::cursor::Cursor;
-use crate::errors::{ANSWER_TIMEOUT, cannot_follow, malformed, must_copy_again, within};
+use crate::errors::{ANSWER_TIMEOUT, another_server, cannot_follow, malformed, must_copy_again, within};
 use crate::log::Reader;
 use crate::options::Options;
 use crate::{BinlogPlace, Log, Position, SourceTable, Step};
@@ -40,11 +40,7 @@ pub(crate) async fn follow(
         Position::Mysql { server_uuid, place } if server_uuid == server.get("server_uuid") => {
             (server_uuid.clone(), place)
         }
-        _ => {
-            return Err(must_copy_again(format_args!(
-                "{options} is another server than the one that was copied"
-            )));
-        }
+        _ => return Err(another_server(options)),
     };
     let end = server.place(&mut connection, options).await?;
     let collations = Collations::load(&mut connection).await?;

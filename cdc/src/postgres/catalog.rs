@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
 use super::types::{Format, TypeId, Types};
-use crate::errors::must_copy_again;
+use crate::errors::{table_is_gone, unfit_table};
 use crate::options::Options;
 use crate::{SourceColumn, SourceTable, table};
 
@@ -120,7 +120,7 @@ pub(super) async fn relations(
     let mut found: Vec<Relation> = connection.query_as(&sql).await?;
     let take = |name: &String| match found.iter().position(|relation| relation.name == *name) {
         Some(index) => Ok(found.swap_remove(index)),
-        None => Err(must_copy_again(format_args!("Table '{name}' was dropped or renamed in {options}"))),
+        None => Err(table_is_gone(name, options)),
     };
     names.iter().map(take).collect()
 }
@@ -165,10 +165,7 @@ impl Relation {
     pub(super) fn to_table(&self, options: &Options, types: &Types) -> Result<SourceTable> {
         let name = &self.name;
         if let Some(obstacle) = self.obstacle() {
-            bail!(
-                Unsupported,
-                "Table '{name}' cannot be followed: {obstacle}. Change it, or name it in exclude_tables"
-            );
+            return Err(unfit_table(name, obstacle));
         }
         if !self.is_readable || self.hides_rows {
             bail!(

@@ -15,7 +15,7 @@ use super::slot;
 use super::tuples::TupleDecoder;
 use crate::chunk::ChunkBuilder;
 use crate::cursor::Cursor;
-use crate::errors::{ANSWER_TIMEOUT, cannot_follow, malformed, must_copy_again, within};
+use crate::errors::{ANSWER_TIMEOUT, another_server, cannot_follow, malformed, must_copy_again, within};
 use crate::log::Reader;
 use crate::options::Options;
 use crate::position::lsn_text;
@@ -35,11 +35,7 @@ pub(crate) async fn follow(
     let (system, end) = slot::identify(&mut stream).await?;
     let lsn = match position {
         Position::Postgres { system_identifier, lsn } if *system_identifier == system => *lsn,
-        _ => {
-            return Err(must_copy_again(format_args!(
-                "{options} is another server than the one that was copied"
-            )));
-        }
+        _ => return Err(another_server(options)),
     };
     slot::check(&mut stream, options, Some(lsn)).await?;
     if lsn > end {
