@@ -362,6 +362,10 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
         if self.eat("PROPERTIES") { self.properties() } else { Ok(Properties::default()) }
     }
 
+    fn bare_properties(&mut self) -> Result<Properties> {
+        if self.peek() == &Token::LParen { self.properties() } else { Ok(Properties::default()) }
+    }
+
     fn optional_comment(&mut self) -> Result<String> {
         if !self.eat("COMMENT") {
             return Ok(String::new());

@@ -1,8 +1,7 @@
 //! INTO OUTFILE and EXPORT TABLE.
 
-use quayside_types::{Properties, Result};
+use quayside_types::Result;
 use sqlparser::ast::{Query, SelectItem, SetExpr, WildcardAdditionalOptions};
-use sqlparser::tokenizer::Token;
 
 use super::Parser;
 use crate::ast::{Export, Outfile, Statement, TableName};
@@ -44,17 +43,8 @@ impl Parser<'_, '_> {
         let condition = self.eat("WHERE").then(|| self.expr()).transpose()?;
         self.expect("TO")?;
         let (path, mut properties) = (self.string()?, self.optional_properties()?);
-        let mut storage_properties = Properties::default();
-        if self.eat("WITH") {
-            match self.eat_any(&["S3", "HDFS", "LOCAL", "BROKER"]) {
-                Some("BROKER") if self.peek() != &Token::LParen => drop(self.name_or_string()?),
-                Some(_) => {}
-                None => return self.expected("S3, HDFS, LOCAL or BROKER"),
-            }
-            if self.peek() == &Token::LParen {
-                storage_properties = self.properties()?;
-            }
-        }
+        let (.., storage_properties) =
+            self.eat("WITH").then(|| self.storage()).transpose()?.unwrap_or_default();
         let listed = properties.take("columns").unwrap_or_default();
         let names = listed.split(',').map(|name| name.trim().trim_matches('`').to_owned());
         let columns = Vec::from_iter(names.filter(|_| !listed.trim().is_empty()));

@@ -123,10 +123,6 @@ impl Parser<'_, '_> {
         })
     }
 
-    fn bare_properties(&mut self) -> Result<Properties> {
-        if self.peek() == &Token::LParen { self.properties() } else { Ok(Properties::default()) }
-    }
-
     /// Its text is filled in later, from the tokens as they were written.
     fn rest(&self) -> StoredSql {
         StoredSql { text: String::new(), start: self.inner.peek_token_ref().span.start }

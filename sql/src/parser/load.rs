@@ -57,14 +57,7 @@ impl Parser<'_, '_> {
             Ok(descriptions)
         })?;
         self.expect("WITH")?;
-        let Some(storage) = self.eat_any(&["S3", "HDFS", "LOCAL", "BROKER"]) else {
-            return self.expected("S3, HDFS, LOCAL or BROKER");
-        };
-        let broker = (storage == "BROKER" && self.peek() != &Token::LParen)
-            .then(|| self.name_or_string())
-            .transpose()?;
-        let storage_properties =
-            if self.peek() == &Token::LParen { self.properties()? } else { Properties::default() };
+        let (storage, broker, storage_properties) = self.storage()?;
         let (properties, comment) = (self.optional_properties()?, self.optional_comment()?);
         Ok(Load {
             label,
@@ -76,6 +69,16 @@ impl Parser<'_, '_> {
             comment,
             text: format!("LOAD LABEL {}", render(self.tokens_since(start)).trim_start()),
         })
+    }
+
+    /// What follows WITH: the kind of storage, a broker's name, and properties.
+    pub(super) fn storage(&mut self) -> Result<(&'static str, Option<String>, Properties)> {
+        let Some(kind) = self.eat_any(&["S3", "HDFS", "LOCAL", "BROKER"]) else {
+            return self.expected("S3, HDFS, LOCAL or BROKER");
+        };
+        let broker =
+            (kind == "BROKER" && self.peek() != &Token::LParen).then(|| self.name_or_string()).transpose()?;
+        Ok((kind, broker, self.bare_properties()?))
     }
 
     pub(super) fn qualified_label(&mut self) -> Result<TableName> {
