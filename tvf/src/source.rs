@@ -139,6 +139,11 @@ fn scheme(uri: &str) -> String {
     uri.split_once("://").map_or(String::new(), |(scheme, _)| scheme.to_lowercase())
 }
 
+/// A path's folder, with its last slash, and the rest.
+fn split_folder(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+}
+
 fn is_local(kind: StorageKind, uri: &str) -> bool {
     kind == StorageKind::Local || kind == StorageKind::ByScheme && scheme(uri) == "file"
 }

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::target::{Draft, Writable};
-use super::{Access, Entry, Source, changed, collect_entry, require_usage, scheme};
+use super::{Access, Entry, Source, changed, collect_entry, require_usage, scheme, split_folder};
 use crate::ByteStream;
 use crate::pattern::Pattern;
 use crate::thrift::{Message, Value};
@@ -143,7 +143,7 @@ impl Connection<'_> {
     }
 
     async fn find(&mut self, path: &str) -> Result<Option<Entry>> {
-        let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let (folder, name) = split_folder(path);
         Ok(self.list(folder, &escaped(name)).await?.pop().and_then(|(_, entry)| entry))
     }
 }

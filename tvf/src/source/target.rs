@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use quayside_types::{Error, Properties, Result, bail, error};
 
-use super::{Access, Source, StorageKind, open};
+use super::{Access, Source, StorageKind, open, split_folder};
 
 #[async_trait]
 pub(super) trait Writable: Send + Sync {
@@ -45,7 +45,7 @@ pub(crate) trait Draft: Send {
 
 /// Where a draft waits on a file system. Hadoop's tools skip names that start with a dot.
 pub(super) fn hidden(path: &str) -> String {
-    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    let (folder, name) = split_folder(path);
     format!("{folder}.{name}.{:08x}.tmp", rand::random::<u32>())
 }
 
@@ -94,7 +94,7 @@ impl Target {
 
     /// The paths of all files in its folder, whatever their names start with.
     pub(crate) async fn neighbours(&self) -> Result<Vec<String>> {
-        let folder = &self.start[..self.start.rfind('/').map_or(0, |slash| slash + 1)];
+        let (folder, _) = split_folder(&self.start);
         if folder.trim_matches('/').is_empty() {
             bail!(Invalid, "delete_existing_files would empty the whole storage: export into a folder");
         }

@@ -11,6 +11,7 @@ use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
 use super::{Local, blocking};
+use crate::source::split_folder;
 use crate::source::target::{Draft, Writable, hidden};
 
 /// After so many bytes a sync starts beside the writing, which leaves little for the last one to wait for.
@@ -49,7 +50,7 @@ impl Writable for Local {
     async fn draft(&self, path: &str) -> Result<Box<dyn Draft>> {
         let (local, path) = (self.clone(), path.to_owned());
         blocking(move || {
-            let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            let (folder, name) = split_folder(&path);
             let folder = local.make_folder(folder)?;
             let waiting = folder.join(hidden(name));
             let file = Some(File::create_new(&waiting)?);
