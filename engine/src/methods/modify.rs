@@ -62,8 +62,9 @@ pub(super) enum NewRows {
 }
 
 pub(super) async fn lock(planner: &mut Planner, name: &TableName) -> Result<LockedTable> {
-    planner.table(name)?.refuse_view()?;
-    let id = planner.table(name)?.id;
+    let table = planner.table(name)?;
+    table.refuse_view()?;
+    let id = table.id;
     let lock = lock_and_refresh(planner, id).await?;
     let committed = Arc::clone(planner.catalog.current(id)?);
     Ok(LockedTable { visible: planner.with_own_writes(&committed).await?, committed, lock })
