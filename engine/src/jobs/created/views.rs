@@ -156,10 +156,7 @@ async fn sources(planner: &Planner, job: &Job, refresh: &Refresh) -> Result<Stri
     let bytes = Vec::from_iter(
         versions.into_iter().flat_map(|(id, version)| [id, version]).flat_map(i64::to_le_bytes),
     );
-    Ok(digest::digest(&digest::SHA256, &bytes).as_ref()[..16]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect())
+    Ok(hex::encode(&digest::digest(&digest::SHA256, &bytes).as_ref()[..16]))
 }
 
 /// Whether the view has seen the latest commit to each of its tables.
