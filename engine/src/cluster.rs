@@ -16,6 +16,7 @@ mod codec;
 pub(crate) mod distribute;
 pub(crate) mod export;
 mod hang_up;
+pub(crate) mod merge;
 mod process;
 mod relay;
 pub(crate) mod remote_write;

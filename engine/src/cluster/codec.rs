@@ -28,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use super::channel;
 use super::export::{ExportExec, PackedExport};
+use super::merge::{self, PackedMerge};
 use super::process::Resources;
 use super::relay::{LoadHeading, LoadPart, RelayExec};
 use super::stage::StageExec;
@@ -72,6 +73,7 @@ enum Node {
     Convert(Box<PackedMapper>),
     Relay,
     Export(Box<PackedExport>),
+    Merge(Box<PackedMerge>),
     Pass {
         is_once: bool,
     },
@@ -106,6 +108,8 @@ impl PhysicalExtensionCodec for OperatorCodec {
             Node::Relay
         } else if let Some(export) = operator::find::<ExportExec>(&plan) {
             Node::Export(Box::new(export.pack()))
+        } else if let Some(merge) = merge::pack(&plan).lift()? {
+            Node::Merge(Box::new(merge))
         } else if let Some(pass) = plan.downcast_ref::<PassExec>() {
             Node::Pass { is_once: pass.is_once() }
         } else if let Some(view) = operator::find::<ViewExec>(&plan) {
@@ -145,6 +149,7 @@ impl PhysicalExtensionCodec for OperatorCodec {
                 }
                 Node::Relay => operator::plan(RelayExec(host.load.clone()), inputs),
                 Node::Export(export) => operator::plan(ExportExec::unpack(*export, &host.access)?, inputs),
+                Node::Merge(packed) => merge::unpack(*packed, host)?,
                 Node::Pass { is_once } => match &inputs[..] {
                     [input] if is_once => PassExec::once(Arc::clone(input)),
                     [input] => PassExec::forget(Arc::clone(input)),

@@ -181,7 +181,7 @@ impl ComputeGroup {
         .await
     }
 
-    async fn distribute(
+    pub(super) async fn distribute(
         &self,
         mut builder: SessionStateBuilder,
         plan: Plan,

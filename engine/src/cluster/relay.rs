@@ -19,7 +19,7 @@ use crate::core::memory::MemoryBudget;
 use crate::operator;
 use crate::operator::{BatchStream, Operator, Plan};
 use crate::output::with_schema;
-use crate::pipeline::counters::{CountsUpdate, LoadCounters};
+use crate::pipeline::counters::{CountsUpdate, LoadCounters, PackedCounters};
 use crate::pipeline::table_write::TableWrite;
 use crate::pipeline::target::{Routing, Target};
 use crate::pipeline::writer::WriteResources;
@@ -64,7 +64,7 @@ pub(crate) struct LoadHeading {
     /// Starts the names of the attempt's segments.
     pub(super) prefix: String,
     pub(super) routing: Routing,
-    pub(super) max_filter_ratio: f64,
+    pub(super) counters: PackedCounters,
     pub(super) buffer_bytes: u64,
 }
 
@@ -81,17 +81,13 @@ impl LoadPart {
         memory: &Arc<MemoryBudget>,
         backends: &Backends,
     ) -> Result<Self> {
+        let counters = LoadCounters::on_backend(heading.counters, storage)?;
         let storage = Storage::with_prefix(Arc::clone(storage.store()), storage.workspace(), heading.prefix);
         let target = Arc::new(Target::of_routing(heading.routing, backends.clone())?);
         let resources =
             WriteResources { storage, memory: Arc::clone(memory), buffer_bytes: heading.buffer_bytes };
         Ok(Self {
-            write: TableWrite::new(
-                target,
-                LoadCounters::on_backend(heading.max_filter_ratio),
-                resources,
-                None,
-            ),
+            write: TableWrite::new(target, counters, resources, None),
             turns: Semaphore::new(SHARES_PER_CORE * cores()),
         })
     }
@@ -105,6 +101,7 @@ impl LoadPart {
             .into_iter()
             .map(|run| (run.segment.file.clone(), run.rowsets))
             .collect();
+        self.write.counters.sync_log().await?;
         Ok(if runs.is_empty() {
             Flushes::default()
         } else {

@@ -196,7 +196,7 @@ impl RemoteWriteExec {
         let heading = LoadHeading {
             prefix: attempt.prefix(),
             routing: write.target.routing.clone(),
-            max_filter_ratio: counters.max_filter_ratio,
+            counters: counters.pack(),
             buffer_bytes: core.settings().write_buffer_size,
         };
         let tasks = NetworkCoalesceExec::try_new(

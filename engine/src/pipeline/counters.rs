@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quayside_catalog::{Counts, LoadRecord, LoadedFile};
+use quayside_storage::Storage;
 use quayside_tvf::{FieldUsage, File};
 use quayside_types::{BackendId, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,12 @@ pub(crate) struct ScanProgress {
 pub(crate) enum CountsUpdate {
     Scanned(ScanProgress),
     Batch(BatchCounts),
+}
+
+/// What a backend needs in order to count its part of a load.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PackedCounters {
+    max_filter_ratio: f64,
 }
 
 enum CountsSink {
@@ -83,8 +90,12 @@ impl LoadCounters {
         Self::kept_by(sink, max_filter_ratio)
     }
 
-    pub(crate) fn on_backend(max_filter_ratio: f64) -> Arc<Self> {
-        Self::kept_by(CountsSink::Coordinator(Mutex::default()), max_filter_ratio)
+    pub(crate) fn pack(&self) -> PackedCounters {
+        PackedCounters { max_filter_ratio: self.max_filter_ratio }
+    }
+
+    pub(crate) fn on_backend(packed: PackedCounters, _: &Storage) -> Result<Arc<Self>> {
+        Ok(Self::kept_by(CountsSink::Coordinator(Mutex::default()), packed.max_filter_ratio))
     }
 
     fn kept_by(sink: CountsSink, max_filter_ratio: f64) -> Arc<Self> {
