@@ -84,8 +84,12 @@ pub(crate) struct CommitCounter {
 }
 
 impl CommitCounter {
+    pub(crate) fn path(catalog: &Path) -> PathBuf {
+        catalog.with_extension("commits")
+    }
+
     pub(crate) fn open(catalog: &Path) -> Result<Self> {
-        let path = catalog.with_extension("commits");
+        let path = Self::path(catalog);
         Ok(Self { file: File::options().create(true).write(true).truncate(false).open(&path)?, path })
     }
 

@@ -158,6 +158,7 @@ impl Store<'_> {
             Record::ForgetFailedFiles(job) => {
                 self.run("DELETE FROM ledger WHERE job_id = ? AND body ->> 'state' = 'Failed'", [job])?
             }
+            Record::Term(change) => change.store(self.connection)?,
             Record::Job(job) => self.object("queued_jobs", job.id, Some(job))?,
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The catalog's file: opening it, migrating it, and reading the state whole at start.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quayside_types::{DatabaseId, Error, Result, RowsetId, TableId, TxnId, bail, error};
@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::checksums::{self, CommitCounter};
+use crate::log::TermChange;
 use crate::{
     Broker, Clock, Database, EndedLoad, FileJob, Grantee, LedgerEntry, Logged, Partition, Prepared,
     QueuedJob, Receipt, Reclaim, Routine, Rowset, Segment, SegmentFile, State, Table, View, Worker,
@@ -27,8 +28,9 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/7.sql"),
     include_str!("../migrations/8.sql"),
     include_str!("../migrations/9.sql"),
+    include_str!("../migrations/10.sql"),
 ];
-const FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
+pub(crate) const FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
 
 /// A row that is stored with a change but is not part of the state.
 pub(crate) enum Record {
@@ -55,6 +57,7 @@ pub(crate) enum Record {
         entry: LedgerEntry,
     },
     ForgetFailedFiles(i64),
+    Term(TermChange),
 }
 
 pub(crate) fn failure(error: rusqlite::Error) -> Error {
@@ -85,7 +88,7 @@ pub(crate) fn open(path: &Path) -> Result<(Connection, CommitCounter)> {
     let (commit_counter, mut commits) = (CommitCounter::open(path)?, 0);
     if !is_new {
         checksums::verify(&connection)?;
-        commits = connection.query_row("SELECT commits FROM store", (), |row| row.get(0)).map_err(failure)?;
+        commits = self::commits(&connection)?;
     }
     commit_counter.confirm(commits)?;
 
@@ -111,10 +114,31 @@ pub(crate) fn open(path: &Path) -> Result<(Connection, CommitCounter)> {
     Ok((connection, commit_counter))
 }
 
+/// The number of the last commit.
+pub(crate) fn commits(connection: &Connection) -> Result<i64> {
+    connection.query_row("SELECT commits FROM store", (), |row| row.get(0)).map_err(failure)
+}
+
+/// Whether the catalog has had a log in a bucket.
+pub(crate) fn has_terms(connection: &Connection) -> Result<bool> {
+    connection.query_row("SELECT count(*) > 0 FROM terms", (), |row| row.get(0)).map_err(failure)
+}
+
+fn with_suffix(catalog: &Path, suffix: &str) -> PathBuf {
+    let mut path = catalog.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
 fn sync_log(catalog: &Path) -> Result<()> {
-    let mut log = catalog.as_os_str().to_owned();
-    log.push("-wal");
-    Ok(std::fs::File::options().append(true).open(log)?.sync_all()?)
+    Ok(std::fs::File::options().append(true).open(with_suffix(catalog, "-wal"))?.sync_all()?)
+}
+
+/// Deletes the files that go with the catalog's, before another takes its place.
+pub(crate) fn remove_companions(catalog: &Path) -> Result<()> {
+    let companions =
+        [with_suffix(catalog, "-wal"), with_suffix(catalog, "-shm"), CommitCounter::path(catalog)];
+    Ok(companions.iter().filter(|path| path.exists()).try_for_each(std::fs::remove_file)?)
 }
 
 fn migrate(connection: &mut Connection, version: u32) -> Result<()> {

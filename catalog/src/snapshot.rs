@@ -34,10 +34,15 @@ impl Catalog {
 impl Snapshot {
     /// Blocks until the copy is durable.
     pub fn write_to(&self, path: &Path) -> Result<()> {
-        let mut copy = connect(path)?;
-        let backup = Backup::new(&self.connection, &mut copy).map_err(failure)?;
-        backup.run_to_completion(i32::MAX, Duration::from_millis(10), None).map_err(failure)?;
-        drop(backup);
-        copy.close().map_err(|(_, error)| failure(error))
+        copy(&self.connection, path)
     }
+}
+
+/// Copies the catalog as the connection's read transaction sees it.
+pub(crate) fn copy(connection: &Connection, path: &Path) -> Result<()> {
+    let mut copy = connect(path)?;
+    let backup = Backup::new(connection, &mut copy).map_err(failure)?;
+    backup.run_to_completion(i32::MAX, Duration::from_millis(10), None).map_err(failure)?;
+    drop(backup);
+    copy.close().map_err(|(_, error)| failure(error))
 }

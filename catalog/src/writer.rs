@@ -3,17 +3,20 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use quayside_types::{DatabaseId, Error, Result, error, pause_point};
 use rusqlite::{Connection, ErrorCode};
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 
 use crate::checksums::CommitCounter;
 use crate::difference::{self, Difference};
 use crate::labels::Labels;
+use crate::log::{Leader, Lease, TermChange};
 use crate::persist::{self, Record};
 use crate::{History, State, Txn};
 
@@ -60,10 +63,25 @@ struct Request {
 
 struct Shared {
     state: RwLock<Arc<State>>,
-    /// Set once a commit's outcome is unknown. Only a restart can find out.
-    broken: OnceLock<Error>,
+    /// Why no more can be committed: an outcome is unknown until a restart, or the term has ended.
+    broken: SetOnce<Error>,
+    /// Present if the catalog has a log.
+    lease: Option<Arc<Lease>>,
     history: Arc<History>,
-    commit_counter: CommitCounter,
+    labels: Arc<Labels>,
+}
+
+/// Where commits go.
+pub(crate) struct Sink {
+    pub(crate) connection: Connection,
+    pub(crate) commit_counter: CommitCounter,
+    pub(crate) leader: Option<Leader>,
+}
+
+impl Sink {
+    fn until_heartbeat(&self) -> Duration {
+        self.leader.as_ref().map_or(Duration::MAX, Leader::until_heartbeat)
+    }
 }
 
 pub(crate) struct Writer {
@@ -73,26 +91,34 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn start(
-        mut connection: Connection,
+        mut sink: Sink,
         state: State,
         labels: Arc<Labels>,
         history: Arc<History>,
-        commit_counter: CommitCounter,
+        lease: Option<Arc<Lease>>,
     ) -> Result<Self> {
+        let state = Arc::new(state);
         let shared = Arc::new(Shared {
-            state: RwLock::new(Arc::new(state)),
-            broken: OnceLock::new(),
+            state: RwLock::new(Arc::clone(&state)),
+            broken: SetOnce::new(),
+            lease,
             history,
-            commit_counter,
+            labels,
         });
+        if let Some(takeover) = sink.leader.as_ref().map(Leader::takeover) {
+            let mut edit = Edit::of(State::clone(&state));
+            edit.records.push(Record::Term(takeover));
+            shared.store(&mut sink, &state, edit)?;
+        }
         let (sender, requests) = mpsc::channel::<Request>();
         let thread = std::thread::Builder::new().name("quayside-catalog".to_owned()).spawn({
             let shared = Arc::clone(&shared);
-            move || {
-                while let Ok(first) = requests.recv() {
-                    let batch = std::iter::once(first).chain(requests.try_iter().take(MAX_BATCH));
-                    shared.run(&mut connection, &labels, batch.collect());
-                }
+            move || loop {
+                let first = match requests.recv_timeout(sink.until_heartbeat()) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    first => first.ok(),
+                };
+                shared.run(&mut sink, first.into_iter().chain(requests.try_iter().take(MAX_BATCH)).collect());
             }
         })?;
         Ok(Self { shared, running: Some((sender, thread)) })
@@ -109,7 +135,12 @@ impl Writer {
     }
 
     pub(crate) fn check_usable(&self) -> Result<()> {
-        self.shared.broken.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.shared.broken.get().map_or(Ok(()), |error| Err(error.clone()))?;
+        self.shared.lease.as_deref().map_or(Ok(()), Lease::check)
+    }
+
+    pub(crate) async fn broken(&self) -> Error {
+        self.shared.broken.wait().await.clone()
     }
 
     pub(crate) async fn submit<T: Send + 'static>(
@@ -151,13 +182,13 @@ impl Drop for Writer {
 }
 
 impl Shared {
-    fn run(&self, connection: &mut Connection, labels: &Labels, batch: Vec<Request>) {
+    fn run(&self, sink: &mut Sink, batch: Vec<Request>) {
         let old = Arc::clone(&self.state.read());
         let mut all = Edit::of(State::clone(&old));
-        let mut waiting = Vec::new();
+        let (mut waiting, mut pings) = (Vec::new(), Vec::new());
         for Request { change, held, reply } in batch {
             let Some(change) = change else {
-                _ = reply.send(Ok(Box::new(())));
+                pings.push(reply);
                 continue;
             };
             let mut edit = Edit::of(all.state.clone());
@@ -170,23 +201,35 @@ impl Shared {
             }
             waiting.push((outcome, held, reply));
         }
-        if waiting.is_empty() {
-            return;
-        }
-        let stored = self.store(connection, labels, &old, all);
+        let is_due = !waiting.is_empty() || sink.until_heartbeat().is_zero();
+        let stored = if is_due { self.store(sink, &old, all) } else { Ok(()) };
         drop(old);
         for (outcome, held, reply) in waiting {
             drop(held);
             _ = reply.send(stored.clone().and(outcome));
         }
+        pings.into_iter().for_each(|reply| _ = reply.send(Ok(Box::new(()))));
     }
 
-    fn store(&self, connection: &mut Connection, labels: &Labels, old: &State, edit: Edit) -> Result<()> {
+    /// Refuses all later changes.
+    fn stop(&self, reason: Error) -> Error {
+        self.lease.iter().for_each(|lease| lease.revoke(&reason));
+        _ = self.broken.set(reason.clone());
+        reason
+    }
+
+    fn store(
+        &self,
+        Sink { connection, commit_counter, leader }: &mut Sink,
+        old: &State,
+        edit: Edit,
+    ) -> Result<()> {
+        leader.iter_mut().for_each(Leader::begin);
         if let Some(error) = self.broken.get() {
             return Err(error.clone());
         }
         let transaction = connection.transaction().map_err(persist::failure)?;
-        let next_txn = labels.next_txn.load(Ordering::SeqCst);
+        let next_txn = self.labels.next_txn.load(Ordering::SeqCst);
         let unsaved = self.history.unsaved();
         unsaved.iter().try_for_each(|load| self.history.store(&transaction, load))?;
         let (Difference { added, removed }, commits) =
@@ -194,22 +237,31 @@ impl Shared {
 
         let moves_rows = !added.is_empty();
         moves_rows.then(|| pause_point("commit-begun"));
+        // Also when the outcome is unknown: the files of both outcomes must then stay.
+        let keep_files = || added.iter().for_each(|segment| segment.count_stored_rowsets(1));
+        if let Some(Err(error)) = leader.as_mut().map(|leader| leader.append(&transaction, commits)) {
+            keep_files();
+            return Err(self.stop(error));
+        }
         let outcome = transaction.commit();
-        if let Err(full) = &outcome
+        if let (Err(full), None) = (&outcome, &leader)
             && full.sqlite_error_code() == Some(ErrorCode::DiskFull)
         {
             return Err(error!(Io, "the disk is full, so nothing was committed"));
         }
-        // Also when the outcome is unknown: the files of both outcomes must then stay.
-        added.iter().for_each(|segment| segment.count_stored_rowsets(1));
+        keep_files();
         if let Err(cause) = outcome {
-            let error = error!(
+            return Err(self.stop(error!(
                 Io,
                 "a commit may or may not have reached the disk ({cause}); restart Quayside to find out"
-            );
-            return Err(self.broken.get_or_init(|| error).clone());
+            )));
         }
-        self.commit_counter.record(commits);
+        commit_counter.record(commits);
+        leader.iter_mut().for_each(Leader::checkpoint_if_due);
+        if edit.records.iter().any(|record| matches!(record, Record::Term(TermChange::Resign))) {
+            self.stop(error!(Cancelled, "the server is stopping"));
+            leader.iter_mut().for_each(Leader::finish_checkpoint);
+        }
         moves_rows.then(|| pause_point("commit-stored"));
         removed.iter().for_each(|segment| segment.count_stored_rowsets(-1));
         *self.state.write() = Arc::new(edit.state);

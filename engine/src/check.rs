@@ -11,7 +11,7 @@ use quayside_types::{Result, bail};
 
 use crate::directory::CATALOG_FILE;
 use crate::settings::Settings;
-use crate::{directory, segments};
+use crate::{directory, leadership, segments};
 
 #[derive(Debug, Default)]
 pub struct CheckReport {
@@ -32,7 +32,14 @@ pub fn check(directory: &Path, settings: &Settings) -> Result<CheckReport> {
     }
     let _lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
     let local = Settings::default();
-    let store = segments::open(directory, if segments::is_remote(directory) { settings } else { &local })?;
+    let settings = if segments::is_remote(directory) { settings } else { &local };
+    let log = leadership::log(directory, settings)?;
+    let store = segments::open(directory, settings, log.as_ref())?;
+    if let Some(log) = &log {
+        segments::check_owner(directory, store.as_ref())?;
+        directory::prepare(directory)?;
+        leadership::catch_up(directory, log)?;
+    }
     let storage = Storage::new(
         store,
         &Workspace { blocks: BlockCache::new(0), scratch: directory.join(directory::SCRATCH) },
@@ -43,6 +50,7 @@ pub fn check(directory: &Path, settings: &Settings) -> Result<CheckReport> {
         u64::MAX,
         storage.reclaim(),
         &Clock::default(),
+        None,
     )?;
     let state = catalog.state();
     let mut report = CheckReport {

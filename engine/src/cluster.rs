@@ -88,6 +88,10 @@ pub(crate) struct ComputeGroup {
 }
 
 impl Cluster {
+    pub(crate) fn check_settings(settings: &crate::settings::Settings) -> Result<()> {
+        settings.allows_backend_processes().then(|| Dialer::new(settings)).transpose().map(drop)
+    }
+
     /// Makes the cluster an extension of the core's DataFusion state, if backend processes are allowed.
     pub(crate) fn install(core: &mut Core) -> Result<()> {
         let settings = &core.settings();

@@ -20,7 +20,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use parking_lot::{Mutex, RwLock};
-use quayside_catalog::{Catalog, Clock};
+use quayside_catalog::{Catalog, Clock, Log};
 use quayside_functions::Lift;
 use quayside_storage::{BlockCache, SegmentStore, Storage, Workspace};
 use quayside_types::{Error, Result, TableId, Zone, bail};
@@ -35,6 +35,7 @@ use self::metrics::Metrics;
 use self::pins::Pins;
 use self::query_pool::QueryPool;
 use crate::backend::Backends;
+use crate::leadership::{self, Candidate, Standby};
 use crate::settings::Settings;
 use crate::{directory, segments};
 
@@ -92,6 +93,7 @@ impl Core {
         settings: Settings,
         store: Option<Arc<dyn SegmentStore>>,
         clock: Clock,
+        standby: Option<Standby>,
     ) -> Result<Self> {
         if !(1..=1024).contains(&settings.backends) {
             bail!(Invalid, "backends must be from 1 to 1024");
@@ -99,26 +101,7 @@ impl Core {
         let lock = directory::lock(directory)?;
         let directory = directory.canonicalize()?;
         directory::prepare(&directory)?;
-        let is_in_bucket = !settings.storage_uri.is_empty();
-        if is_in_bucket && store.is_some() {
-            bail!(Invalid, "storage_uri cannot be used with a store of your own");
-        }
-        let workspace = workspace(&settings, directory.join(directory::SCRATCH));
-        let storage =
-            Storage::new(store.map_or_else(|| segments::open(&directory, &settings), Ok)?, &workspace);
-        let catalog = Catalog::open(
-            &directory.join(directory::CATALOG_FILE),
-            Duration::from_secs(settings.label_keep_max_second),
-            settings.max_load_history,
-            storage.reclaim(),
-            &clock,
-        )?;
-        if is_in_bucket {
-            segments::claim(&directory, storage.store().as_ref())?;
-        }
-        storage.recover(catalog.store_id(), &catalog.state())?;
         directory::empty_scratch(&directory)?;
-        directory::sync(&directory)?;
         if let Some(root) = &settings.user_files_secure_path {
             let root = root.canonicalize().map_err(|error| {
                 Error::from(error).about(format_args!("user_files_secure_path {}", root.display()))
@@ -127,6 +110,33 @@ impl Core {
                 bail!(Invalid, "user_files_secure_path must not contain the data directory");
             }
         }
+        let log = leadership::log(&directory, &settings)?;
+        if log.is_some() && store.is_some() {
+            bail!(Invalid, "storage_uri cannot be used with a store of your own");
+        }
+        if log.is_none() && standby.is_some() {
+            bail!(Invalid, "a standby needs storage_uri, since it follows the catalog's log there");
+        }
+        let workspace = workspace(&settings, directory.join(directory::SCRATCH));
+        let store = store.map_or_else(|| segments::open(&directory, &settings, log.as_ref()), Ok)?;
+        let storage = Storage::new(store, &workspace);
+        let open_catalog = &|log: Option<&Arc<Log>>| {
+            Catalog::open(
+                &directory.join(directory::CATALOG_FILE),
+                Duration::from_secs(settings.label_keep_max_second),
+                settings.max_load_history,
+                storage.reclaim(),
+                &clock,
+                log,
+            )
+        };
+        let catalog = match &log {
+            Some(log) => {
+                Candidate { directory: &directory, storage: &storage, log, standby, open_catalog }.lead()?
+            }
+            None => open_catalog(None).and_then(|catalog| storage.recover(&catalog).map(|()| catalog))?,
+        };
+        directory::sync(&directory)?;
 
         let (memory, runtime) = share_memory(&settings, &workspace)?;
         let state = SessionStateBuilder::new().with_runtime_env(runtime).with_default_features().build();

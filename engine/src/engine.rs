@@ -14,11 +14,13 @@ use quayside_catalog::Clock;
 use quayside_functions::{self as functions, Env};
 use quayside_storage::SegmentStore;
 use quayside_types::{Error, Result, bail};
+use tokio_util::sync::CancellationToken;
 
 use self::databases::Databases;
 use crate::backend::blocking;
 use crate::cluster::Cluster;
 use crate::core::{Address, Core};
+use crate::leadership::Standby;
 use crate::metrics;
 use crate::plan::planner::{CATALOG, Planner};
 use crate::plan::relations;
@@ -37,7 +39,7 @@ pub struct Engine {
 impl Engine {
     /// Opens or creates a data directory. Compaction and load jobs run on the calling Tokio runtime.
     pub async fn open(directory: impl AsRef<Path>, settings: Settings) -> Result<Self> {
-        Self::start(directory.as_ref(), settings, None, Clock::default()).await
+        Self::start(directory.as_ref(), settings, None, Clock::default(), None).await
     }
 
     /// Like [`Self::open`], but keeps segments in `store` rather than in the directory.
@@ -46,7 +48,7 @@ impl Engine {
         settings: Settings,
         store: Arc<dyn SegmentStore>,
     ) -> Result<Self> {
-        Self::start(directory.as_ref(), settings, Some(store), Clock::default()).await
+        Self::start(directory.as_ref(), settings, Some(store), Clock::default(), None).await
     }
 
     /// Like [`Self::open`], but labels, the recycle bin, prepared loads and schedules go by `clock`.
@@ -55,7 +57,26 @@ impl Engine {
         settings: Settings,
         clock: Clock,
     ) -> Result<Self> {
-        Self::start(directory.as_ref(), settings, None, clock).await
+        Self::start(directory.as_ref(), settings, None, clock, None).await
+    }
+
+    /// Follows the catalog at `storage_uri`, and opens it once its leader has stopped or fallen silent. The directory
+    /// must be empty, or one that has followed or led there. Meanwhile `report` is told how it stands.
+    pub async fn stand_by(
+        directory: impl AsRef<Path>,
+        settings: Settings,
+        report: impl Fn(String) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let stop = CancellationToken::new();
+        let _stop_if_dropped = stop.clone().drop_guard();
+        let standby = Standby { report: Box::new(report), stop };
+        Self::start(directory.as_ref(), settings, None, Clock::default(), Some(standby)).await
+    }
+
+    /// Waits until another coordinator has taken over, or this one can no longer commit to `storage_uri` for another
+    /// reason, which it gives. Every statement then fails with it.
+    pub async fn end_of_term(&self) -> Error {
+        self.services.core.catalog.end_of_term().await
     }
 
     fn start(
@@ -63,11 +84,14 @@ impl Engine {
         settings: Settings,
         store: Option<Arc<dyn SegmentStore>>,
         clock: Clock,
+        standby: Option<Standby>,
     ) -> BoxFuture<'_, Result<Self>> {
         Box::pin(async move {
             let owned = directory.to_owned();
             let open = move || {
-                let mut core = Core::open(&owned, settings, store, clock)?;
+                // A standby must not learn of a mistake only when it is needed.
+                Cluster::check_settings(&settings)?;
+                let mut core = Core::open(&owned, settings, store, clock, standby)?;
                 Cluster::install(&mut core).map(|()| core)
             };
             let about = |error: Error| {
@@ -82,9 +106,12 @@ impl Engine {
     /// is unlocked once every clone, session and attached context has been dropped.
     pub async fn close(self) {
         self.services.core.closing.cancel();
+        self.services.core.catalog.stop_retrying();
         self.services.core.tasks.close();
         self.services.core.tasks.wait().await;
         self.services.txns.save_history(i64::MAX).await;
+        // Should this fail, a standby takes over after its usual wait.
+        _ = self.services.core.catalog.resign().await;
     }
 
     /// Waits until no LOAD LABEL job is pending or loading.

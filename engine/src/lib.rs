@@ -24,6 +24,9 @@ mod backend;
 mod segments;
 mod wire;
 
+// The election of a coordinator.
+mod leadership;
+
 // An open data directory.
 mod check;
 mod core;

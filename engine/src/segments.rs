@@ -1,15 +1,16 @@
 //! Where a data directory's segments are: in it, or in a folder of an object store.
 //!
 //! A directory that keeps them elsewhere says so in a marker, whose token is also the name of an object
-//! there. A backup has no marker, so a restored copy can never delete what the original still needs.
+//! there. Its standbys have the same token. A backup has no marker, so a restored copy can never delete what the original still needs.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+use quayside_catalog::Log;
 use quayside_storage::{BucketLocation, BucketStore, LocalStore, ReadCache, SegmentStore};
-use quayside_types::{Result, bail};
+use quayside_types::{Result, bail, error};
 
 use crate::directory;
 use crate::directory::SEGMENTS;
@@ -18,6 +19,8 @@ use crate::settings::Settings;
 const MARKER: &str = "STORAGE";
 /// The marker, until every segment has been moved.
 const MOVING: &str = "STORAGE.moving";
+/// With the token, the name of the object.
+const OWNER: &str = "OWNER-";
 
 pub(crate) fn is_remote(directory: &Path) -> bool {
     directory.join(MARKER).exists()
@@ -36,13 +39,18 @@ pub(crate) fn bucket_location(settings: &Settings) -> Option<BucketLocation> {
 }
 
 /// Nothing is contacted yet.
-pub(crate) fn open(directory: &Path, settings: &Settings) -> Result<Arc<dyn SegmentStore>> {
-    match bucket_location(settings) {
-        Some(bucket_location) => {
+pub(crate) fn open(
+    directory: &Path,
+    settings: &Settings,
+    log: Option<&Arc<Log>>,
+) -> Result<Arc<dyn SegmentStore>> {
+    match bucket_location(settings).zip(log) {
+        Some((bucket_location, log)) => {
             let cache = ReadCache::new(directory, settings.storage_cache_bytes)?;
             Ok(Arc::new(
                 BucketStore::for_coordinator(&bucket_location, cache)
-                    .map_err(|error| error.about("storage_uri"))?,
+                    .map_err(|error| error.about("storage_uri"))?
+                    .under(log.lease()),
             ))
         }
         None if is_remote(directory) => {
@@ -58,40 +66,76 @@ pub(crate) fn open(directory: &Path, settings: &Settings) -> Result<Arc<dyn Segm
 }
 
 fn owner(marker: &Path) -> Result<String> {
-    Ok(format!("OWNER-{}", fs::read_to_string(marker)?.lines().next().unwrap_or_default()))
+    Ok(format!("{OWNER}{}", fs::read_to_string(marker)?.lines().next().unwrap_or_default()))
+}
+
+fn begin_marker(directory: &Path, token: impl std::fmt::Display, store: &dyn SegmentStore) -> Result<()> {
+    let mut file = File::create(directory.join(MOVING))?;
+    writeln!(file, "{token}\n{store:?}")?;
+    file.sync_all()?;
+    directory::sync(directory)
+}
+
+fn finish_marker(directory: &Path) -> Result<()> {
+    fs::rename(directory.join(MOVING), directory.join(MARKER))?;
+    directory::sync(directory)
+}
+
+fn taken(store: &dyn SegmentStore) -> quayside_types::Error {
+    error!(
+        Conflict,
+        "{store:?} holds files of another data directory: give storage_uri an empty folder, or use --standby on an \
+         empty directory to follow or take over that one"
+    )
+}
+
+/// Checks that the store is this directory's.
+pub(crate) fn check_owner(directory: &Path, store: &dyn SegmentStore) -> Result<()> {
+    if !is_remote(directory) {
+        return Err(taken(store));
+    }
+    if !store.list()?.contains(&owner(&directory.join(MARKER))?) {
+        bail!(Conflict, "{store:?} does not hold this directory's segments: check storage_uri");
+    }
+    Ok(())
+}
+
+/// Makes an empty directory one of the store's owners.
+pub(crate) fn share(directory: &Path, store: &dyn SegmentStore) -> Result<()> {
+    let names = store.list()?;
+    let token = names.iter().find_map(|name| name.strip_prefix(OWNER));
+    begin_marker(
+        directory,
+        token.ok_or_else(|| error!(Corrupt, "{store:?} has lost its {OWNER} object"))?,
+        store,
+    )?;
+    finish_marker(directory)
 }
 
 /// Checks that the store is this directory's. An empty one becomes so, and gets the directory's segments.
 pub(crate) fn claim(directory: &Path, store: &dyn SegmentStore) -> Result<()> {
-    let (marker, moving, names) = (directory.join(MARKER), directory.join(MOVING), store.list()?);
     let local = || fs::read_dir(directory.join(SEGMENTS));
-    if !is_remote(directory) {
-        if names.is_empty() {
-            let mut file = File::create(&moving)?;
-            writeln!(file, "{}\n{store:?}", uuid::Uuid::new_v4())?;
-            file.sync_all()?;
-            directory::sync(directory)?;
+    if is_remote(directory) {
+        check_owner(directory, store)?;
+    } else {
+        let moving = directory.join(MOVING);
+        if store.list()?.is_empty() {
+            begin_marker(directory, uuid::Uuid::new_v4(), store)?;
             store.create(&owner(&moving)?)?.finish()?;
-        } else if !owner(&moving).is_ok_and(|owner| names.contains(&owner)) {
-            bail!(
-                Conflict,
-                "{store:?} holds files of another data directory: give storage_uri an empty folder"
-            );
+        }
+        // Two directories may have found it empty at once.
+        let owners = store.list()?.into_iter().filter(|name| name.starts_with(OWNER));
+        if !owner(&moving).is_ok_and(|own| owners.eq([own])) {
+            return Err(taken(store));
         }
         for entry in local()? {
             let entry = entry?;
-            let (mut file, mut sink, mut piece) =
-                (File::open(entry.path())?, store.create(&entry.file_name().to_string_lossy())?, Vec::new());
-            while (&mut file).take(8 << 20).read_to_end(&mut piece)? > 0 {
-                sink.append(&piece)?;
-                piece.clear();
-            }
-            sink.finish()?;
+            quayside_storage::fill(
+                store.create(&entry.file_name().to_string_lossy())?,
+                File::open(entry.path())?,
+            )?;
         }
-        fs::rename(&moving, &marker)?;
-        directory::sync(directory)?;
-    } else if !names.contains(&owner(&marker)?) {
-        bail!(Conflict, "{store:?} does not hold this directory's segments: check storage_uri");
+        finish_marker(directory)?;
     }
     local()?.try_for_each(|entry| Ok(fs::remove_file(entry?.path())?))
 }

@@ -273,6 +273,7 @@ impl Session {
         turn: &Arc<Turn>,
     ) -> Result<Outcome> {
         let statement = statement.parse()?;
+        self.services.core.catalog.check_current().await?;
         self.check_runnable(&planner, &statement)?;
         if self.owner.is_none() && matches!(&statement, Statement::Ddl(ddl) if ddl.creates_temporary()) {
             self.owner = Some(self.services.core.temporary_owners.add());

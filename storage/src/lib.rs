@@ -40,14 +40,16 @@ pub use in_memory::from_memory;
 pub use memtable::{Encoded, Memtable, Run};
 pub use partition_key::{PartitionKeys, auto_partition};
 pub use patch::{Erasures, NewKeys, TabletPatches, staged_def};
-use quayside_catalog::{Column, Reclaim, Segment, SegmentFile, State};
+use quayside_catalog::{Catalog, Column, Reclaim, Segment, SegmentFile, State};
 use quayside_types::{ColumnId, ColumnType, Result, RowsetId, bail, pause_point};
 pub use route::{Destination, MAX_BUCKETS, MAX_PARTITIONS, Router, Slot, check_partition_count};
 pub use scan::{ReadMode, TabletScan};
 pub use segment::{
     Allowance, BLOCK_ROWS, BlockCache, Blocks, RowGroup, SegmentWriter, Survey, position_columns,
 };
-pub use store::{BucketLocation, BucketStore, LocalStore, ReadCache, SegmentSink, SegmentStore};
+pub use store::{
+    BucketLocation, BucketLog, BucketStore, LocalStore, ReadCache, SegmentSink, SegmentStore, fill,
+};
 pub use sums::{SAFE_FILL, fill_of_rows};
 
 use crate::cache::Cache;
@@ -133,14 +135,17 @@ impl Storage {
 
     /// Checks that the store belongs to this catalog, then deletes the files that a crash left unnamed.
     /// No load may be running.
-    pub fn recover(&self, store_id: &str, state: &State) -> Result<()> {
-        let names = self.store.list()?;
+    pub fn recover(&self, catalog: &Catalog) -> Result<()> {
+        let (store_id, state, names) = (catalog.store_id(), &catalog.state(), self.store.list()?);
         let is_stamped = names.contains(&stamp(store_id));
         let strays = self.strays_among(names, store_id, state)?;
         if !is_stamped {
             self.store.create(&stamp(store_id))?.finish()?;
         }
         pause_point("recovery-sweep");
+        if !strays.is_empty() {
+            futures::executor::block_on(catalog.fence())?;
+        }
         strays.iter().try_for_each(|name| self.store.delete(name))
     }
 

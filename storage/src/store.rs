@@ -2,6 +2,7 @@
 
 mod bucket;
 mod cache;
+mod log;
 
 use std::fmt::Debug;
 use std::fs::{self, File};
@@ -14,6 +15,7 @@ use quayside_types::{Error, Result};
 
 pub use self::bucket::{BucketLocation, BucketStore};
 pub use self::cache::ReadCache;
+pub use self::log::BucketLog;
 
 pub trait SegmentStore: Debug + Send + Sync {
     fn create(&self, name: &str) -> Result<Box<dyn SegmentSink>>;
@@ -27,6 +29,16 @@ pub trait SegmentSink: Send {
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
     /// Returns once the file and its name would survive a power cut.
     fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// Writes all that `from` gives as the sink's file.
+pub fn fill(mut sink: Box<dyn SegmentSink>, mut from: impl Read) -> Result<()> {
+    let mut piece = Vec::new();
+    while (&mut from).take(8 << 20).read_to_end(&mut piece)? > 0 {
+        sink.append(&piece)?;
+        piece.clear();
+    }
+    sink.finish()
 }
 
 /// Segments in one folder of the local disk.

@@ -95,8 +95,19 @@ impl Drop for Attempt {
     }
 }
 
-pub(super) fn start_sweeping(core: &Core, attempts: &Arc<Attempts>) {
-    let (store, attempts) = (Arc::clone(core.storage.store()), Arc::clone(attempts));
+async fn sweep(core: Arc<Core>, attempts: &Attempts) -> Result<()> {
+    let store = Arc::clone(core.storage.store());
+    let mut lost = blocking(move || store.list()).await?;
+    lost.retain(|name| attempts.is_lost(name));
+    if !lost.is_empty() {
+        // A later leader's attempts would look lost too.
+        core.catalog.fence().await?;
+    }
+    lost.iter().try_for_each(|name| core.storage.store().delete(name))
+}
+
+pub(super) fn start_sweeping(core: &Arc<Core>, attempts: &Arc<Attempts>) {
+    let (weak, attempts) = (Arc::downgrade(core), Arc::clone(attempts));
     core.tasks.spawn(core.closing.clone().run_until_cancelled_owned(async move {
         let mut sweeps = 0;
         loop {
@@ -105,16 +116,8 @@ pub(super) fn start_sweeping(core: &Core, attempts: &Arc<Attempts>) {
                 sweeps = 0;
                 tokio::time::sleep(Duration::from_secs(PAUSES[0])).await;
             }
-            let (store, attempts) = (Arc::clone(&store), Arc::clone(&attempts));
-            let swept: Result<()> = blocking(move || {
-                store
-                    .list()?
-                    .iter()
-                    .filter(|name| attempts.is_lost(name))
-                    .try_for_each(|name| store.delete(name))
-            })
-            .await;
-            if let Err(error) = swept {
+            let Some(core) = weak.upgrade() else { return };
+            if let Err(error) = sweep(core, &attempts).await {
                 tracing::warn!("cannot sweep the files of lost attempts: {error}");
             }
             sweeps += 1;

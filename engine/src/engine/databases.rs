@@ -63,6 +63,7 @@ impl SchemaProvider for Database {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let services = &self.all.services;
+        services.core.catalog.check_current().await.lift()?;
         let catalog = services.core.catalog.state();
         if let Some(view) = catalog.view(&self.name, name) {
             let planner = session::planner(services, None, Variables::of_root(&services.core));

@@ -94,6 +94,7 @@ impl Session {
         let core = Arc::clone(&self.services.core);
         let watch = Watch::new(core.closing.child_token(), core.settings().mem_limit);
         Box::pin(watch.over(async move {
+            core.catalog.check_current().await?;
             self.use_database(database)?;
             let planner = self.planner();
             let refusal = error!(

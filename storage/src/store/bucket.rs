@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
+use quayside_catalog::Lease;
 use quayside_tvf::{ObjectFolder, Upload};
 use quayside_types::{Properties, Result, error};
 use serde::{Deserialize, Serialize};
@@ -31,7 +32,9 @@ fn network() -> Result<&'static Runtime> {
     NETWORK.as_ref().map_err(|cause| error!(Io, "cannot start the threads that reach storage: {cause}"))
 }
 
-fn wait_for<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub(super) fn wait_for<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     let (sender, outcome) = mpsc::channel();
     network()?.spawn(async move { _ = sender.send(work.await) });
     outcome.recv().map_err(|_| error!(Io, "the object store gave an answer that could not be used"))?
@@ -49,6 +52,8 @@ pub struct BucketStore {
     cache: Arc<ReadCache>,
     /// `None` on a backend, which cannot know what the coordinator has committed.
     deletions: Option<(TaskTracker, Arc<Semaphore>)>,
+    /// Nothing is deleted once it has run out.
+    lease: Option<Arc<Lease>>,
 }
 
 impl BucketStore {
@@ -66,7 +71,13 @@ impl BucketStore {
     ) -> Result<Self> {
         let folder =
             ObjectFolder::new(&bucket_location.uri, bucket_location.properties.clone(), has_cloud_identity)?;
-        Ok(Self { folder: Arc::new(folder), cache, deletions: None })
+        Ok(Self { folder: Arc::new(folder), cache, deletions: None, lease: None })
+    }
+
+    #[must_use]
+    pub fn under(mut self, lease: &Arc<Lease>) -> Self {
+        self.lease = Some(Arc::clone(lease));
+        self
     }
 }
 
@@ -78,12 +89,7 @@ impl std::fmt::Debug for BucketStore {
 
 impl SegmentStore for BucketStore {
     fn create(&self, name: &str) -> Result<Box<dyn SegmentSink>> {
-        Ok(Box::new(Sink {
-            folder: Arc::clone(&self.folder),
-            name: name.to_owned(),
-            buffer: Vec::new(),
-            upload: None,
-        }))
+        Ok(sink(&self.folder, name))
     }
 
     fn read(&self, name: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -108,6 +114,7 @@ impl SegmentStore for BucketStore {
     /// In the background, because it is called wherever the last reader lets go, the catalog's thread included.
     fn delete(&self, name: &str) -> Result<()> {
         let Some((tasks, turns)) = &self.deletions else { return Ok(()) };
+        self.lease.as_deref().map_or(Ok(()), Lease::check)?;
         let (folder, name, turns) = (Arc::clone(&self.folder), name.to_owned(), Arc::clone(turns));
         let delete = async move {
             let _turn = turns.acquire().await;
@@ -140,6 +147,10 @@ struct Sink {
     name: String,
     buffer: Vec<u8>,
     upload: Option<Upload>,
+}
+
+pub(super) fn sink(folder: &Arc<ObjectFolder>, name: &str) -> Box<dyn SegmentSink> {
+    Box::new(Sink { folder: Arc::clone(folder), name: name.to_owned(), buffer: Vec::new(), upload: None })
 }
 
 impl Sink {

@@ -1,5 +1,7 @@
 //! A folder of an object store that Quayside keeps its own files in.
 
+mod whole;
+
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -31,7 +33,7 @@ impl ObjectFolder {
     }
 
     fn path_of(&self, name: &str) -> Path {
-        self.path.clone().join(name)
+        name.split('/').fold(self.path.clone(), Path::join)
     }
 
     /// The names directly in the folder.

@@ -42,7 +42,7 @@ fn exact_key(listed: &str) -> Option<Path> {
     Path::parse(listed).ok().filter(|path| path.as_ref() == listed)
 }
 
-fn unless_missing<T>(reply: object_store::Result<T>) -> object_store::Result<Option<T>> {
+pub(super) fn unless_missing<T>(reply: object_store::Result<T>) -> object_store::Result<Option<T>> {
     match reply {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         reply => reply.map(Some),
