@@ -32,6 +32,7 @@ const SERVING: Table = &[
     ("require_secure_transport", "false", "Whether logins without TLS are refused"),
     ("initial_root_password", "", "A password for root and admin, if they have none"),
     ("grace_shutdown_wait_seconds", "8", "How long SIGTERM waits for running work before aborting it"),
+    ("standby", "false", "Follow the leader at storage_uri, and take over when it stops or falls silent"),
 ];
 
 const BACKEND: Table = &[
@@ -56,6 +57,7 @@ pub(crate) struct Serving {
     pub(crate) network: Network,
     pub(crate) initial_password: Option<String>,
     pub(crate) grace: Duration,
+    pub(crate) is_standby: bool,
 }
 
 pub(crate) enum Task {
@@ -116,7 +118,14 @@ fn command() -> Command {
         .about("Apache Doris's data loading in one binary")
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommand(serve.args(common.clone()).args(of_table(SERVING)).args(of_table(LOGGING)).args(engine()))
+        .subcommand(
+            serve
+                .args(common.clone())
+                .args(of_table(SERVING))
+                .args(of_table(LOGGING))
+                .args(engine())
+                .mut_arg("standby", |flag| flag.num_args(0..=1).default_missing_value("true")),
+        )
         .subcommand(
             Command::new("check")
                 .about("Verify the catalog and every segment of a data directory that is not in use")
@@ -237,7 +246,8 @@ impl Section {
             requires_tls: parse_flag("require_secure_transport", &self.0["require_secure_transport"])?,
         };
         let grace = Duration::from_secs(self.parse::<u32>("grace_shutdown_wait_seconds")?.into());
-        Ok(Serving { network, initial_password: self.optional("initial_root_password"), grace })
+        let is_standby = parse_flag("standby", &self.0["standby"])?;
+        Ok(Serving { network, initial_password: self.optional("initial_root_password"), grace, is_standby })
     }
 }
 

@@ -130,7 +130,7 @@ fn envelope(data: Value) -> Response {
     pretty(StatusCode::OK, &json!({"msg": "success", "code": 0, "data": data, "count": 0}))
 }
 
-fn refusal(status: StatusCode, message: &str) -> Response {
+pub(crate) fn refusal(status: StatusCode, message: &str) -> Response {
     pretty(status, &json!({"status": "FAILED", "msg": message, "code": status.as_u16()}))
 }
 

@@ -10,6 +10,7 @@ mod mysql;
 mod postgres;
 mod scanner;
 mod socket;
+mod standby;
 mod upload;
 
 use std::any::Any;
@@ -24,10 +25,12 @@ use quayside_types::bail;
 use quayside_watch::{inherit, inherit_blocking, threads};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::connection::Backend;
+pub use crate::standby::stand_by;
 
 /// A runtime fit to open the engine and start the server on.
 pub fn runtime() -> Result<Runtime> {
@@ -86,6 +89,15 @@ impl Default for Network {
     }
 }
 
+impl Network {
+    fn tls_acceptor(&self) -> Result<Option<TlsAcceptor>> {
+        if self.requires_tls && self.tls.is_none() {
+            bail!(Invalid, "require_secure_transport needs tls_certificate and tls_key");
+        }
+        self.tls.as_ref().map(|(chain, key)| socket::tls_acceptor(chain, key)).transpose()
+    }
+}
+
 /// Dropping it closes the ports and every connection.
 pub struct Server {
     pub ports: Ports,
@@ -96,14 +108,15 @@ pub struct Server {
 
 async fn accept<F: Future<Output = std::io::Result<()>> + Send + 'static>(
     listener: TcpListener,
-    (backend, connections): (Backend, TaskTracker),
-    serve: fn(TcpStream, SocketAddr, Backend) -> F,
+    stopping: CancellationToken,
+    connections: TaskTracker,
+    serve: impl Fn(TcpStream, SocketAddr) -> F,
 ) {
-    while let Some(accepted) = backend.stopping.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, client)) => {
                 _ = socket.set_nodelay(true);
-                connections.spawn(serve(socket, client, backend.clone()));
+                connections.spawn(serve(socket, client));
             }
             // Such as running out of file descriptors, which passes.
             Err(error) => {
@@ -112,6 +125,21 @@ async fn accept<F: Future<Output = std::io::Result<()>> + Send + 'static>(
             }
         }
     }
+}
+
+fn accept_for<F: Future<Output = std::io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    (backend, connections): (Backend, TaskTracker),
+    serve: fn(TcpStream, SocketAddr, Backend) -> F,
+) -> impl Future<Output = ()> {
+    let stopping = backend.stopping.clone();
+    accept(listener, stopping, connections, move |socket, client| serve(socket, client, backend.clone()))
+}
+
+fn listen_for_http(address: IpAddr, ports: &mut Ports) -> Result<Vec<TcpListener>> {
+    let mut http = vec![listen(address, "http", &mut ports.http)?];
+    http.extend(ports.backend_http.as_mut().map(|port| listen(address, "be-http", port)).transpose()?);
+    Ok(http)
 }
 
 /// Replaces a `port` of zero with the one that it got.
@@ -135,14 +163,11 @@ fn listen(address: IpAddr, flag: &str, port: &mut u16) -> Result<TcpListener> {
 impl Server {
     /// Returns once every port accepts. Must be called on a Tokio runtime: see [`runtime`].
     pub fn start(engine: &Engine, network: &Network) -> Result<Self> {
-        if network.requires_tls && network.tls.is_none() {
-            bail!(Invalid, "require_secure_transport needs tls_certificate and tls_key");
-        }
         let backend = Backend {
             engine: engine.clone(),
             runtime: Handle::current(),
             queries: threads::queries()?,
-            tls: network.tls.as_ref().map(|(chain, key)| socket::tls_acceptor(chain, key)).transpose()?,
+            tls: network.tls_acceptor()?,
             requires_tls: network.requires_tls,
             scans: Default::default(),
             stopping: CancellationToken::new(),
@@ -162,8 +187,7 @@ impl Server {
         let (_on_network, ports, address) = (handle.enter(), &mut server.ports, network.address);
         let (postgres, mysql) =
             (listen(address, "pg", &mut ports.postgres)?, listen(address, "mysql", &mut ports.mysql)?);
-        let mut http = vec![listen(address, "http", &mut ports.http)?];
-        http.extend(ports.backend_http.as_mut().map(|port| listen(address, "be-http", port)).transpose()?);
+        let http = listen_for_http(address, ports)?;
         let flight =
             ports.flight_sql.as_mut().map(|port| listen(address, "arrow-flight-sql", port)).transpose()?;
         let own_host = match address {
@@ -179,12 +203,13 @@ impl Server {
             flight_port: ports.flight_sql,
         });
         let shared = (backend, connections);
-        handle.spawn(accept(postgres, shared.clone(), postgres::serve));
-        handle.spawn(accept(mysql, shared.clone(), mysql::serve));
-        http.into_iter().for_each(|listener| _ = handle.spawn(accept(listener, shared.clone(), http::serve)));
+        handle.spawn(accept_for(postgres, shared.clone(), postgres::serve));
+        handle.spawn(accept_for(mysql, shared.clone(), mysql::serve));
+        http.into_iter()
+            .for_each(|listener| _ = handle.spawn(accept_for(listener, shared.clone(), http::serve)));
         flight
             .into_iter()
-            .for_each(|listener| _ = handle.spawn(accept(listener, shared.clone(), flight::serve)));
+            .for_each(|listener| _ = handle.spawn(accept_for(listener, shared.clone(), flight::serve)));
         Ok(server)
     }
 

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use quayside::{BackendProcess, CheckReport, Engine, Result, Settings};
+use quayside::{BackendProcess, CheckReport, Engine, Error, Result, Settings};
 use quayside_server::Server;
 
 use crate::configuration::{Configuration, Serving, Task};
@@ -62,9 +62,22 @@ async fn run(configuration: Configuration) -> Result<ExitCode> {
             let engine = open().await?;
             (load::run(&Destination::Directory(engine.clone()), request).await, engine)
         }
-        Task::Serve(serving) => {
-            let engine = open().await?;
-            (serve(&engine, serving).await.map(succeeded), engine)
+        Task::Serve(mut serving) => {
+            allow_open_files();
+            let mut stop = std::pin::pin!(stop_signal()?);
+            let opened = async {
+                if serving.is_standby {
+                    quayside_server::stand_by(&data_dir.clone()?, settings.clone(), &mut serving.network)
+                        .await
+                } else {
+                    open().await
+                }
+            };
+            let engine = tokio::select! {
+                engine = opened => engine?,
+                stopped = &mut stop => return stopped.map(succeeded),
+            };
+            (serve(&engine, serving, stop).await.map(succeeded), engine)
         }
         Task::Sql { database, script } => {
             let engine = open().await?;
@@ -121,19 +134,42 @@ async fn work(backend: BackendProcess) -> Result<()> {
     }
 }
 
-async fn serve(engine: &Engine, serving: Serving) -> Result<()> {
-    allow_open_files();
+/// Starts the program again in this process, so that nothing of the old term survives. It returns only on failure.
+#[cfg(unix)]
+fn become_standby(reason: Error) -> Error {
+    use std::os::unix::process::CommandExt;
+    let Ok(program) = std::env::current_exe() else { return reason };
+    let mut command = std::process::Command::new(program);
+    let failure = command.args(std::env::args_os().skip(1)).env("QUAYSIDE_STANDBY", "true").exec();
+    reason.about(format_args!("cannot start again as a standby ({failure})"))
+}
+
+#[cfg(not(unix))]
+fn become_standby(reason: Error) -> Error {
+    reason
+}
+
+async fn serve(engine: &Engine, serving: Serving, stop: impl Future<Output = Result<()>>) -> Result<()> {
     if let Some(password) = &serving.initial_password {
         engine.set_initial_password(password).await?;
     }
-    let (stop, server) = (stop_signal()?, Server::start(engine, &serving.network)?);
+    let server = Server::start(engine, &serving.network)?;
     let quayside_server::Ports { postgres, mysql, http, flight_sql, .. } = server.ports;
     let flight = flight_sql.map(|port| format!(", flight {port}")).unwrap_or_default();
     tracing::info!(
         "ready on {}: postgres {postgres}, mysql {mysql}, http {http}{flight}",
         serving.network.address
     );
-    stop.await?;
+    tokio::select! {
+        stopped = stop => stopped?,
+        reason = engine.end_of_term() => {
+            tracing::error!("{reason}");
+            // The requests that were waiting get to hear the reason.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            server.drain(Duration::from_secs(1)).await;
+            return Err(become_standby(reason));
+        }
+    }
     server.drain(serving.grace).await;
     // This aborts the loads that are left. Their clients get a moment to hear of it.
     engine.clone().close().await;

@@ -49,6 +49,7 @@ mod s3;
 mod schema_drift;
 mod segments_on_s3;
 mod sources;
+mod standby;
 mod stored_data;
 mod stream_load;
 mod support;

@@ -8,15 +8,15 @@ use crate::support::files::{TABLE, TOTALS, csv, totals};
 use crate::support::http::{ROOT, assert_loaded};
 use crate::support::{BINARY, Server, assert_has, output};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// A fixture's labels, jobs and prepared load must outlive any clock.
-const FOR_EVER: [(&str, &str); 3] = [
+pub(crate) const FOR_EVER: [(&str, &str); 3] = [
     ("QUAYSIDE_LABEL_KEEP_MAX_SECOND", "30000000000"),
     ("QUAYSIDE_STREAM_LOAD_DEFAULT_PRECOMMIT_TIMEOUT_SECOND", "30000000000"),
     ("QUAYSIDE_CATALOG_TRASH_EXPIRE_SECOND", "30000000000"),
 ];
 
-fn copy(from: &Path, to: &Path) {
+pub(crate) fn copy(from: &Path, to: &Path) {
     _ = fs::remove_dir_all(to);
     fs::create_dir_all(to).unwrap();
     for entry in from.read_dir().unwrap().map(Result::unwrap) {
@@ -44,7 +44,7 @@ fn flip(path: &Path, position: impl FnOnce(&[u8]) -> usize) {
 }
 
 #[track_caller]
-fn assert_whole(server: &Server) {
+pub(crate) fn assert_whole(server: &Server) {
     let script = fs::read_to_string(Path::new(FIXTURES).join("answers.txt")).unwrap();
     for (query, answer) in script.trim().split("\n\n").map(|case| case.split_once('\n').unwrap()) {
         assert_eq!(server.sql(query), answer, "{query}");
