@@ -204,7 +204,8 @@ async fn damage_to_the_bucket_is_named_and_never_taken_for_the_end_of_the_log() 
         add(&leader, value).await.unwrap();
     }
     drop(leader);
-    let (sound, last) = (bucket.objects.lock().clone(), node.log.numbers(ENTRIES).unwrap().pop().unwrap());
+    let last = node.log.numbers(ENTRIES).unwrap().pop().unwrap();
+    let sound = bucket.objects.lock().clone();
     let refusal = |node: &Node, damage: &dyn Fn(&mut Objects)| {
         damage(&mut bucket.objects.lock());
         let error = node.catch_up().err().unwrap();
