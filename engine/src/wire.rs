@@ -4,6 +4,8 @@
 //! the field metadata that types depend on.
 
 pub(crate) mod expression;
+pub(crate) mod reports;
+pub(crate) mod rowset;
 
 use std::sync::Arc;
 

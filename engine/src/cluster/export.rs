@@ -4,10 +4,10 @@
 //! them as drafts, and its one row of output reports those. The coordinator adopts the drafts as the reports come.
 
 use std::collections::HashSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream;
 use datafusion_distributed::DistributedTaskContext;
@@ -19,11 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::export::{Destination, Request};
 use crate::operator::{BatchStream, Operator, Plan};
-use crate::output::{Heading, Rows, with_schema};
-use crate::wire::{from_json, to_json};
-
-static REPORTS: LazyLock<SchemaRef> =
-    LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("report", DataType::LargeBinary, false)])));
+use crate::output::{Heading, Rows};
+use crate::wire::reports;
 
 #[derive(Serialize, Deserialize)]
 struct Report {
@@ -76,8 +73,7 @@ impl ExportExec {
         let Destination { target, options, .. } = &*self.destination;
         let export = self.destination.export_of(rows, self.env)?;
         let drafts = export.write_share(Arc::clone(target), options, &self.id, task).await?;
-        let report = to_json(&Report { task, tasks, drafts })?;
-        with_schema(&REPORTS, vec![Arc::new(LargeBinaryArray::from_iter_values([report]))], 1)
+        reports::to_batch(&Report { task, tasks, drafts })
     }
 }
 
@@ -85,7 +81,7 @@ impl Operator for ExportExec {
     const NAME: &'static str = "ExportExec";
 
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&REPORTS)
+        reports::schema()
     }
 
     fn partitions(&self) -> Option<usize> {
@@ -102,13 +98,12 @@ impl Operator for ExportExec {
     }
 }
 
-/// Adopts the drafts in `reports`, which is the output of [`ExportExec`]. Fails unless every task has reported.
-pub(crate) async fn adopt_drafts(written: &mut Written, mut reports: BatchStream) -> Result<()> {
+/// Adopts the drafts in `output`, which is that of [`ExportExec`]. Fails unless every task has reported.
+pub(crate) async fn adopt_drafts(written: &mut Written, mut output: BatchStream) -> Result<()> {
     let mut heard = HashSet::new();
     let mut expected = 1;
-    while let Some(batch) = reports.try_next().await? {
-        for json in batch.column(0).as_binary::<i64>().iter().flatten() {
-            let Report { task, tasks, drafts } = from_json(json)?;
+    while let Some(batch) = output.try_next().await? {
+        for Report { task, tasks, drafts } in reports::from_batch(&batch)? {
             written.adopt(&drafts).await?;
             heard.insert(task);
             expected = tasks;

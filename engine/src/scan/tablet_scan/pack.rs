@@ -2,35 +2,21 @@
 
 use std::sync::Arc;
 
-use quayside_catalog::{Column, Extent, Rowset, SegmentFile, TableDef};
+use quayside_catalog::{Column, Rowset, TableDef};
 use quayside_storage::{ReadMode, Storage, TabletScan};
-use quayside_tvf::Blob;
-use quayside_types::{Result, RowsetId};
-use roaring::RoaringBitmap;
+use quayside_types::Result;
 use serde::{Deserialize, Serialize};
 
 use super::TabletScanExec;
 use crate::scan::paths::{self, ScanColumn};
 use crate::scan::row_filter::RowFilter;
 use crate::wire::expression::{PackedExpr, PackedSchema};
+use crate::wire::rowset::PackedRowset;
 
 impl TabletScanExec {
     pub(crate) fn pack(&self) -> Result<PackedTabletScan> {
         let rowset = |(rowset, row_groups): (&Arc<Rowset>, &Vec<usize>)| {
-            let Rowset { id, version, run, segment, extent, .. } = Rowset::clone(rowset);
-            let mut deleted = None;
-            if let Some(rows) = &rowset.deleted {
-                rows.serialize_into(&mut deleted.insert(Blob::default()).0)?;
-            }
-            Ok(PackedRowset {
-                id,
-                version,
-                run,
-                file: segment.file.clone(),
-                extent,
-                deleted,
-                row_groups: row_groups.clone(),
-            })
+            PackedRowset::new(rowset).map(|packed| (packed, row_groups.clone()))
         };
         let tablet =
             |scan: &TabletScan| scan.rowsets.iter().zip(&scan.row_groups).map(rowset).collect::<Result<_>>();
@@ -55,14 +41,8 @@ impl TabletScanExec {
         PackedTabletScan { def, mode, columns, schema, filters, shares }: PackedTabletScan,
         storage: &Arc<Storage>,
     ) -> Result<Self> {
-        let rowset = |PackedRowset { id, version, run, file, extent, deleted, row_groups }| {
-            let deleted = deleted
-                .map(|bytes| RoaringBitmap::deserialize_from(&bytes.0[..]).map(Arc::new))
-                .transpose()?;
-            Ok((
-                Arc::new(Rowset { id, version, run, segment: storage.adopt(file), extent, deleted }),
-                row_groups,
-            ))
+        let rowset = |(packed, row_groups): (PackedRowset, Vec<usize>)| {
+            packed.unpack(storage).map(|rowset| (rowset, row_groups))
         };
         let tablet = |rowsets: Vec<_>| {
             let (rowsets, row_groups): (Vec<_>, _) =
@@ -92,16 +72,8 @@ pub(crate) struct PackedTabletScan {
     schema: PackedSchema,
     filters: Vec<(Vec<Column>, PackedExpr)>,
     /// By partition, and then by tablet.
-    shares: Vec<Vec<Vec<PackedRowset>>>,
+    shares: Vec<Vec<PackedTablet>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct PackedRowset {
-    id: RowsetId,
-    version: i64,
-    run: i64,
-    file: SegmentFile,
-    extent: Extent,
-    deleted: Option<Blob>,
-    row_groups: Vec<usize>,
-}
+/// Each rowset, with the row groups to read.
+type PackedTablet = Vec<(PackedRowset, Vec<usize>)>;
