@@ -3,19 +3,26 @@
 //! The work is cut into *batches*, which run side by side. A batch is one large merge, or many small ones that share
 //! a segment and a commit. It holds its turn only while it merges, so one that then waits for its table's lock holds
 //! up no other table.
+//!
+//! This process picks each batch and commits it. In between, a [backend process](crate::core::merges::RemoteMerger) does
+//! the merging if one can. What guards the commit is the same either way.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use quayside_catalog::{Edit, Partition, Rowset, Table};
-use quayside_storage::compaction::{MergeInput, Merged, SparseSegments, pick, pick_latest, pick_run};
+use quayside_storage::Run;
+use quayside_storage::compaction::{
+    MergeInput, Merged, SparseSegments, merged_by_input, pick, pick_latest, pick_run,
+};
 use quayside_types::{Error, ErrorKind, Result, RowsetId, TableId, bail, error};
 use tokio_util::sync::CancellationToken;
 
 use crate::backend::blocking;
 use crate::core::Core;
-use crate::core::merges::{Tablet, Turns};
+use crate::core::merges::{Batch, Tablet, Urgency};
 
 /// With the rowsets of this many loads unmerged in a tablet, further loads compact before they commit.
 const MAX_BACKLOG: usize = 200;
@@ -43,7 +50,7 @@ pub(crate) async fn clear_backlog(core: &Arc<Core>, table: TableId) {
     };
     let choose = |_, rowsets: &[Arc<Rowset>]| is_behind(rowsets).then(|| pick(model, rowsets)).flatten();
     let compaction =
-        Compaction { core, table, choose: &choose, turns: &core.merges.awaited, stop: &core.closing };
+        Compaction { core, table, choose: &choose, urgency: Urgency::Awaited, stop: &core.closing };
     // The load is sound whatever happens here, and background compaction reports the same failure.
     while matches!(compaction.round().await, Ok(true)) {}
 }
@@ -63,9 +70,7 @@ pub(crate) async fn compact_what_is_due(core: &Arc<Core>, table: TableId, stop: 
             let due = pick(model, rowsets).or_else(|| pick_run(rowsets, |rowset| sparse.hold(rowset)));
             due.filter(|_| !core.merges.failing.lock().contains(&tablet))
         };
-        match (Compaction { core, table, choose: &choose, turns: &core.merges.background, stop })
-            .round()
-            .await
+        match (Compaction { core, table, choose: &choose, urgency: Urgency::Background, stop }).round().await
         {
             Ok(true) => {}
             Ok(false) => return true,
@@ -80,7 +85,7 @@ pub(crate) async fn compact_now(core: &Arc<Core>, table: &Table, partitions: &[S
     let chosen = table.choose_partitions(partitions)?;
     let versions: std::collections::HashMap<_, _> =
         chosen.iter().map(|found| (found.id, found.version)).collect();
-    let (id, turns, stop) = (table.id, &core.merges.awaited, &core.closing);
+    let (id, urgency, stop) = (table.id, Urgency::Awaited, &core.closing);
     // Later loads are left out, or a busy table would keep this going for ever.
     let present = |tablet: Tablet, rowsets: &[Arc<Rowset>]| {
         let version = versions.get(&tablet.partition).copied().unwrap_or(i64::MIN);
@@ -91,16 +96,16 @@ pub(crate) async fn compact_now(core: &Arc<Core>, table: &Table, partitions: &[S
         let rowsets = &rowsets[..present(tablet, rowsets)];
         pick_latest(rowsets).or_else(|| pick_run(rowsets, has_dead_rows))
     };
-    let compaction = Compaction { core, table: id, choose: &first, turns, stop };
+    let compaction = Compaction { core, table: id, choose: &first, urgency, stop };
     compaction.check_allowed()?;
     compaction.round().await?;
     let rest = |tablet, rowsets: &[Arc<Rowset>]| pick_latest(&rowsets[..present(tablet, rowsets)]);
-    while (Compaction { core, table: id, choose: &rest, turns, stop }).round().await? {}
+    while (Compaction { core, table: id, choose: &rest, urgency, stop }).round().await? {}
     let sparse = SparseSegments::all(core.catalog.state().current(id)?);
     let last = |tablet, rowsets: &[Arc<Rowset>]| {
         pick_run(&rowsets[..present(tablet, rowsets)], |rowset| sparse.hold(rowset))
     };
-    Compaction { core, table: id, choose: &last, turns, stop }.round().await.map(drop)
+    Compaction { core, table: id, choose: &last, urgency, stop }.round().await.map(drop)
 }
 
 /// Whether the same merge may succeed a little later.
@@ -108,25 +113,41 @@ fn is_passing(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Limit)
 }
 
+fn stopped() -> Error {
+    error!(Conflict, "compaction was stopped")
+}
+
 struct Compaction<'a> {
     core: &'a Arc<Core>,
     table: TableId,
     choose: Choose<'a>,
-    turns: &'a Turns,
+    urgency: Urgency,
     stop: &'a CancellationToken,
 }
 
 impl Compaction<'_> {
     /// Merges once in each tablet that has something chosen, and returns whether any had.
     async fn round(&self) -> Result<bool> {
-        let batches = self.batches()?;
-        let mut outcome = Ok(!batches.is_empty());
-        let mut running =
-            stream::iter(batches).map(|tablets| self.run(tablets)).buffer_unordered(self.turns.count);
-        while let Some(ended) = running.next().await {
+        let mut batches = self.batches()?.into_iter();
+        let mut outcome = Ok(batches.len() > 0);
+        let mut running = FuturesUnordered::new();
+        loop {
+            let room = self.most_at_once().saturating_sub(running.len());
+            for tablets in batches.by_ref().take(room) {
+                running.push(self.run(tablets));
+            }
+            let Some(ended) = running.next().await else { return outcome };
             outcome = outcome.and_then(|has_merged| ended.map(|()| has_merged));
         }
-        outcome
+    }
+
+    /// It changes as backends come and go.
+    fn most_at_once(&self) -> usize {
+        let merges = &self.core.merges;
+        match merges.remote.get().map_or(0, |remote| remote.turns(self.core, self.urgency)) {
+            0 => merges.turns.count(self.urgency),
+            turns => turns,
+        }
     }
 
     fn batches(&self) -> Result<Vec<Vec<Tablet>>> {
@@ -182,40 +203,58 @@ impl Compaction<'_> {
             bail!(Conflict, "an open transaction has deleted from the table: compact it after that ends");
         }
         if self.stop.is_cancelled() {
-            bail!(Conflict, "compaction was stopped");
+            return Err(stopped());
         }
         Ok(())
     }
 
-    /// With `takes_all`, each tablet's rowsets are all merged, whichever are chosen.
-    async fn merge(&self, tablets: &[Tablet], takes_all: bool) -> Result<()> {
-        let _claim = self.core.merges.claim(tablets).await;
-        let turn = Arc::clone(&self.turns.free)
-            .acquire_owned()
-            .await
-            .map_err(|cause| error!(Internal, "{cause}"))?;
+    /// The rowsets are chosen again, since another merge may have had the tablet meanwhile. With `takes_all`, each
+    /// tablet's rowsets are all merged, whichever are chosen.
+    fn pick_batch(&self, tablets: &[Tablet], takes_all: bool) -> Result<Batch> {
         self.check_allowed()?;
         let table = Arc::clone(self.core.catalog.state().current(self.table)?);
-        // They are chosen again, since another merge may have had the tablet meanwhile.
         let input = |&tablet: &Tablet| {
             let rowsets = &table.live_partition(tablet.partition)?.tablets[tablet.bucket];
             let chosen = (self.choose)(tablet, rowsets)
                 .map(|chosen| if takes_all { 0..rowsets.len() } else { chosen })?;
             Some((tablet, MergeInput { are_oldest: chosen.start == 0, rowsets: rowsets[chosen].to_vec() }))
         };
-        let (tablets, inputs): (Vec<Tablet>, Vec<MergeInput>) = tablets.iter().filter_map(input).unzip();
+        let (tablets, inputs) = tablets.iter().filter_map(input).unzip();
+        Ok(Batch { def: Arc::clone(&table.def), tablets, inputs })
+    }
+
+    /// Writes the merged segments: on a backend process if one can, and otherwise here.
+    async fn write(&self, tablets: &[Tablet], takes_all: bool) -> Result<(Batch, Vec<Run>)> {
+        let pick = || self.pick_batch(tablets, takes_all);
+        if let Some(remote) = self.core.merges.remote.get() {
+            let merging = self.stop.run_until_cancelled(remote.merge(self.core, self.urgency, &pick));
+            if let Some(written) = merging.await.ok_or_else(stopped)?? {
+                return Ok(written);
+            }
+        }
+        let turn = self.core.merges.turns.take(self.urgency).await.ok_or_else(stopped)?;
+        let batch = pick()?;
+        if batch.inputs.is_empty() {
+            return Ok((batch, Vec::new()));
+        }
+        let (storage, stop) = (Arc::clone(&self.core.storage), self.stop.clone());
+        blocking(move || {
+            let _turn = turn;
+            let merge = || storage.compact(&batch.def, &batch.inputs, &storage, &|| stop.is_cancelled());
+            // A load that has come to help is not charged for it.
+            let written = quayside_watch::outside(merge)?;
+            Ok((batch, written))
+        })
+        .await
+    }
+
+    async fn merge(&self, tablets: &[Tablet], takes_all: bool) -> Result<()> {
+        let _claim = self.core.merges.claim(tablets).await;
+        let (Batch { tablets, inputs, .. }, written) = self.write(tablets, takes_all).await?;
         if inputs.is_empty() {
             return Ok(());
         }
-        let (def, storage, stop) =
-            (Arc::clone(&table.def), Arc::clone(&self.core.storage), self.stop.clone());
-        drop(table);
-        let (merged, inputs) = blocking(move || {
-            let _turn = turn;
-            // A load that has come to help is not charged for it.
-            Ok((quayside_watch::outside(|| storage.compact(&def, &inputs, &|| stop.is_cancelled()))?, inputs))
-        })
-        .await?;
+        let merged = merged_by_input(written, inputs.len());
         // DELETE finds rows by their position, so they must not move while it runs.
         let lock = self.core.lock_table(self.table, false).await;
         self.check_allowed()?;

@@ -141,18 +141,32 @@ pub struct MergeInput {
 /// The pieces that a merge wrote, in order. There are none if no row was left.
 pub type Merged = Vec<(Arc<Segment>, Extent)>;
 
+/// What [`Storage::compact`] wrote for each of its `inputs`.
+pub fn merged_by_input(written: Vec<Run>, inputs: usize) -> Vec<Merged> {
+    let mut merged = vec![Merged::new(); inputs];
+    for Run { segment, rowsets } in written {
+        for (Slot(number), extent) in rowsets {
+            let pieces = &mut merged[number as usize];
+            pieces.push((Arc::clone(&segment), Extent { piece: pieces.len() as u32, ..extent }));
+        }
+    }
+    merged
+}
+
 impl Storage {
-    /// Merges each input. Their outputs share a segment, and so a sync. Gives up once `stop` says so.
+    /// Merges each input into new segments of `output`, with the input's index as its slot. The inputs share a
+    /// segment, and so a sync. Gives up once `stop` says so.
     pub fn compact(
         self: &Arc<Self>,
         def: &TableDef,
         inputs: &[MergeInput],
+        output: &Self,
         stop: &dyn Fn() -> bool,
-    ) -> Result<Vec<Merged>> {
+    ) -> Result<Vec<Run>> {
         let mut def = def.clone();
         // The merged rowset has one version, so each row's own must be written down.
         def.columns.extend((def.model == KeyModel::Unique).then(Column::version));
-        let (mut writer, mut rows, mut written) = (SegmentWriter::new(self, &def)?, 0, Vec::new());
+        let (mut writer, mut rows, mut written) = (SegmentWriter::new(output, &def)?, 0, Vec::new());
         for (number, input) in (0..).zip(inputs) {
             // A tombstone must outlive any older row for its key, and any late row with a lower sequence.
             let drops_tombstones = input.are_oldest && def.sequence.is_none();
@@ -161,7 +175,8 @@ impl Storage {
                     bail!(Conflict, "compaction was stopped");
                 }
                 if writer.written() >= MAX_SEGMENT_BYTES || rows >= MAX_SEGMENT_ROWS {
-                    written.extend(std::mem::replace(&mut writer, SegmentWriter::new(self, &def)?).finish()?);
+                    written
+                        .extend(std::mem::replace(&mut writer, SegmentWriter::new(output, &def)?).finish()?);
                     rows = 0;
                 }
                 let batch = if drops_tombstones {
@@ -175,14 +190,7 @@ impl Storage {
         }
         pause_point("compaction-merged");
         written.extend(writer.finish()?);
-        let mut merged = vec![Merged::new(); inputs.len()];
-        for Run { segment, rowsets } in written {
-            for (Slot(number), extent) in rowsets {
-                let pieces = &mut merged[number as usize];
-                pieces.push((Arc::clone(&segment), Extent { piece: pieces.len() as u32, ..extent }));
-            }
-        }
-        Ok(merged)
+        Ok(written)
     }
 }
 

@@ -14,7 +14,7 @@ use super::{JobManager, created, files, routine, supervisor};
 use crate::backend::blocking;
 use crate::core::{Core, snapshots};
 use crate::txn::{group, two_phase};
-use crate::{compaction, ddl};
+use crate::{cluster, compaction, ddl};
 
 /// How long a failed load waits for a commit to store it, before it gets one of its own.
 const HISTORY_DELAY: Duration = Duration::from_secs(10);
@@ -72,6 +72,7 @@ impl Maintenance {
 }
 
 pub(crate) fn start(manager: &Arc<JobManager>) {
+    cluster::merge::install(&manager.core);
     supervisor::repeat(manager, Arc::default(), |manager| async move {
         manager.maintenance.start_compactions(&manager.core);
     });

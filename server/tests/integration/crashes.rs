@@ -17,7 +17,7 @@ impl Server {
     }
 
     /// Starts a statement whose reply nobody waits for.
-    fn send(&self, statement: &str) -> Request {
+    pub(crate) fn send(&self, statement: &str) -> Request {
         let body = serde_json::json!({ "stmt": statement }).to_string();
         let headers =
             [crate::support::http::ROOT, "Content-Type: application/json", "Transfer-Encoding: chunked"];

@@ -44,6 +44,7 @@ mod providers;
 mod races;
 mod reads;
 mod rejects;
+mod remote_compaction;
 mod routine_load;
 mod s3;
 mod schema_drift;
