@@ -11,6 +11,7 @@
 //! nothing refers to those files, and the next sweep deletes them.
 
 mod attempts;
+pub(crate) mod bodies;
 mod channel;
 mod codec;
 pub(crate) mod distribute;
@@ -19,8 +20,10 @@ mod hang_up;
 pub(crate) mod merge;
 mod process;
 mod relay;
+pub(crate) mod remote_scan;
 pub(crate) mod remote_write;
 mod stage;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -156,6 +159,13 @@ impl Member {
         self.dialer.url(&self.worker.host, self.worker.port)
     }
 
+    /// Whether a client can be sent to it: one that came with TLS keeps that, and loopback is only for its own machine.
+    pub(crate) fn suits_client(&self, is_secure: bool, is_local: bool) -> bool {
+        self.url().is_ok_and(|url| {
+            (url.scheme() == "https" || !is_secure) && (is_local || !channel::is_loopback(&url))
+        })
+    }
+
     /// Asks it, or waits for the answer to a question that is open already.
     async fn probe(&self) -> bool {
         let rounds = self.health.lock().rounds;
@@ -224,6 +234,19 @@ impl ComputeGroup {
             .collect();
         future::join_all(unasked).await;
         self.members.iter().filter(|member| member.health.lock().is_alive).cloned().collect()
+    }
+
+    /// The next in turn that answers now, for work that cannot be tried again.
+    pub(crate) async fn next_answering(&self) -> Option<Arc<Member>> {
+        let mut members = self.alive().await;
+        while !members.is_empty() {
+            let member = self.cluster.choose(&members, 1).remove(0);
+            if member.is_still_alive().await {
+                return Some(member);
+            }
+            members.retain(|other| other.id() != member.id());
+        }
+        None
     }
 
     /// If none was alive, it asks them again before saying so.

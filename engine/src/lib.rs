@@ -11,6 +11,8 @@
 // Plain values and small tools.
 mod deadline;
 mod directory;
+#[doc(hidden)]
+pub mod network;
 mod operator;
 mod options;
 mod output;
@@ -89,6 +91,7 @@ mod engine;
 pub use access::login::{Proof, ScramSalt};
 pub use check::{CheckReport, check};
 pub use cluster::BackendProcess;
+pub use cluster::bodies::Redirect;
 pub use datafusion;
 pub use engine::Engine;
 pub use engine::health::Health;

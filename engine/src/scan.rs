@@ -1,5 +1,6 @@
 //! What plans read: tablet tables, files and streams, as DataFusion's table providers and operators.
 
+pub(crate) mod body;
 pub(crate) mod file_scan;
 pub(crate) mod function;
 mod leakproof;

@@ -243,6 +243,8 @@ settings! {
     mutable stream_load_default_precommit_timeout_second: u64 = 3600,
     /// The largest Stream Load body, in MiB
     mutable streaming_load_max_mb: u64 = 10_240,
+    /// Whether a Stream Load that sends Expect: 100-continue is redirected to a backend process, rather than relayed
+    mutable stream_load_redirect: bool = false,
     /// Bytes of rejected rows kept for one load
     mutable load_error_log_limit_bytes: u64 = 200 << 20,
     /// Hours for which rejected rows are kept

@@ -32,6 +32,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use self::expect::{ContinueGate, GatedSocket};
 use self::visitor::Visitor;
@@ -60,8 +61,10 @@ pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backen
     let routes = TowerToHyperService::new(ROUTES.clone());
     let gate = ContinueGate::default();
     let socket = GatedSocket { socket: Box::new(socket), gate: gate.clone() };
+    let redirected = TaskTracker::new();
+    let loads = redirected.clone();
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        let visitor = Visitor::new(&backend, client, is_secure, request.headers());
+        let visitor = Visitor::new(&backend, client, is_secure, request.headers(), &loads);
         request.extensions_mut().insert(visitor);
         let request = gate.watch(request.map(Body::new));
         let routes = routes.clone();
@@ -69,11 +72,15 @@ pub(crate) async fn serve(socket: TcpStream, client: SocketAddr, backend: Backen
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE);
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
+    let mut connection = Box::pin(builder.serve_connection(TokioIo::new(socket), service));
     if stopping.run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();
-        _ = connection.await;
+        _ = connection.as_mut().await;
     }
+    drop(connection);
+    // A server that is stopping waits for its connections, and so for these.
+    redirected.close();
+    redirected.wait().await;
     Ok(())
 }
 
@@ -116,14 +123,18 @@ fn routes() -> Router {
 type Fields = HashMap<String, String>;
 
 /// One field to a line, because shell scripts grep these replies.
-fn pretty(status: StatusCode, reply: &Value) -> Response {
+fn pretty_text(reply: &Value) -> Vec<u8> {
     let mut text = Vec::new();
     let formatter = serde_json::ser::PrettyFormatter::with_indent(b"    ");
     reply
         .serialize(&mut serde_json::Serializer::with_formatter(&mut text, formatter))
         .expect("a JSON value can be written to memory");
     text.push(b'\n');
-    (status, [(header::CONTENT_TYPE, "application/json")], text).into_response()
+    text
+}
+
+fn pretty(status: StatusCode, reply: &Value) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], pretty_text(reply)).into_response()
 }
 
 fn envelope(data: Value) -> Response {

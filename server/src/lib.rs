@@ -94,7 +94,7 @@ impl Network {
         if self.requires_tls && self.tls.is_none() {
             bail!(Invalid, "require_secure_transport needs tls_certificate and tls_key");
         }
-        self.tls.as_ref().map(|(chain, key)| socket::tls_acceptor(chain, key)).transpose()
+        self.tls.as_ref().map(|(chain, key)| quayside::network::tls_acceptor(chain, key, &[])).transpose()
     }
 }
 

@@ -1,17 +1,12 @@
 //! What the protocols share below their messages: TLS, and noticing that a client has gone.
 
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use quayside_types::{Result, error};
+use quayside_types::Result;
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 /// How long a client may take to log in, or to send a request's head.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -29,24 +24,6 @@ pub(crate) fn claim_for_message(bytes: usize) -> Result<()> {
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Io for T {}
-
-pub(crate) fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
-    let certificates =
-        certificates.map_err(|cause| error!(Invalid, "tls_certificate {}: {cause}", chain.display()))?;
-    let key = PrivateKeyDer::from_pem_file(key)
-        .map_err(|cause| error!(Invalid, "tls_key {}: {cause}", key.display()))?;
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it is the provider that every dependency uses"
-    )]
-    let provider = tokio_rustls::rustls::crypto::ring::default_provider();
-    let builder =
-        ServerConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
-    let config =
-        builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, key));
-    Ok(Arc::new(config.map_err(|cause| error!(Invalid, "tls_certificate and tls_key: {cause}"))?).into())
-}
 
 /// One port serves both, since no HTTP request starts as a TLS handshake does. Also says whether it has TLS.
 pub(crate) async fn with_or_without_tls(

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use axum::body::Body;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result as DataFusionResult};
 use datafusion::execution::TaskContext;
@@ -21,7 +22,7 @@ use parking_lot::Mutex;
 use quayside_functions::Lift;
 use quayside_types::{Error, Result, bail, error, excerpt};
 use sha2::{Digest, Sha256};
-use tonic::codegen::http::{HeaderMap, HeaderValue, Request, header};
+use tonic::codegen::http::{HeaderMap, HeaderValue, Method, Request, header};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
 use url::{Host, Url};
@@ -38,14 +39,14 @@ const CARRIED: &str = "quayside-error:";
 #[derive(Clone)]
 pub(super) struct Dialer {
     /// What each request must carry.
-    pub(super) authorization: HeaderValue,
+    authorization: HeaderValue,
     authorities: Option<Certificate>,
     pub(super) patience: Duration,
     /// Each connects again by itself after a failure.
     channels: Arc<Mutex<HashMap<Url, Channel>>>,
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(super) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -75,6 +76,11 @@ impl Dialer {
             patience: Duration::from_secs(settings.backend_timeout_second.min(86_400)),
             channels: Arc::default(),
         })
+    }
+
+    /// Whether a request's `Authorization` has the secret. Comparing digests tells a stranger nothing by its timing.
+    pub(super) fn admits(&self, given: &[u8]) -> bool {
+        Sha256::digest(given) == Sha256::digest(self.authorization.as_bytes())
     }
 
     pub(super) fn url(&self, host: &str, port: u16) -> Result<Url> {
@@ -119,6 +125,25 @@ impl Dialer {
         ))))
     }
 
+    /// Makes a plain HTTP request, and returns once its answer begins. It has a connection to itself, because a body that
+    /// waits to be read would hold up the plans and heartbeats of a shared one.
+    pub(super) async fn call(&self, url: &Url, method: Method, path: &str, body: Body) -> Result<Body> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::AUTHORIZATION, self.authorization.clone())
+            .body(tonic::body::Body::new(body))
+            .map_err(|cause| error!(Internal, "{cause}"))?;
+        let channel = self.endpoint(url)?.connect_lazy();
+        let answer = channel.oneshot(request).await;
+        let answer =
+            answer.map_err(|cause| error!(Io, "backend {}: {}", url.authority(), root_cause(&cause)))?;
+        if !answer.status().is_success() {
+            bail!(Io, "backend {}: {}", url.authority(), answer.status());
+        }
+        Ok(Body::new(answer.into_body()))
+    }
+
     pub(super) async fn ask_version(&self, url: &Url) -> Result<String> {
         match tokio::time::timeout(self.patience, self.client(url)?.get_worker_info(GetWorkerInfoRequest {}))
             .await
@@ -141,15 +166,16 @@ pub(super) fn wrap(error: Error) -> Error {
     Error::new(error.kind(), format!("{CARRIED}{}", hex::encode(to_json(&error).unwrap_or_default())))
 }
 
+/// The error that was [wrapped](wrap) somewhere in `text`.
+pub(super) fn carried(text: &str) -> Option<Error> {
+    let digits = text.split_once(CARRIED)?.1.split(|c: char| !c.is_ascii_hexdigit()).next()?;
+    from_json(&hex::decode(digits).ok()?).ok()
+}
+
 /// The error that a backend raised, or else that it could not be reached.
 fn unwrap(url: &Url, error: DataFusionError) -> DataFusionError {
-    let text = error.to_string();
-    let digits =
-        text.split_once(CARRIED).and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_hexdigit()).next());
-    let carried = digits.and_then(|digits| from_json::<Error>(&hex::decode(digits).ok()?).ok());
-    DataFusionError::External(Box::new(
-        carried.unwrap_or_else(|| error!(Io, "backend {}: {}", url.authority(), root_cause(&error))),
-    ))
+    let unreached = || error!(Io, "backend {}: {}", url.authority(), root_cause(&error));
+    DataFusionError::External(Box::new(carried(&error.to_string()).unwrap_or_else(unreached)))
 }
 
 #[async_trait]

@@ -26,11 +26,13 @@ use quayside_tvf::{Access, Blob};
 use quayside_types::{Result, bail, error};
 use serde::{Deserialize, Serialize};
 
+use super::bodies::routes::Bodies;
 use super::channel;
 use super::export::{ExportExec, PackedExport};
 use super::merge::{self, PackedMerge};
 use super::process::Resources;
 use super::relay::{LoadHeading, LoadPart, RelayExec};
+use super::remote_scan::{PackedRemoteScan, RemoteScanExec};
 use super::stage::StageExec;
 use crate::backend::Backends;
 use crate::operator;
@@ -53,10 +55,12 @@ pub(super) struct Heading {
 }
 
 /// What a backend gives the operators of one plan.
+#[derive(Clone)]
 pub(crate) struct Host {
     pub(super) storage: Arc<Storage>,
     pub(crate) backends: Backends,
     pub(crate) access: Access,
+    pub(super) bodies: Bodies,
     pub(crate) load: Option<Arc<LoadPart>>,
 }
 
@@ -70,6 +74,7 @@ impl Host {
 enum Node {
     Files(Box<PackedFileScan>),
     Tablets(PackedTabletScan),
+    Stream(Box<PackedRemoteScan>),
     Convert(Box<PackedMapper>),
     Relay,
     Export(Box<PackedExport>),
@@ -102,6 +107,8 @@ impl PhysicalExtensionCodec for OperatorCodec {
             Node::Files(Box::new(scan.pack().lift()?))
         } else if let Some(scan) = operator::find::<TabletScanExec>(&plan) {
             Node::Tablets(scan.pack().lift()?)
+        } else if let Some(scan) = operator::find::<RemoteScanExec>(&plan) {
+            Node::Stream(Box::new(scan.pack().lift()?))
         } else if let Some(convert) = operator::find::<ConvertExec>(&plan) {
             Node::Convert(Box::new(convert.pack().lift()?))
         } else if operator::find::<RelayExec>(&plan).is_some() {
@@ -144,6 +151,7 @@ impl PhysicalExtensionCodec for OperatorCodec {
                     inputs,
                 ),
                 Node::Tablets(scan) => operator::plan(TabletScanExec::unpack(scan, &host.storage)?, inputs),
+                Node::Stream(scan) => operator::plan(RemoteScanExec::unpack(*scan, host)?, inputs),
                 Node::Convert(mapper) => {
                     operator::plan(ConvertExec::unpack(*mapper, &host.load()?.write)?, inputs)
                 }

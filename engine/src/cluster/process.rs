@@ -3,19 +3,23 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
+use futures::{StreamExt, future};
 use parking_lot::Mutex;
 use quayside_storage::{BucketStore, ReadCache, Storage, Workspace};
 use quayside_tvf::Access;
 use quayside_types::{Error, Result, bail, error};
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use tokio_rustls::TlsAcceptor;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Server;
 use tonic::transport::server::{Router, TcpIncoming};
-use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
+use super::bodies::routes::Bodies;
 use super::channel::Dialer;
 use super::codec::{EnvelopeCodec, Heading, Host};
 use super::hang_up::WithHangUp;
@@ -23,10 +27,16 @@ use super::relay::LoadPart;
 use crate::backend::Backends;
 use crate::core::memory::MemoryBudget;
 use crate::core::{share_memory, workspace};
+use crate::network::tls_acceptor;
 use crate::settings::Settings;
 
 /// For how many coordinators, or starts of one, a backend keeps its storage client and footers.
 const REMEMBERED_RUNS: usize = 4;
+/// HTTP/2's frames and windows, large enough that relaying a body takes few system calls and round trips.
+const FRAME_BYTES: u32 = 1 << 20;
+const WINDOW_BYTES: u32 = 4 << 20;
+/// After this long without a packet, the system checks that a client's machine is still there.
+const KEEPALIVE: Duration = Duration::from_secs(60);
 
 pub(super) struct Resources {
     backends: Backends,
@@ -35,6 +45,7 @@ pub(super) struct Resources {
     workspace: Workspace,
     pub(super) mem_limit: u64,
     access: Access,
+    bodies: Bodies,
     /// The latest last.
     storages: Mutex<Vec<(String, Arc<Storage>)>>,
 }
@@ -58,7 +69,13 @@ impl Resources {
         let load = load
             .map(|load| LoadPart::new(load, &storage, &self.memory, &self.backends).map(Arc::new))
             .transpose()?;
-        Ok(Host { storage, backends: self.backends.clone(), access: self.access.clone(), load })
+        Ok(Host {
+            storage,
+            backends: self.backends.clone(),
+            access: self.access.clone(),
+            bodies: self.bodies.clone(),
+            load,
+        })
     }
 }
 
@@ -67,6 +84,9 @@ pub struct BackendProcess {
     pub address: SocketAddr,
     router: Router,
     incoming: TcpIncoming,
+    tls: Option<TlsAcceptor>,
+    /// How long a handshake may take.
+    patience: Duration,
     _scratch: TempDir,
 }
 
@@ -80,22 +100,18 @@ impl BackendProcess {
         settings: &Settings,
     ) -> Result<Self> {
         let dialer = Dialer::new(settings)?;
+        let patience = dialer.patience;
         let mut server = Server::builder()
-            .http2_keepalive_interval(Some(dialer.patience))
-            .http2_keepalive_timeout(Some(dialer.patience));
-        match (tls, &settings.cluster_tls_ca) {
-            (Some((chain, key)), Some(_)) => {
-                let read = |path: PathBuf| {
-                    std::fs::read(&path).map_err(|error| Error::from(error).about(path.display()))
-                };
-                let config = ServerTlsConfig::new()
-                    .identity(Identity::from_pem(read(chain)?, read(key)?))
-                    .timeout(dialer.patience);
-                server = server
-                    .tls_config(config)
-                    .map_err(|cause| error!(Invalid, "tls_certificate and tls_key: {cause:?}"))?;
-            }
-            (None, None) if address.ip().is_loopback() => {}
+            .accept_http1(true)
+            .max_frame_size(FRAME_BYTES)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .http2_keepalive_interval(Some(patience))
+            .http2_keepalive_timeout(Some(patience));
+        let tls = match (tls, &settings.cluster_tls_ca) {
+            // tonic's own TLS would turn away a redirected client that has only HTTP/1.
+            (Some((chain, key)), Some(_)) => Some(tls_acceptor(&chain, &key, &["http/1.1", "h2"])?),
+            (None, None) if address.ip().is_loopback() => None,
             (None, None) => bail!(
                 Invalid,
                 "plans carry storage keys, so a backend beyond loopback needs tls_certificate, tls_key and cluster_tls_ca"
@@ -104,7 +120,7 @@ impl BackendProcess {
                 Invalid,
                 "give tls_certificate, tls_key and cluster_tls_ca together: backends also connect to each other"
             ),
-        }
+        };
         std::fs::create_dir_all(folder)?;
         let scratch = tempfile::Builder::new().prefix("quayside-backend-").tempdir_in(folder)?;
         crate::directory::make_private(scratch.path(), 0o700)?;
@@ -129,12 +145,13 @@ impl BackendProcess {
                 s3: true,
                 hdfs: true,
             },
+            bodies: Bodies::default(),
             storages: Mutex::default(),
         });
-        // Comparing digests tells a stranger nothing by its timing.
-        let expected = Sha256::digest(dialer.authorization.as_bytes());
+        let routes = Routes::from(resources.bodies.routes(&dialer));
+        let guard = dialer.clone();
         let authenticate = move |request: Request<()>| match request.metadata().get("authorization") {
-            Some(given) if Sha256::digest(given.as_bytes()) == expected => Ok(request),
+            Some(given) if guard.admits(given.as_bytes()) => Ok(request),
             _ => Err(Status::unauthenticated("the backend has another cluster_secret")),
         };
         let session = move |context: WorkerQueryContext| {
@@ -150,14 +167,29 @@ impl BackendProcess {
         Ok(Self {
             address: incoming.local_addr()?,
             router: server
+                .add_routes(routes)
                 .add_service(InterceptedService::new(WithHangUp(worker.into_worker_server()), authenticate)),
-            incoming: incoming.with_nodelay(Some(true)),
+            incoming: incoming.with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)),
+            tls,
+            patience,
             _scratch: scratch,
         })
     }
 
     /// Returns only on failure. It can be dropped at any time: the coordinator runs its loads elsewhere.
     pub async fn serve(self) -> Result<()> {
-        self.router.serve_with_incoming(self.incoming).await.map_err(|cause| error!(Io, "{cause}"))
+        let Self { router, incoming, tls, patience, .. } = self;
+        let served = match tls {
+            Some(tls) => {
+                let handshakes = incoming
+                    .filter_map(|socket| future::ready(socket.ok()))
+                    .map(move |socket| tokio::time::timeout(patience, tls.accept(socket)));
+                let sockets =
+                    handshakes.buffer_unordered(usize::MAX).filter_map(|ended| future::ready(ended.ok()));
+                router.serve_with_incoming(sockets).await
+            }
+            None => router.serve_with_incoming(incoming).await,
+        };
+        served.map_err(|cause| error!(Io, "{cause}"))
     }
 }

@@ -23,6 +23,7 @@ use crate::pipeline::counters::{CountsUpdate, LoadCounters, PackedCounters};
 use crate::pipeline::table_write::TableWrite;
 use crate::pipeline::target::{Routing, Target};
 use crate::pipeline::writer::WriteResources;
+use crate::scan::stream_scan::{StreamMeter, StreamProgress};
 use crate::settings::cores;
 use crate::wire::{from_json, to_json};
 
@@ -36,6 +37,8 @@ static REPORTS: LazyLock<SchemaRef> =
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     Counted(CountsUpdate),
+    /// How far the task has read its stream.
+    Read(StreamProgress),
     /// The last word of one partition of one task.
     Ended {
         task: usize,
@@ -71,6 +74,7 @@ pub(crate) struct LoadHeading {
 /// One task's part in a load.
 pub(crate) struct LoadPart {
     pub(super) write: Arc<TableWrite>,
+    pub(super) meter: Arc<StreamMeter>,
     turns: Semaphore,
 }
 
@@ -87,6 +91,7 @@ impl LoadPart {
         let resources =
             WriteResources { storage, memory: Arc::clone(memory), buffer_bytes: heading.buffer_bytes };
         Ok(Self {
+            meter: StreamMeter::new(&counters),
             write: TableWrite::new(target, counters, resources, None),
             turns: Semaphore::new(SHARES_PER_CORE * cores()),
         })
@@ -108,6 +113,10 @@ impl LoadPart {
             Flushes { destinations: self.write.target.router.destinations(), runs }
         })
     }
+}
+
+pub(super) fn task_index(context: &TaskContext) -> usize {
+    context.session_config().get_extension::<DistributedTaskContext>().map_or(0, |task| task.task_index)
 }
 
 /// Stands where `WriteExec` would. It has its part only on a backend.
@@ -136,20 +145,21 @@ impl Operator for RelayExec {
     ) -> Result<BatchStream> {
         let part =
             self.0.clone().ok_or_else(|| error!(Internal, "a backend's work was left on the coordinator"))?;
-        let task = context
-            .session_config()
-            .get_extension::<DistributedTaskContext>()
-            .map_or(0, |task| task.task_index);
+        let task = task_index(&context);
+        let meter = Arc::clone(&part.meter);
         let (input, counters) = (operator::run(&inputs[0], share, context), Arc::clone(&part.write.counters));
         // The work advances only while this stream is read, so reports cannot pile up.
         let work = async move { part.write(input).await }.boxed();
         let steps = stream::unfold(Some(work), move |work| {
             let counters = Arc::clone(&counters);
+            let meter = Arc::clone(&meter);
             async move {
                 let mut work = work?;
                 let ended = tokio::time::timeout(REPORTING, &mut work).await.ok();
                 let work = ended.is_none().then_some(work);
                 let mut reports: Vec<_> = counters.take_updates().into_iter().map(Report::Counted).collect();
+                let progress = meter.progress();
+                reports.extend((progress != StreamProgress::default()).then_some(Report::Read(progress)));
                 reports.extend(ended.map(|outcome| Report::Ended { task, share, outcome }));
                 let batch = to_json(&reports).and_then(|json| {
                     with_schema(&REPORTS, vec![Arc::new(LargeBinaryArray::from_iter_values([json]))], 1)

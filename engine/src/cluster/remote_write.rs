@@ -26,6 +26,7 @@ use super::attempts::Attempt;
 use super::codec::can_travel;
 use super::distribute::DistributedPlan;
 use super::relay::{Flushes, LoadHeading, RelayExec, Report};
+use super::remote_scan::{RemoteScanExec, draws_ids};
 use super::{ComputeGroup, Member, lost_among};
 use crate::operator;
 use crate::operator::{BatchStream, Operator, Plan};
@@ -61,7 +62,7 @@ impl PhysicalOptimizerRule for DistributeLoads {
         let writes = plan.children().into_iter().cloned().collect();
         Ok(CommitExec::plan(
             load,
-            vec![operator::plan(RemoteWriteExec { load: Arc::clone(load), group }, writes)],
+            vec![operator::plan(RemoteWriteExec { load: Arc::clone(load), group, runner: None }, writes)],
         ))
     }
 
@@ -73,10 +74,7 @@ impl PhysicalOptimizerRule for DistributeLoads {
 /// Whether a backend process can do what a `WriteExec` and its input do.
 fn can_move(plan: &Plan) -> bool {
     let Some(WriteExec { write, .. }) = operator::find(plan).map(Arc::as_ref) else { return false };
-    // Only the coordinator can hand out AUTO_INCREMENT values.
-    write.target.table.def.columns.iter().all(|column| column.auto_increment.is_none())
-        && scan_under(plan).is_some()
-        && can_travel(plan.children()[0])
+    !draws_ids(&write.target.table.def) && scan_under(plan).is_some() && can_travel(plan.children()[0])
 }
 
 /// The scan that feeds a writer, if each row goes straight from the one to the other.
@@ -93,16 +91,30 @@ fn scan_under(plan: &Plan) -> Option<&Arc<FileScan>> {
     }
 }
 
+/// The plan that has `runner` do the one write of `load`. It makes one attempt, since only `runner` has the stream.
+pub(crate) fn write_stream(
+    load: &Arc<LoadTxn>,
+    group: ComputeGroup,
+    runner: Arc<Member>,
+    rows: RemoteScanExec,
+) -> Plan {
+    let write = WriteExec::plan(&load.writes[0], None, operator::plan(rows, Vec::new()));
+    operator::plan(RemoteWriteExec { load: Arc::clone(load), group, runner: Some(runner) }, vec![write])
+}
+
 struct RemoteWriteExec {
     load: Arc<LoadTxn>,
     group: ComputeGroup,
+    /// Set if the rows are a stream that this backend reads.
+    runner: Option<Arc<Member>>,
 }
 
 /// One target's writing, shared out.
 struct Assignment<'a> {
     write: &'a TableWrite,
     input: &'a Plan,
-    scan: &'a FileScan,
+    /// `None` for a stream, which is one share.
+    scan: Option<&'a FileScan>,
     /// The backend of each task. The tasks take the shares in turn.
     runners: Vec<Arc<Member>>,
 }
@@ -120,7 +132,21 @@ impl From<Error> for Failure {
 }
 
 impl RemoteWriteExec {
+    async fn write_once(&self, writes: &[Plan], runner: &Arc<Member>) -> Result<()> {
+        let Err(Failure { error, reporter }) = self.attempt(writes, std::slice::from_ref(runner)).await
+        else {
+            return Ok(());
+        };
+        Err(match operator::find::<RemoteScanExec>(writes[0].children()[0]) {
+            Some(scan) if reporter.is_none() && error.kind() == ErrorKind::Io => scan.explain_loss(error),
+            _ => error,
+        })
+    }
+
     async fn write(&self, writes: &[Plan]) -> Result<()> {
+        if let Some(runner) = &self.runner {
+            return self.write_once(writes, runner).await;
+        }
         let (mut shunned, mut unexplained, mut losses, mut last) = (Vec::new(), 0, 0, None::<Error>);
         loop {
             let mut members = self.group.alive_or_revived().await;
@@ -166,11 +192,11 @@ impl RemoteWriteExec {
         let (attempt, mut assignments, mut bytes) =
             (self.group.cluster.attempts.begin(), Vec::new(), Vec::new());
         for (write, plan) in self.load.writes.iter().zip(writes) {
-            let scan = scan_under(plan)
-                .ok_or_else(|| quayside_types::error!(Internal, "a load's plan has changed its shape"))?;
+            let scan = scan_under(plan).map(Arc::as_ref);
+            let shares = scan.map_or(&[][..], |scan| &scan.shares);
             // The library would keep a lone task on the coordinator.
-            let runners = self.group.cluster.choose(members, scan.shares.len().min(members.len()).max(2));
-            for (share, runner) in scan.shares.iter().zip(runners.iter().cycle()) {
+            let runners = self.group.cluster.choose(members, shares.len().min(members.len()).max(2));
+            for (share, runner) in shares.iter().zip(runners.iter().cycle()) {
                 share.hand_to(runner.id());
                 bytes.push((runner.id(), share.bytes()));
             }
@@ -214,15 +240,23 @@ impl RemoteWriteExec {
                 heading,
             )
             .await?;
-        let (mut batches, mut written) =
-            (operator::run(&plan, 0, context)?, Vec::from_iter(scan.shares.iter().map(|_| None)));
+        let mut batches = operator::run(&plan, 0, context)?;
+        let mut written = Vec::from_iter((0..scan.map_or(1, |scan| scan.shares.len())).map(|_| None));
         // Any partition of a task may carry another's counts, so each must be heard to its end.
         let mut unheard = runners.len() * written.len().max(1);
         while let Some(batch) = batches.try_next().await? {
             for report in Report::all_in(&batch)? {
                 unheard -= usize::from(matches!(report, Report::Ended { .. }));
                 match report {
-                    Report::Counted(CountsUpdate::Scanned(progress)) => scan.note(progress),
+                    Report::Counted(CountsUpdate::Scanned(progress)) => match scan {
+                        Some(scan) => scan.note(progress),
+                        None => counters.add_progress(progress),
+                    },
+                    Report::Read(progress) => {
+                        if let Some(stream) = operator::find::<RemoteScanExec>(input) {
+                            stream.meter.advance(|known| *known = progress);
+                        }
+                    }
                     Report::Counted(CountsUpdate::Batch(counts)) => counters.add(counts)?,
                     Report::Ended { task, outcome: Err(error), .. } => {
                         return Err(Failure { error, reporter: Some(Arc::clone(&runners[task])) });
@@ -230,7 +264,7 @@ impl RemoteWriteExec {
                     Report::Ended { task, share, outcome: Ok(flushes) }
                         if share % runners.len() == task && share < written.len() =>
                     {
-                        scan.shares[share].finished.store(true, Relaxed);
+                        scan.inspect(|scan| scan.shares[share].finished.store(true, Relaxed));
                         written[share] = Some(flushes);
                     }
                     Report::Ended { .. } => {}

@@ -9,7 +9,9 @@ use quayside_catalog::TxnStatus;
 use quayside_types::{Properties, Result};
 
 use super::Engine;
+use crate::cluster::bodies::Redirect;
 use crate::methods::multi::MultiLoad;
+use crate::methods::stream::remote::{self, RequestBody};
 use crate::methods::stream::{LoadReport, StreamLoad};
 use crate::methods::{frame, http_stream, stream};
 use crate::output::Done;
@@ -23,7 +25,28 @@ impl Engine {
         request: StreamLoad,
         body: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> LoadReport {
-        stream::stream_load(&self.services.txns, request, body.boxed()).await
+        stream::stream_load(&self.services.txns, request, RequestBody::Here(body.boxed())).await
+    }
+
+    pub fn redirects_stream_loads(&self) -> bool {
+        self.services.txns.core.settings().stream_load_redirect
+    }
+
+    /// For a front door that has not read the request's body yet: a backend process that is ready to take it from the
+    /// client, if the load suits one. `is_secure` is whether the client came with TLS.
+    pub async fn redirect_stream_load(&self, request: &StreamLoad, is_secure: bool) -> Option<Redirect> {
+        remote::redirect(&self.services.txns, request, is_secure).await
+    }
+
+    /// Loads the body of a client that has [followed](Redirect::arrival) a redirect.
+    pub fn load_redirected(
+        &self,
+        request: StreamLoad,
+        redirect: &Redirect,
+    ) -> impl Future<Output = LoadReport> + Send + use<> {
+        let txns = Arc::clone(&self.services.txns);
+        let body = RequestBody::Parked(redirect.body());
+        async move { stream::stream_load(&txns, request, body).await }
     }
 
     /// Runs the INSERT in the option `sql`, which names the database and table, over `body`.

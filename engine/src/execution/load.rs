@@ -9,7 +9,9 @@ use quayside_functions::Lift;
 use quayside_types::Result;
 
 use crate::backend::Placement;
-use crate::cluster::remote_write::DistributeLoads;
+use crate::cluster::remote_scan::RemoteScanExec;
+use crate::cluster::remote_write::{DistributeLoads, write_stream};
+use crate::cluster::{ComputeGroup, Member};
 use crate::operator;
 use crate::operator::Plan;
 use crate::output::Rows;
@@ -75,6 +77,19 @@ impl LoadPlan {
     ) -> Self {
         let load = Arc::new(load);
         let write = WriteExec::plan(&load.writes[0], Some(placement), operator::plan(rows, Vec::new()));
+        Self { physical: CommitExec::plan(&load, vec![write]), load, logical: None, context }
+    }
+
+    /// The same, for a stream that a backend process reads.
+    pub(crate) fn of_remote_stream(
+        load: LoadTxn,
+        group: ComputeGroup,
+        runner: Arc<Member>,
+        rows: RemoteScanExec,
+        context: Arc<TaskContext>,
+    ) -> Self {
+        let load = Arc::new(load);
+        let write = write_stream(&load, group, runner, rows);
         Self { physical: CommitExec::plan(&load, vec![write]), load, logical: None, context }
     }
 

@@ -11,8 +11,9 @@ use quayside_types::{Result, bail};
 
 use super::insertion::Insertion;
 use super::stream;
-use super::stream::{LoadReport, StreamLoad, end_request, spool, take_options, track_request};
+use super::stream::{LoadReport, StreamLoad, end_request, take_options, track_request};
 use crate::plan::planner::SystemTables;
+use crate::scan::body::BodyReader;
 use crate::txn::history::{LoadTracker, STREAM_LOAD, short};
 use crate::txn::{TxnManager, two_phase};
 
@@ -79,7 +80,7 @@ async fn load(
     load.set_timeout(options.timeout_seconds);
     let _abortable = two_phase::allow_abort(&load, table);
     // The columns are inferred from the body, and the query may read it more than once.
-    let (file, _spool) = load.deadline.limit(spool(txns, body)).await?;
+    let (file, _spool) = load.deadline.limit(BodyReader::of(&txns.core).spool(body)).await?;
     report.bytes = file.size();
     report.receive_time = started.elapsed();
 

@@ -1,23 +1,23 @@
 //! Stream Load: one body, parsed on all cores as it arrives, under one label.
 
 mod drift;
+pub(crate) mod remote;
 
-use std::io::{BufWriter, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use quayside_catalog::{Counts, Table};
-use quayside_tvf::{ByteStream, File, Piece, ReadOptions, Reader};
-use quayside_types::{Error, Privileges, Properties, Result, Scope, TxnId, error};
-use tempfile::TempDir;
+use quayside_tvf::ReadOptions;
+use quayside_types::{Error, Privileges, Properties, Result, Scope, TxnId, Zone};
 
 pub(super) use self::drift::Proposals;
-use crate::backend::{Placement, blocking};
+use self::remote::RequestBody;
+use crate::backend::Placement;
+use crate::cluster::ComputeGroup;
+use crate::cluster::remote_scan::{RemoteScanExec, RemoteSource, can_map_remotely};
 use crate::execution::load::LoadPlan;
 use crate::options::GroupMode;
 use crate::pipeline::drift::proposed_changes;
@@ -27,7 +27,8 @@ use crate::pipeline::options::{LoadOptions, RowOptions, names};
 use crate::pipeline::target::Target;
 use crate::plan::planner::Planner;
 use crate::rights::{Rights, User};
-use crate::scan::stream_scan::StreamScanExec;
+use crate::scan::body::{BodyReader, check_size};
+use crate::scan::stream_scan::{StreamMeter, StreamScanExec};
 use crate::txn::history::{LoadTracker, STREAM_LOAD, short};
 use crate::txn::load::{Ending, LoadTxn};
 use crate::txn::{TxnManager, generated_label, receipt, two_phase};
@@ -153,7 +154,7 @@ pub(super) fn end_request(
 pub(crate) fn stream_load(
     txns: &Arc<TxnManager>,
     mut request: StreamLoad,
-    body: ByteStream,
+    body: RequestBody,
 ) -> BoxFuture<'_, LoadReport> {
     Box::pin(async move {
         let mut report = LoadReport::default();
@@ -225,16 +226,22 @@ pub(super) fn take_options(
         load.txns.core.time_zone(),
         settings.stream_load_default_timeout_second,
     )?;
-    let mut variables = Variables::new(&request.user, options.zone);
-    variables.compute_group = headers.take_any(&["compute_group", "cloud_cluster"]);
-    let mut planner = Planner::new(&load.txns, variables);
-    planner.database = Some(request.database.clone());
+    let mut planner = planner_for(&load.txns, request, options.zone, headers);
     planner.is_dry_run = load.dry_run().is_some();
     Ok((options, planner))
 }
 
-fn too_large(limit: u64, bytes: u64) -> Error {
-    error!(Limit, "body exceed max size: {limit}, data: {bytes}. Split it, or raise streaming_load_max_mb")
+fn planner_for(
+    txns: &Arc<TxnManager>,
+    request: &StreamLoad,
+    zone: Zone,
+    headers: &mut Properties,
+) -> Planner {
+    let mut variables = Variables::new(&request.user, zone);
+    variables.compute_group = headers.take_any(&["compute_group", "cloud_cluster"]);
+    let mut planner = Planner::new(txns, variables);
+    planner.database = Some(request.database.clone());
+    planner
 }
 
 /// Loads `body` as the request's headers say, and finishes `load`. `proposals` are those of the
@@ -242,10 +249,11 @@ fn too_large(limit: u64, bytes: u64) -> Error {
 pub(super) fn load_table<'a>(
     mut load: LoadTxn,
     request: &'a StreamLoad,
-    body: ByteStream,
+    body: impl Into<RequestBody>,
     proposals: Option<&'a Proposals>,
     report: &'a mut LoadReport,
 ) -> BoxFuture<'a, Result<()>> {
+    let mut body = body.into();
     Box::pin(async move {
         let txns = Arc::clone(&load.txns);
         let _ticket = txns.core.admit_load()?;
@@ -256,11 +264,9 @@ pub(super) fn load_table<'a>(
         if let (None, Some(encoding)) = (headers.get("compress_type"), headers.get("content-encoding")) {
             headers.insert("compress_type", encoding.to_owned());
         }
-        let limit = txns.core.settings().streaming_load_max_mb.saturating_mul(1 << 20);
+        let bodies = BodyReader::of(&txns.core);
         let length = headers.take_number("content-length")?;
-        if let Some(bytes) = length.filter(|&bytes: &u64| bytes > limit) {
-            return Err(too_large(limit, bytes));
-        }
+        check_size(length.unwrap_or(0), bodies.limit)?;
         let (options, planner) = take_options(&load, request, &mut headers)?;
         let rows = RowOptions::take_headers(&mut headers, Default::default())?;
         let mut target = Target::for_load(&planner, &table, &rows.partitions, &options)?;
@@ -278,38 +284,51 @@ pub(super) fn load_table<'a>(
         report.plan_time = planning.elapsed();
 
         let started = Instant::now();
-        let received = Arc::new(AtomicU64::new(0));
-        let count = {
-            let received = Arc::clone(&received);
-            let counters = Arc::clone(&load.counters);
-            move |bytes: Result<Bytes>| {
-                received.store(started.elapsed().as_micros() as u64, Ordering::Relaxed);
-                match counters.add_bytes(bytes.as_ref().map_or(0, Bytes::len) as u64) {
-                    total if total > limit => Err(too_large(limit, total)),
-                    _ => bytes.and_then(|bytes| shorter.check(&bytes).map(|()| bytes)),
-                }
+        if !shorter.is_empty() {
+            let check =
+                move |bytes: Result<Bytes>| bytes.and_then(|bytes| shorter.check(&bytes).map(|()| bytes));
+            body = RequestBody::Here(body.into_bytes().map(check).boxed());
+        }
+        // Group Commit and a dry run keep the rows here, and new columns need the catalog.
+        let needs_coordinator =
+            load.group_mode.is_some() || load.dry_run().is_some() || reader.options.adds_columns();
+        let group = ComputeGroup::of(&txns.core, &target.backends)
+            .filter(|_| !needs_coordinator && can_map_remotely(&mapper));
+        if let Some(group) = &group {
+            body = load.deadline.limit(body.hand_to(&txns.core, group)).await?;
+        }
+        let waited = started.elapsed();
+        let meter = StreamMeter::new(&load.counters);
+        let plan = match (body, group) {
+            (RequestBody::Parked(parked), Some(group)) => {
+                let source = RemoteSource::Body { ticket: parked.ticket, limit: bodies.limit };
+                let rows = RemoteScanExec::new(source, reader, mapper, &meter);
+                LoadPlan::of_remote_stream(load, group, parked.member, rows, task_context)
+            }
+            (body, _) => {
+                let body = bodies.metered(body.into_bytes(), &meter);
+                let pieces = if reader.options.adds_columns() {
+                    let table = target.table.id;
+                    let surveyed =
+                        drift::survey_body(&load, request, table, &reader.options, &rows, proposals, body);
+                    let pieces;
+                    (pieces, mapper) = load.deadline.limit(surveyed).await?;
+                    target = Arc::clone(&mapper.target);
+                    load.writes.clear();
+                    load.add_write(&target);
+                    pieces
+                } else {
+                    bodies.pieces(reader, body)
+                };
+                let placement = Placement::LeastBusy(target.backends.clone());
+                let rows = StreamScanExec::of_pieces(pieces, mapper, placement.clone(), &load.counters);
+                LoadPlan::of_stream(load, rows, placement, task_context)
             }
         };
-        let body = body.map(count).boxed();
-        let pieces = if reader.options.adds_columns() {
-            let surveyed =
-                drift::survey_body(&load, request, target.table.id, &reader.options, &rows, proposals, body);
-            let pieces;
-            (pieces, mapper) = load.deadline.limit(surveyed).await?;
-            target = Arc::clone(&mapper.target);
-            load.writes.clear();
-            load.add_write(&target);
-            pieces
-        } else {
-            pieces_of(txns, reader, body)
-        };
-        let placement = Placement::LeastBusy(target.backends.clone());
-        let rows = StreamScanExec::of_pieces(pieces, mapper, placement.clone(), &load.counters);
-        let plan = LoadPlan::of_stream(load, rows, placement, task_context);
         let outcome = plan.run().await;
 
         let written_at = plan.load.written_at.get().copied().unwrap_or_else(Instant::now);
-        report.receive_time = Duration::from_micros(received.load(Ordering::Relaxed));
+        report.receive_time = waited + meter.progress().receive_time;
         report.write_time = written_at - started;
         report.commit_time = written_at.elapsed();
         report.bytes = plan.load.counters.add_bytes(0);
@@ -320,48 +339,4 @@ pub(super) fn load_table<'a>(
         }
         outcome
     })
-}
-
-/// A format that has its index at its end goes to a file first.
-fn pieces_of(
-    txns: Arc<TxnManager>,
-    reader: Arc<Reader>,
-    body: ByteStream,
-) -> BoxStream<'static, Result<Piece>> {
-    if !reader.options.format("").needs_seeking() {
-        return reader.read_body(body);
-    }
-    let spooled = async move {
-        let (file, folder) = spool(&txns, reader.options.body_codec().decompress(body)).await?;
-        // The file must last as long as its pieces are read.
-        Ok::<_, Error>(reader.read_spooled(file).inspect(move |_| _ = &folder))
-    };
-    spooled.try_flatten_stream().boxed()
-}
-
-/// Writes a body to a file, which lasts as long as the folder that is returned with it.
-pub(super) async fn spool(txns: &TxnManager, mut body: ByteStream) -> Result<(File, TempDir)> {
-    let folder = TempDir::new_in(&txns.core.scratch)?;
-    let path = folder.path().join("body");
-    let (pieces, mut unwritten) = tokio::sync::mpsc::channel::<Bytes>(16);
-    let mut file = BufWriter::with_capacity(64 << 10, std::fs::File::create(&path)?);
-    let write = blocking(move || {
-        while let Some(bytes) = unwritten.blocking_recv() {
-            file.write_all(&bytes)?;
-        }
-        Ok(file.flush()?)
-    });
-    let mut room = txns.core.settings().streaming_load_max_mb.saturating_mul(1 << 20);
-    let receive = async move {
-        while let Some(bytes) = body.try_next().await? {
-            room = room
-                .checked_sub(bytes.len() as u64)
-                .ok_or_else(|| error!(Limit, "the body holds more than streaming_load_max_mb"))?;
-            // A writer that has stopped says why itself.
-            _ = pieces.send(bytes).await;
-        }
-        Ok(())
-    };
-    tokio::try_join!(write, receive)?;
-    Ok((File::spooled(&path).await?, folder))
 }

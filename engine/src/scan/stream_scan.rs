@@ -1,6 +1,7 @@
 //! Rows that can be read only once: a request's body, Kafka's messages, or the rejects that a load replays.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
@@ -8,10 +9,11 @@ use futures::Stream;
 use parking_lot::Mutex;
 use quayside_tvf::Piece;
 use quayside_types::{Result, error};
+use serde::{Deserialize, Serialize};
 
 use crate::backend::Placement;
 use crate::operator::{BatchStream, Operator, Plan};
-use crate::pipeline::counters::LoadCounters;
+use crate::pipeline::counters::{LoadCounters, ScanProgress};
 use crate::pipeline::decode::map_in_order;
 use crate::pipeline::mapper::Mapper;
 use crate::pipeline::sink::RowSink;
@@ -35,16 +37,68 @@ impl StreamScanExec {
         counters: &Arc<LoadCounters>,
     ) -> Self {
         let mapper = Arc::new(mapper);
-        let decode = {
-            let mapper = Arc::clone(&mapper);
-            let counters = Arc::clone(counters);
-            move |piece: Piece| {
-                let mut decoded = piece.decode()?;
-                counters.add_usage(decoded.usage.take());
-                mapper.accept(decoded)
+        let batches = map_pieces(pieces, &mapper, placement, counters);
+        Self::new(mapper, batches)
+    }
+}
+
+pub(crate) fn map_pieces(
+    pieces: impl Stream<Item = Result<Piece>> + Send + 'static,
+    mapper: &Arc<Mapper>,
+    placement: Placement,
+    counters: &Arc<LoadCounters>,
+) -> BatchStream {
+    let decode = {
+        let mapper = Arc::clone(mapper);
+        let counters = Arc::clone(counters);
+        move |piece: Piece| {
+            let mut decoded = piece.decode()?;
+            // As progress, which a backend process passes on to the coordinator.
+            if let usage @ Some(_) = decoded.usage.take() {
+                counters.add_progress(ScanProgress {
+                    share: 0,
+                    file: String::new(),
+                    rows: 0,
+                    bytes: 0,
+                    usage,
+                });
             }
-        };
-        Self::new(mapper, map_in_order(pieces, placement, Some(Arc::clone(counters)), |_| false, decode))
+            mapper.accept(decoded)
+        }
+    };
+    map_in_order(pieces, placement, Some(Arc::clone(counters)), |_| false, decode)
+}
+
+/// How far a stream has been read.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StreamProgress {
+    pub(crate) bytes: u64,
+    /// From the start of a body to its latest bytes.
+    pub(crate) receive_time: Duration,
+}
+
+/// Keeps a stream's progress, and counts its bytes as the load's.
+pub(crate) struct StreamMeter {
+    counters: Arc<LoadCounters>,
+    progress: Mutex<StreamProgress>,
+}
+
+impl StreamMeter {
+    pub(crate) fn new(counters: &Arc<LoadCounters>) -> Arc<Self> {
+        Arc::new(Self { counters: Arc::clone(counters), progress: Mutex::default() })
+    }
+
+    pub(crate) fn progress(&self) -> StreamProgress {
+        self.progress.lock().clone()
+    }
+
+    /// Returns the progress as changed.
+    pub(crate) fn advance(&self, change: impl FnOnce(&mut StreamProgress)) -> StreamProgress {
+        let mut progress = self.progress.lock();
+        let before = progress.bytes;
+        change(&mut progress);
+        self.counters.add_bytes(progress.bytes.saturating_sub(before));
+        progress.clone()
     }
 }
 

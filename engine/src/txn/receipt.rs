@@ -88,6 +88,10 @@ impl ShorterVersions {
         Self { receipts, ..Self::default() }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.receipts.is_empty()
+    }
+
     /// Takes the next bytes of the body.
     pub(crate) fn check(&mut self, mut bytes: &[u8]) -> Result<()> {
         while let Some((length, receipt)) = self.receipts.last() {

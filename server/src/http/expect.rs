@@ -3,7 +3,8 @@
 //! Fluent Bit sends `Expect: 100-continue` with its body right behind, takes the interim reply for the
 //! final one, and so sends rows again that were loaded. hyper writes that reply as soon as a body is read,
 //! and has no setting for it. So the socket holds the reply back while the request waits a moment for the
-//! first bytes of its body, and drops it if they come.
+//! first bytes of its body, and drops it if they come. It is also dropped if the request is answered without its body,
+//! as by a redirect.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -13,17 +14,25 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, Request, header};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::Visitor;
+
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+
+pub(super) fn expects_continue(headers: &HeaderMap) -> bool {
+    headers.get(header::EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+}
 
 /// How long to look out for a body that the client sends unasked. `None` if it is to be asked at once.
 fn grace_period(headers: &HeaderMap) -> Option<Duration> {
-    headers.get(header::EXPECT).filter(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))?;
+    if !expects_continue(headers) {
+        return None;
+    }
     let agent = headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
     match agent.split('/').next() {
         // These wait for the reply, so any delay would be added to each of their loads.
@@ -34,22 +43,31 @@ fn grace_period(headers: &HeaderMap) -> Option<Duration> {
     }
 }
 
-/// Tells a connection's socket whether the body of its present request has begun.
+/// Tells a connection's socket whether to ask for the body of its present request.
 #[derive(Clone, Default)]
-pub(super) struct ContinueGate(Arc<Mutex<Option<oneshot::Receiver<bool>>>>);
+pub(super) struct ContinueGate(Arc<Mutex<Option<oneshot::Receiver<()>>>>);
 
 impl ContinueGate {
     /// Must be called before hyper next writes. The future gives the request back with its body whole.
     pub(super) fn watch(&self, request: Request<Body>) -> impl Future<Output = Request<Body>> + use<> {
-        let (has_begun, outcome) = oneshot::channel();
+        let (ask, outcome) = oneshot::channel();
         let grace_period = grace_period(request.headers());
         *self.0.lock() = grace_period.map(|_| outcome);
         async move {
             let Some(grace_period) = grace_period else { return request };
-            let (head, body) = request.into_parts();
+            let (mut head, body) = request.into_parts();
             let mut pieces = body.into_data_stream().peekable();
-            _ = has_begun.send(timeout(grace_period, Pin::new(&mut pieces).peek()).await.is_ok());
-            Request::from_parts(head, Body::from_stream(pieces))
+            if timeout(grace_period, Pin::new(&mut pieces).peek()).await.is_ok() {
+                if let Some(visitor) = head.extensions.get_mut::<Visitor>() {
+                    visitor.awaits_continue = false;
+                }
+                return Request::from_parts(head, Body::from_stream(pieces));
+            }
+            let on_first_read = async move {
+                _ = ask.send(());
+                pieces
+            };
+            Request::from_parts(head, Body::from_stream(on_first_read.flatten_stream()))
         }
     }
 
@@ -58,7 +76,7 @@ impl ContinueGate {
     fn poll_omits(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<bool> {
         let mut outcome = self.0.lock();
         let omits = match outcome.as_mut().filter(|_| bytes.starts_with(CONTINUE)) {
-            Some(has_begun) => ready!(Pin::new(has_begun).poll(context)).unwrap_or(false),
+            Some(asked) => ready!(Pin::new(asked).poll(context)).is_err(),
             None => false,
         };
         *outcome = None;

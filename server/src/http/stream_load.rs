@@ -1,5 +1,5 @@
 //! `_stream_load` and `_http_stream`. The status is 200 whatever happens, because connectors drop a
-//! batch on any other.
+//! batch on any other. The one exception is the 307 that `stream_load_redirect` asks for.
 
 use std::time::{Duration, Instant};
 
@@ -7,18 +7,14 @@ use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Path, RawQuery};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
-use quayside::{Error, ErrorKind, LoadReport, Properties, Result, StreamLoad};
-use quayside_types::{bail, error};
+use futures::Stream;
+use quayside::{Error, ErrorKind, LoadReport, Properties, Redirect, Result, StreamLoad};
+use quayside_types::bail;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use super::{Visitor, pretty};
-
-/// How long the sender of a refused body may pause before we hang up.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
+use super::{Visitor, pretty, pretty_text};
 
 pub(super) async fn into_table(
     Extension(visitor): Extension<Visitor>,
@@ -27,7 +23,22 @@ pub(super) async fn into_table(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    load(visitor, Some(table), query, headers, body).await
+    let request = request(&visitor, table, query, &headers);
+    if visitor.awaits_continue
+        && let Ok(request) = &request
+        && let Some(redirect) = redirect(&visitor, request.clone()).await
+    {
+        // The body that was announced will not come, so the connection can carry no other request.
+        let location = [(header::LOCATION, redirect.location()), (header::CONNECTION, "close")]
+            .map(|(name, value)| (name, value.to_owned()));
+        visitor.redirected.clone().spawn(load_redirected(visitor, request.clone(), redirect));
+        let notice =
+            json!({"Status": "Fail", "Message": "nothing was loaded: follow the redirect, as curl -L does"});
+        return (location, pretty(StatusCode::TEMPORARY_REDIRECT, &notice)).into_response();
+    }
+    let (engine, body) = (visitor.backend.engine.clone(), receive(body));
+    let load = async move { Ok(engine.stream_load(request?, body).await) };
+    pretty(StatusCode::OK, &run(&visitor, &headers, load).await)
 }
 
 pub(super) async fn by_sql(
@@ -36,33 +47,60 @@ pub(super) async fn by_sql(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    load(visitor, None, query, headers, body).await
+    let request = request(&visitor, Default::default(), query, &headers);
+    let (engine, body) = (visitor.backend.engine.clone(), receive(body));
+    let load = async move { Ok(engine.http_stream(request?, body).await) };
+    pretty(StatusCode::OK, &run(&visitor, &headers, load).await)
 }
 
-async fn load(
-    visitor: Visitor,
-    table: Option<(String, String)>,
+fn request(
+    visitor: &Visitor,
+    (database, table): (String, String),
     query: Option<String>,
-    headers: HeaderMap,
-    body: Body,
-) -> Response {
-    let Visitor { backend, client, user, authority, scheme } = visitor;
-    let (started, body, has_table) = (Instant::now(), receive(body), table.is_some());
-    let ((database, table), client) = (table.unwrap_or_default(), client.ip().to_string());
-    let request = user.and_then(|user| {
-        let options = options(&headers)?;
-        check_query(&query.unwrap_or_default(), &options)?;
-        Ok(StreamLoad { database, table, user, client, options })
-    });
-    let engine = backend.engine.clone();
-    let work = async move {
-        Ok(if has_table {
-            engine.stream_load(request?, body).await
-        } else {
-            engine.http_stream(request?, body).await
-        })
+    headers: &HeaderMap,
+) -> Result<StreamLoad> {
+    let user = visitor.user.clone()?;
+    let options = options(headers)?;
+    check_query(&query.unwrap_or_default(), &options)?;
+    Ok(StreamLoad { database, table, user, client: visitor.client.ip().to_string(), options })
+}
+
+async fn redirect(visitor: &Visitor, request: StreamLoad) -> Option<Redirect> {
+    let (engine, is_secure) = (visitor.backend.engine.clone(), visitor.scheme == "https");
+    if !engine.redirects_stream_loads() {
+        return None;
+    }
+    visitor
+        .backend
+        .run(async move { Ok(engine.redirect_stream_load(&request, is_secure).await) })
+        .await
+        .ok()?
+}
+
+/// The options are those that the client sends to the backend, as in Doris.
+async fn load_redirected(visitor: Visitor, request: StreamLoad, mut redirect: Redirect) {
+    let headers = match redirect.arrival().await {
+        Ok(headers) => headers,
+        Err(error) => {
+            tracing::warn!("a Stream Load from {} was redirected, and not loaded: {error}", request.client);
+            return;
+        }
     };
-    let report = backend.finish(work).await;
+    let engine = &visitor.backend.engine;
+    let load =
+        options(&headers).map(|options| engine.load_redirected(StreamLoad { options, ..request }, &redirect));
+    let reply = run(&visitor, &headers, async move { Ok(load?.await) }).await;
+    redirect.reply(pretty_text(&reply).into()).await;
+}
+
+/// Runs a load to its end, and gives the reply.
+async fn run(
+    visitor: &Visitor,
+    headers: &HeaderMap,
+    load: impl Future<Output = Result<LoadReport>> + Send + 'static,
+) -> Value {
+    let started = Instant::now();
+    let report = visitor.backend.finish(load).await;
     let text = |name| {
         headers
             .get(name)
@@ -73,9 +111,9 @@ async fn load(
         label: text("label"),
         ..LoadReport::default()
     });
-    let site = format!("{scheme}://{authority}");
+    let site = format!("{}://{}", visitor.scheme, visitor.authority);
     let is_two_phase = text("two_phase_commit").eq_ignore_ascii_case("true");
-    pretty(StatusCode::OK, &reply(&report, &text("comment"), is_two_phase, &site, started.elapsed()))
+    reply(&report, &text("comment"), is_two_phase, &site, started.elapsed())
 }
 
 pub(super) fn options(headers: &HeaderMap) -> Result<Properties> {
@@ -99,33 +137,8 @@ fn check_query(query: &str, headers: &Properties) -> Result<()> {
     }
 }
 
-/// Reads the body ahead of the load. If the load gives up, the rest is still read and thrown away:
-/// a client that is busy sending would otherwise get a broken pipe instead of the reason.
 pub(super) fn receive(body: Body) -> impl Stream<Item = Result<Bytes>> + Send + 'static {
-    let (sender, receiver) = mpsc::channel(8);
-    tokio::spawn(async move {
-        let mut pieces = body.into_data_stream();
-        loop {
-            let piece = tokio::select! {
-                piece = pieces.next() => piece.transpose(),
-                () = sender.closed() => break,
-            };
-            let is_last = !matches!(piece, Ok(Some(_)));
-            _ = sender.send(piece).await;
-            if is_last {
-                return;
-            }
-        }
-        while let Ok(Some(Ok(_))) = tokio::time::timeout(DRAIN_PATIENCE, pieces.next()).await {}
-    });
-    // Only an explicit `None` is the body's end. A channel that just closes is a body cut short.
-    stream::try_unfold(receiver, |mut receiver| async move {
-        match receiver.recv().await {
-            Some(Ok(piece)) => Ok(piece.map(|piece| (piece, receiver))),
-            Some(Err(cause)) => Err(error!(Io, "the body ended early: {cause}")),
-            None => Err(error!(Io, "the body ended early")),
-        }
-    })
+    quayside::network::read_ahead(body.into_data_stream())
 }
 
 fn message(error: &Error) -> String {

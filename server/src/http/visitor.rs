@@ -6,7 +6,9 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use quayside::{Proof, Result, Session, User};
 use quayside_types::{bail, error};
+use tokio_util::task::TaskTracker;
 
+use super::expect::expects_continue;
 use crate::connection::{Backend, basic_credentials};
 
 #[derive(Clone)]
@@ -18,10 +20,20 @@ pub(super) struct Visitor {
     /// The server as the client knows it.
     pub(super) authority: Authority,
     pub(super) scheme: &'static str,
+    /// Set if the client waits to be asked for its body, and so can be sent elsewhere with it.
+    pub(super) awaits_continue: bool,
+    /// The loads that this connection has sent to backends, which outlast it.
+    pub(super) redirected: TaskTracker,
 }
 
 impl Visitor {
-    pub(super) fn new(backend: &Backend, client: SocketAddr, is_secure: bool, headers: &HeaderMap) -> Self {
+    pub(super) fn new(
+        backend: &Backend,
+        client: SocketAddr,
+        is_secure: bool,
+        headers: &HeaderMap,
+        redirected: &TaskTracker,
+    ) -> Self {
         let named = headers
             .get(header::HOST)
             .map(|host| Authority::try_from(host.as_bytes()).unwrap_or(Authority::from_static("invalid")));
@@ -35,6 +47,8 @@ impl Visitor {
             user,
             authority,
             scheme: if is_secure { "https" } else { "http" },
+            awaits_continue: expects_continue(headers),
+            redirected: redirected.clone(),
         }
     }
 

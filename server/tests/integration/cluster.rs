@@ -1,6 +1,9 @@
 //! A coordinator, backend processes and MinIO.
 
+mod stream_load;
+
 use std::collections::HashSet;
+use std::path::Path;
 
 use crate::interruption::{BIG, HASH_JOIN};
 use crate::support::backend::{Backend, SECRET};
@@ -70,6 +73,16 @@ impl Cluster {
             ROWS.to_string()
         );
     }
+}
+
+/// The paths of a new certificate for 127.0.0.1, and of its key.
+fn certify(folder: &Path, name: &str) -> [String; 2] {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    [("pem", made.cert.pem()), ("key", made.signing_key.serialize_pem())].map(|(suffix, text)| {
+        let path = folder.join(format!("{name}.{suffix}"));
+        std::fs::write(&path, text).unwrap();
+        path.display().to_string()
+    })
 }
 
 const TABLES: &str = "
@@ -378,15 +391,7 @@ fn plans_need_the_secret_and_beyond_loopback_tls() {
     assert_has(Backend::with(&[(SECRET.0, "short")]).err().unwrap(), "at least 16");
 
     let folder = tempfile::tempdir().unwrap();
-    let certify = |name: &str| {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        [("pem", made.cert.pem()), ("key", made.signing_key.serialize_pem())].map(|(suffix, text)| {
-            let path = folder.path().join(format!("{name}.{suffix}"));
-            std::fs::write(&path, text).unwrap();
-            path.display().to_string()
-        })
-    };
-    let (ours, theirs) = (certify("ours"), certify("theirs"));
+    let (ours, theirs) = (certify(folder.path(), "ours"), certify(folder.path(), "theirs"));
     let trust = ("QUAYSIDE_CLUSTER_TLS_CA", ours[0].as_str());
     let backends = [&ours, &ours, &theirs].map(|[chain, key]| {
         Backend::with(&[trust, ("QUAYSIDE_TLS_CERTIFICATE", chain), ("QUAYSIDE_TLS_KEY", key)]).unwrap()

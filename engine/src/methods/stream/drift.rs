@@ -11,12 +11,13 @@ use quayside_catalog::{Table, TableDef};
 use quayside_tvf::{ByteStream, Piece, ReadOptions};
 use quayside_types::{Result, TableId};
 
-use super::{StreamLoad, spool, take_options};
+use super::{StreamLoad, take_options};
 use crate::ddl::drift;
 use crate::pipeline::mapper::Mapper;
 use crate::pipeline::mapping::plan_mapping;
 use crate::pipeline::options::RowOptions;
 use crate::pipeline::target::Target;
+use crate::scan::body::BodyReader;
 use crate::txn::load::LoadTxn;
 
 /// The definitions that the uploads of one Multi Load have proposed. Each upload builds on those before it,
@@ -51,7 +52,7 @@ pub(super) async fn survey_body(
 ) -> Result<(BoxStream<'static, Result<Piece>>, Mapper)> {
     // The other formats are decompressed as they are read.
     let body = if read.format("").needs_seeking() { read.body_codec().decompress(body) } else { body };
-    let (file, folder) = spool(&load.txns, body).await?;
+    let (file, folder) = BodyReader::of(&load.txns.core).spool(body).await?;
 
     let (options, planner) = take_options(load, request, &mut request.options.clone())?;
     let plan = |table: &Arc<Table>| {
