@@ -225,7 +225,7 @@ impl ComputeGroup {
     }
 
     /// As of the last heartbeat, or the first.
-    async fn alive(&self) -> Vec<Arc<Member>> {
+    pub(crate) async fn alive(&self) -> Vec<Arc<Member>> {
         let unasked: Vec<_> = self
             .members
             .iter()

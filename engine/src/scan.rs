@@ -3,6 +3,7 @@
 pub(crate) mod body;
 pub(crate) mod file_scan;
 pub(crate) mod function;
+pub(crate) mod kafka;
 mod leakproof;
 pub(crate) mod paths;
 mod prune;

@@ -19,7 +19,7 @@ use quayside_types::{Properties, Result, bail};
 /// An offset for each partition.
 pub type Offsets = BTreeMap<i32, i64>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Source {
     pub brokers: String,
     pub topic: String,

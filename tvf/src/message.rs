@@ -36,7 +36,7 @@ use crate::{Blob, Messages, Record};
 /// Newer Confluent producers can name the schema here, and leave its id out of the value.
 const SCHEMA_HEADER: &[u8] = b"__value_schema_id";
 
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct MessageOptions {
     /// Whether each message is for the table that it names.
     pub names_table: bool,

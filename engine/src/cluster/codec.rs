@@ -32,6 +32,7 @@ use super::export::{ExportExec, PackedExport};
 use super::merge::{self, PackedMerge};
 use super::process::Resources;
 use super::relay::{LoadHeading, LoadPart, RelayExec};
+use super::remote_scan::kafka::Consumers;
 use super::remote_scan::{PackedRemoteScan, RemoteScanExec};
 use super::stage::StageExec;
 use crate::backend::Backends;
@@ -61,6 +62,7 @@ pub(crate) struct Host {
     pub(crate) backends: Backends,
     pub(crate) access: Access,
     pub(super) bodies: Bodies,
+    pub(super) consumers: Consumers,
     pub(crate) load: Option<Arc<LoadPart>>,
 }
 

@@ -24,6 +24,7 @@ use super::channel::Dialer;
 use super::codec::{EnvelopeCodec, Heading, Host};
 use super::hang_up::WithHangUp;
 use super::relay::LoadPart;
+use super::remote_scan::kafka::Consumers;
 use crate::backend::Backends;
 use crate::core::memory::MemoryBudget;
 use crate::core::{share_memory, workspace};
@@ -46,6 +47,7 @@ pub(super) struct Resources {
     pub(super) mem_limit: u64,
     access: Access,
     bodies: Bodies,
+    consumers: Consumers,
     /// The latest last.
     storages: Mutex<Vec<(String, Arc<Storage>)>>,
 }
@@ -74,6 +76,7 @@ impl Resources {
             backends: self.backends.clone(),
             access: self.access.clone(),
             bodies: self.bodies.clone(),
+            consumers: Arc::clone(&self.consumers),
             load,
         })
     }
@@ -146,6 +149,7 @@ impl BackendProcess {
                 hdfs: true,
             },
             bodies: Bodies::default(),
+            consumers: Consumers::default(),
             storages: Mutex::default(),
         });
         let routes = Routes::from(resources.bodies.routes(&dialer));

@@ -1,4 +1,6 @@
-//! The scan of a stream that only one backend can read: a body that is parked there.
+//! The scan of a stream that only one backend can read: a body that is parked there, or its consumer's messages.
+
+pub(crate) mod kafka;
 
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use quayside_tvf::Reader;
 use quayside_types::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use self::kafka::KafkaTask;
 use super::bodies::lost_with_body;
 use super::codec::Host;
 use super::relay::task_index;
@@ -24,6 +27,7 @@ use crate::scan::stream_scan::{StreamMeter, map_pieces};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum RemoteSource {
     Body { ticket: String, limit: u64 },
+    Kafka(Box<KafkaTask>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +88,7 @@ impl RemoteScanExec {
     pub(super) fn explain_loss(&self, cause: Error) -> Error {
         match self.source {
             RemoteSource::Body { .. } => lost_with_body(cause),
+            RemoteSource::Kafka(_) => cause,
         }
     }
 }
@@ -115,6 +120,9 @@ impl Operator for RemoteScanExec {
                 let bodies = BodyReader { limit: *limit, scratch: host.access.scratch.clone() };
                 let body = bodies.metered(host.bodies.take(ticket), &self.meter);
                 bodies.pieces(reader, body)
+            }
+            RemoteSource::Kafka(task) => {
+                KafkaTask::clone(task).pieces(reader, Arc::clone(&host.consumers), Arc::clone(host.load()?))
             }
         };
         let placement = Placement::LeastBusy(host.backends.clone());

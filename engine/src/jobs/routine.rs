@@ -4,7 +4,7 @@
 //! match, a run shares the partitions among lanes, and each lane loads one task after another. A task's
 //! rows and offsets are one commit, which is refused if the job has changed since the run began.
 
-mod fetch;
+mod remote;
 mod run;
 pub(crate) mod scheduler;
 pub(crate) mod spec;

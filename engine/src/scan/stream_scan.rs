@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use futures::Stream;
 use parking_lot::Mutex;
+use quayside_kafka::Offsets;
 use quayside_tvf::Piece;
 use quayside_types::{Result, error};
 use serde::{Deserialize, Serialize};
@@ -75,6 +76,8 @@ pub(crate) struct StreamProgress {
     pub(crate) bytes: u64,
     /// From the start of a body to its latest bytes.
     pub(crate) receive_time: Duration,
+    /// For Kafka, the offsets after the messages that have been read.
+    pub(crate) next: Option<Offsets>,
 }
 
 /// Keeps a stream's progress, and counts its bytes as the load's.

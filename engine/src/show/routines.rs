@@ -195,6 +195,7 @@ pub(super) fn tasks(services: &Services, planner: &Planner, name: &TableName) ->
     let run = services.jobs.routines.latest_run(job).filter(|_| job.status.state.is_active());
     for lane in run.iter().flat_map(|run| run.status.lanes.lock().clone()) {
         let task = lane.task.lock().clone();
+        let backend = *lane.backend.lock();
         let next = |partition| match job.progress.positions.get(partition)? {
             Position::Offset(next) => Some((partition, next)),
             _ => None,
@@ -207,7 +208,7 @@ pub(super) fn tasks(services: &Services, planner: &Planner, name: &TableName) ->
             &time(task.created_at, planner.env.zone),
             &task.txn.map(|(_, began)| time(began, planner.env.zone)),
             &interval,
-            &lane.backend.0,
+            &backend.0,
             &json!(lane.partitions.iter().filter_map(next).collect::<BTreeMap<_, _>>()).to_string(),
         ]);
     }

@@ -1,5 +1,6 @@
 //! A coordinator, backend processes and MinIO.
 
+mod routine_load;
 mod stream_load;
 
 use std::collections::HashSet;

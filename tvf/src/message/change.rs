@@ -15,7 +15,7 @@ use crate::Reader;
 use crate::avro::{Clock, Type};
 use crate::matching::shown;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Envelope {
     Debezium,
     Canal,
@@ -95,7 +95,7 @@ pub(super) struct Change<'a> {
 }
 
 /// What a table does with the members of a row. Names are in lower case.
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Layout {
     read: HashSet<String>,
     /// Whether the others are read too, once columns have been added for them.

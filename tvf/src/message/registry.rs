@@ -26,11 +26,27 @@ const MAX_KEPT_SCHEMAS: usize = 256;
 const NOT_FOUND: [u64; 3] = [40401, 40402, 40403];
 
 /// It has no `Debug`, because of the login.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct RegistryAddress {
     /// Without the login, and so safe to show.
+    #[serde(with = "url_as_text")]
     url: Url,
     login: Option<(String, String)>,
+}
+
+mod url_as_text {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Url;
+
+    pub(super) fn serialize<S: Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(url.as_str())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {
+        Url::parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
 }
 
 impl RegistryAddress {

@@ -12,6 +12,7 @@ use quayside_kafka::{Consumer, Offsets, Point};
 use quayside_types::{Error, ErrorKind, Result, bail, error};
 use tokio::task::JoinSet;
 
+use super::remote::{RemoteLane, group_for};
 use super::scheduler::{Lane, Status, Task};
 use super::spec::Spec;
 use super::task::Tasks;
@@ -82,7 +83,7 @@ async fn keep_loading(manager: &Arc<JobManager>, job: &Routine, status: &Status)
     }
 }
 
-async fn ask<T: Send + 'static>(
+pub(super) async fn ask<T: Send + 'static>(
     kafka: &Arc<dyn Consumer>,
     question: impl FnOnce(&dyn Consumer) -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -121,28 +122,35 @@ fn check_offsets_apply(progress: &RoutineProgress, present_id: &Option<String>) 
     Ok(())
 }
 
-/// Returns when the topic has gained a partition.
+/// Returns when the topic has gained a partition, or a backend process has been added or dropped.
 async fn load_present_partitions(manager: &Arc<JobManager>, job: &Routine, status: &Status) -> Result<()> {
     let spec = Arc::new(Spec::of(&manager.core, job)?);
-    let (backends, source) = (spec.authorize(&manager.txns)?.local, spec.source.clone());
+    let processes = || Vec::from_iter(manager.core.catalog.state().workers.keys().copied());
+    let known_processes = processes();
+    let backends = spec.authorize(&manager.txns)?;
+    let group = group_for(&spec, &manager.txns, &backends);
+    let source = spec.source.clone();
     let kafka: Arc<dyn Consumer> = blocking(move || source.connect()).await?.into();
     let (next, topic_id) = schedule(manager, &spec, &kafka).await?;
     let partitions: Vec<i32> = next.keys().copied().collect();
 
-    let count = partitions.len().min(backends.len()).min(spec.most_tasks.try_into().unwrap_or(usize::MAX));
+    let width = if group.is_some() { backends.width() } else { backends.local.len() };
+    let count = partitions.len().min(width).min(spec.most_tasks.try_into().unwrap_or(usize::MAX));
     let (mut lanes, mut working) = (Vec::new(), JoinSet::new());
     for index in 0..count {
-        let backend = Arc::clone(&backends[(index + job.id as usize) % backends.len()]);
+        let turn = index + job.id as usize;
+        let backend = Arc::clone(backends.of_partition(turn));
+        let remote = group.clone().map(|group| RemoteLane::new(group, turn));
         let share: Offsets = next.clone().into_iter().skip(index).step_by(count).collect();
         let lane = Arc::new(Lane {
-            backend: backend.id,
+            backend: backend.id.into(),
             partitions: share.keys().copied().collect(),
             topic_id: topic_id.clone(),
             task: Task::waiting(manager.core.clock.now()).into(),
         });
         lanes.push(Arc::clone(&lane));
         let (manager, spec, watcher) = (Arc::clone(manager), Arc::clone(&spec), Arc::clone(&kafka));
-        working.spawn(Tasks { manager, spec, backend, lane, watcher }.run(share));
+        working.spawn(Tasks { manager, spec, backend, lane, watcher }.run(share, remote));
     }
     *status.lanes.lock() = lanes;
     let watch = async {
@@ -153,7 +161,8 @@ async fn load_present_partitions(manager: &Arc<JobManager>, job: &Routine, statu
                 move |kafka: &dyn Consumer| Ok((kafka.partitions()?, kafka.offsets(&known, Point::End)?));
             let (present, ends) = ask(&kafka, look).await?;
             *status.ends.lock() = ends;
-            if !job.has_fixed_partitions && present.iter().any(|partition| !next.contains_key(partition)) {
+            let has_grown = present.iter().any(|partition| !next.contains_key(partition));
+            if has_grown && !job.has_fixed_partitions || processes() != known_processes {
                 return Ok(());
             }
             tokio::time::sleep(WATCH_INTERVAL).await;

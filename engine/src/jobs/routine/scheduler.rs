@@ -21,7 +21,8 @@ pub(crate) struct Status {
 }
 
 pub(crate) struct Lane {
-    pub(crate) backend: BackendId,
+    /// The backend of its latest task.
+    pub(crate) backend: Mutex<BackendId>,
     pub(crate) partitions: Vec<i32>,
     /// The id of the topic that its offsets are in.
     pub(super) topic_id: Option<String>,

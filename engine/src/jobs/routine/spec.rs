@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use quayside_catalog::{Position, Routine, RoutineState, Table};
 use quayside_kafka::Source;
 use quayside_sql::ast::PartitionChoice;
-use quayside_tvf::{Envelope, Format, MessageOptions, ReadOptions, Reader, RegistryAddress};
+use quayside_tvf::{Envelope, Format, Layout, MessageOptions, ReadOptions, Reader, RegistryAddress};
 use quayside_types::properties::redact_uri;
 use quayside_types::{
     ColumnType, DatabaseId, Privileges, Properties, Result, Scope, TableId, Zone, bail, error, excerpt, parse,
@@ -24,6 +24,7 @@ use crate::pipeline::options::{Clauses, LoadOptions, RowOptions, UpdateMode};
 use crate::pipeline::target::Target;
 use crate::plan::planner::Planner;
 use crate::rights::User;
+use crate::scan::kafka::TaskLimits;
 use crate::txn::TxnManager;
 use crate::variables::Variables;
 
@@ -183,6 +184,23 @@ impl Spec {
         let target = Target::for_load(&planner, table, &self.rows.partitions, &self.options)?;
         let (reader, mapper) = plan_mapping(&planner, &target, &self.rows, &self.options, self.read.clone())?;
         Ok((target, reader, mapper))
+    }
+
+    /// `reader` is the table's, from [`Self::plan`].
+    pub(super) fn layout(&self, table: &Table, reader: &Reader) -> Layout {
+        let keeps_absent = self.options.update_mode == UpdateMode::FlexibleColumns;
+        Layout::new(reader, &self.rows.key_fields(&table.def), keeps_absent)
+    }
+
+    /// For a task that starts now, and that should not commit before `not_before` merely because it has caught up.
+    pub(super) fn limits(&self, not_before: Instant) -> TaskLimits {
+        TaskLimits {
+            messages: self.batch_rows,
+            bytes: self.batch_bytes,
+            errors: self.most_errors,
+            longest: self.interval,
+            shortest: not_before.saturating_duration_since(Instant::now()),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::fetch::{Fetched, Fetcher};
+use super::remote::RemoteLane;
 use super::run::check_same_topic;
 use super::scheduler::{Lane, Task};
 use super::spec::Spec;
@@ -26,6 +26,7 @@ use crate::operator;
 use crate::pipeline::counters::{BatchCounts, LoadCounters};
 use crate::pipeline::rejects::Rejects;
 use crate::plan::operators::{WriteExec, run_plan};
+use crate::scan::kafka::{Fetched, Fetcher};
 use crate::scan::stream_scan::StreamScanExec;
 use crate::txn::history::LoadTracker;
 use crate::txn::load::LoadTxn;
@@ -51,52 +52,136 @@ struct Sink {
 }
 
 /// What a task has read, for the job's entry.
-struct Batch {
-    from: Offsets,
-    to: Offsets,
-    bytes: u64,
+pub(super) struct Batch {
+    pub(super) from: Offsets,
+    pub(super) to: Offsets,
+    pub(super) bytes: u64,
+    started: Instant,
     counters: Arc<LoadCounters>,
     tracker: Arc<LoadTracker>,
 }
 
+/// A lane's consumer in this process.
+struct Reading {
+    fetcher: Arc<Fetcher>,
+    /// A read that the last task left for the next.
+    left_over: Option<Fetched>,
+}
+
 impl Tasks {
     /// Returns only on failure.
-    pub(super) async fn run(self, mut next: Offsets) -> Result<()> {
-        let fetcher = Fetcher::connect(&self.spec, &self.manager.txns, next.clone()).await?;
-        let mut left_over = None;
+    pub(super) async fn run(self, mut next: Offsets, mut remote: Option<RemoteLane>) -> Result<()> {
+        let mut reading = None;
         let mut not_before = Instant::now();
         loop {
-            let first = match left_over.take() {
-                Some(fetched) => fetched,
-                None => fetcher.fetch().await?,
+            let committed = if let Some(remote) = &mut remote
+                && let Some(runner) = remote.runner().await
+            {
+                reading = None;
+                *self.lane.backend.lock() = runner.id();
+                remote.run_task(&self, runner, &next, not_before).await?
+            } else {
+                *self.lane.backend.lock() = self.backend.id;
+                self.run_task(&mut reading, &next, not_before).await?
             };
-            if first.reached.next == next {
-                continue;
+            if let Some(committed) = committed {
+                next = committed;
+                not_before = Instant::now() + COMMIT_SPACING;
             }
-            let counters = self.manager.txns.counters(1.0);
-            let tracker = self.manager.txns.track(
-                "ROUTINE_LOAD",
-                &self.spec.user,
-                self.manager.core.catalog.state().database_name(self.spec.database),
-            );
-            tracker.update(|record| record.comment.clone_from(&self.spec.name));
-            tracker.watch(&counters);
-            let batch = Batch {
-                from: next.clone(),
-                to: next,
-                bytes: 0,
-                counters: Arc::clone(&counters),
-                tracker: Arc::clone(&tracker),
-            };
-            let outcome = tracker.note(self.load(&fetcher, first, batch, not_before).await);
-            *self.lane.task.lock() = Task::waiting(self.manager.core.clock.now());
-            if outcome.is_err() {
-                self.record_abort(counters).await;
-            }
-            (next, left_over) = outcome?;
-            not_before = Instant::now() + COMMIT_SPACING;
-            fetcher.kafka.announce(&next);
         }
+    }
+
+    /// Returns the offsets that a task in this process committed. `None` if there was nothing to read.
+    async fn run_task(
+        &self,
+        reading: &mut Option<Reading>,
+        next: &Offsets,
+        not_before: Instant,
+    ) -> Result<Option<Offsets>> {
+        let reading = match reading {
+            Some(reading) => reading,
+            none => {
+                let fetcher = Fetcher::connect(&self.spec.source, &self.spec.messages, next).await?;
+                none.insert(Reading { fetcher, left_over: None })
+            }
+        };
+        let first = match reading.left_over.take() {
+            Some(fetched) => fetched,
+            None => self.fetch(&reading.fetcher).await?,
+        };
+        if first.reached.next == *next {
+            return Ok(None);
+        }
+        let fetcher = Arc::clone(&reading.fetcher);
+        let committed = self.track(next, move |batch| self.load(reading, first, batch, not_before)).await?;
+        fetcher.kafka.announce(&committed);
+        Ok(Some(committed))
+    }
+
+    async fn fetch(&self, fetcher: &Arc<Fetcher>) -> Result<Fetched> {
+        let spec = Arc::clone(&self.spec);
+        let txns = Arc::clone(&self.manager.txns);
+        let layout_of = move |name: &[u8]| {
+            let table = spec.table_for(&txns, name)?;
+            let (_, reader, _) = spec.plan(&txns, &table)?;
+            Ok(spec.layout(&table, &reader))
+        };
+        fetcher.fetch(layout_of).await
+    }
+
+    /// Runs a task that starts at `from`, with an entry in the history.
+    pub(super) async fn track<F: Future<Output = Result<Offsets>>>(
+        &self,
+        from: &Offsets,
+        task: impl FnOnce(Batch) -> F,
+    ) -> Result<Offsets> {
+        let counters = self.manager.txns.counters(1.0);
+        let tracker = self.manager.txns.track(
+            "ROUTINE_LOAD",
+            &self.spec.user,
+            self.manager.core.catalog.state().database_name(self.spec.database),
+        );
+        tracker.update(|record| record.comment.clone_from(&self.spec.name));
+        tracker.watch(&counters);
+        let batch = Batch {
+            from: from.clone(),
+            to: from.clone(),
+            bytes: 0,
+            started: Instant::now(),
+            counters: Arc::clone(&counters),
+            tracker: Arc::clone(&tracker),
+        };
+        let outcome = tracker.note(task(batch).await);
+        *self.lane.task.lock() = Task::waiting(self.manager.core.clock.now());
+        if outcome.is_err() {
+            self.record_abort(counters).await;
+        }
+        outcome
+    }
+
+    pub(super) fn begin(&self, batch: &Batch) -> Result<LoadTxn> {
+        let label = format!("routine_{}_{}", self.spec.id, self.lane.task.lock().id);
+        // Stopping the job drops this task, so nothing cancels the load.
+        let mut load = LoadTxn::begin(
+            &self.manager.txns,
+            &batch.tracker,
+            self.spec.database,
+            &label,
+            &CancellationToken::new(),
+        )?;
+        load.counters = Arc::clone(&batch.counters);
+        self.lane.task.lock().txn = Some((load.txn.id, self.manager.core.clock.now()));
+        Ok(load)
+    }
+
+    /// Commits what `load` has written with the offsets that `batch` has reached, and returns those.
+    pub(super) async fn commit(&self, mut load: LoadTxn, batch: Batch) -> Result<Offsets> {
+        check_same_topic(&self.watcher, &self.lane.topic_id).await?;
+        let spec = Arc::clone(&self.spec);
+        let next = batch.to.clone();
+        let micros = batch.started.elapsed().as_micros() as u64;
+        load.hook = Some(Arc::new(move |edit| spec.edit(edit, |job| advance(job, &spec, &batch, micros))));
+        load.finish().await.map(|()| next)
     }
 
     /// For each table of a read, the table as its messages need it to be, if that is not as its sink has it.
@@ -133,31 +218,20 @@ impl Tasks {
         .await
     }
 
-    /// Returns the offsets that it committed, and a read that it left for the next task.
+    /// Returns the offsets that it committed.
     async fn load(
         &self,
-        fetcher: &Arc<Fetcher>,
+        reading: &mut Reading,
         first: Fetched,
         mut batch: Batch,
         not_before: Instant,
-    ) -> Result<(Offsets, Option<Fetched>)> {
-        let (spec, started) = (&self.spec, Instant::now());
-        let label = format!("routine_{}_{}", spec.id, self.lane.task.lock().id);
-        // Stopping the job drops this task, so nothing cancels the load.
-        let mut load = LoadTxn::begin(
-            &self.manager.txns,
-            &batch.tracker,
-            spec.database,
-            &label,
-            &CancellationToken::new(),
-        )?;
-        load.counters = Arc::clone(&batch.counters);
-        self.lane.task.lock().txn = Some((load.txn.id, self.manager.core.clock.now()));
-
+    ) -> Result<Offsets> {
+        let limits = self.spec.limits(not_before);
+        let mut load = self.begin(&batch)?;
         let (mut sinks, mut writers) = (HashMap::new(), JoinSet::new());
         let mut unsurveyed = first;
         let mut count = 0;
-        let left_over = loop {
+        reading.left_over = loop {
             let (fetched, tables) = self.tables_for(unsurveyed, &sinks).await?;
             // A sink keeps its columns, so messages that need others begin a new task.
             if fetched
@@ -183,25 +257,24 @@ impl Tasks {
                 let Sink { reader, pieces, .. } = &sinks[&name];
                 has_failed |= pieces.send(reader.read_messages(messages)).await.is_err();
             }
-            let is_full = count >= spec.batch_rows
-                || batch.bytes >= spec.batch_bytes
-                || started.elapsed() >= spec.interval;
-            let is_doomed = has_failed || batch.counters.counts().filtered > spec.most_errors;
-            if is_full || is_doomed || reached.is_caught_up && Instant::now() >= not_before {
+            if has_failed
+                || limits.are_reached(
+                    count,
+                    batch.bytes,
+                    &batch.counters,
+                    batch.started,
+                    reached.is_caught_up,
+                )
+            {
                 break None;
             }
-            unsurveyed = fetcher.fetch().await?;
+            unsurveyed = self.fetch(&reading.fetcher).await?;
         };
         drop(sinks);
         while let Some(written) = writers.join_next().await {
             written.lift()??;
         }
-        check_same_topic(&self.watcher, &self.lane.topic_id).await?;
-        let spec = Arc::clone(spec);
-        let next = batch.to.clone();
-        let micros = started.elapsed().as_micros() as u64;
-        load.hook = Some(Arc::new(move |edit| spec.edit(edit, |job| advance(job, &spec, &batch, micros))));
-        load.finish().await.map(|()| (next, left_over))
+        self.commit(load, batch).await
     }
 
     /// Starts the plan that writes a table's messages. Which tables a batch has is known only as it is read, so the
