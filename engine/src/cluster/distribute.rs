@@ -27,9 +27,9 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_distributed::{
-    DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec,
-    RouteTasksEvent, RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
-    SessionStateBuilderExt, WorkerResolver,
+    DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExec, DistributedExt,
+    DistributedLeafExec, NetworkBoundary, NetworkCoalesceExec, RouteTasksEvent, RouteTasksEventResponse,
+    ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, Stage, WorkerResolver,
 };
 use quayside_dialect::PassExec;
 use quayside_functions::Lift;
@@ -142,6 +142,18 @@ fn divide(
         DistributedLeafExec::try_new(Arc::clone(plan), parts)
             .map(|leaf| ScaleUpLeafNodeEventResponse::new(Arc::new(leaf))),
     )
+}
+
+/// A finished distributed plan that runs `task` on one backend. The library's planner would keep it on the coordinator.
+pub(super) fn lone_task(task: Plan) -> Result<Plan> {
+    let boundary = NetworkCoalesceExec::try_new(task, 1, 1).lift()?;
+    let mut stage = boundary.input_stage().clone();
+    if let Stage::Local(stage) = &mut stage {
+        // A backend tells its tasks apart by this.
+        stage.query_id = uuid::Uuid::new_v4();
+    }
+    let boundary: Plan = boundary.with_input_stage(stage).lift()?;
+    Ok(Arc::new(DistributedExec::new(boundary)))
 }
 
 struct Urls(Vec<Url>);

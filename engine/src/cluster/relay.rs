@@ -115,10 +115,6 @@ impl LoadPart {
     }
 }
 
-pub(super) fn task_index(context: &TaskContext) -> usize {
-    context.session_config().get_extension::<DistributedTaskContext>().map_or(0, |task| task.task_index)
-}
-
 /// Stands where `WriteExec` would. It has its part only on a backend.
 pub(crate) struct RelayExec(pub(crate) Option<Arc<LoadPart>>);
 
@@ -145,7 +141,10 @@ impl Operator for RelayExec {
     ) -> Result<BatchStream> {
         let part =
             self.0.clone().ok_or_else(|| error!(Internal, "a backend's work was left on the coordinator"))?;
-        let task = task_index(&context);
+        let task = context
+            .session_config()
+            .get_extension::<DistributedTaskContext>()
+            .map_or(0, |task| task.task_index);
         let meter = Arc::clone(&part.meter);
         let (input, counters) = (operator::run(&inputs[0], share, context), Arc::clone(&part.write.counters));
         // The work advances only while this stream is read, so reports cannot pile up.

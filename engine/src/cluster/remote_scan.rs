@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
-use futures::{StreamExt, stream};
 use quayside_catalog::TableDef;
 use quayside_tvf::Reader;
 use quayside_types::{Error, Result, bail};
@@ -15,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use self::kafka::KafkaTask;
 use super::bodies::lost_with_body;
 use super::codec::Host;
-use super::relay::task_index;
 use crate::backend::Placement;
 use crate::operator::{BatchStream, Operator, Plan};
 use crate::pipeline::mapper::Mapper;
@@ -108,12 +106,8 @@ impl Operator for RemoteScanExec {
         self.mapper.describe()
     }
 
-    fn execute(self: Arc<Self>, _: usize, _: &[Plan], context: Arc<TaskContext>) -> Result<BatchStream> {
+    fn execute(self: Arc<Self>, _: usize, _: &[Plan], _: Arc<TaskContext>) -> Result<BatchStream> {
         let Some(host) = &self.host else { bail!(Internal, "a backend's work was left on the coordinator") };
-        // The second task is there only because the library would keep a lone one on the coordinator.
-        if task_index(&context) > 0 {
-            return Ok(stream::empty().boxed());
-        }
         let reader = Arc::clone(&self.reader);
         let pieces = match &self.source {
             RemoteSource::Body { ticket, limit } => {

@@ -24,7 +24,7 @@ use quayside_types::{Error, ErrorKind, Result, bail};
 
 use super::attempts::Attempt;
 use super::codec::can_travel;
-use super::distribute::DistributedPlan;
+use super::distribute::{DistributedPlan, lone_task};
 use super::relay::{Flushes, LoadHeading, RelayExec, Report};
 use super::remote_scan::{RemoteScanExec, draws_ids};
 use super::{ComputeGroup, Member, lost_among};
@@ -194,8 +194,9 @@ impl RemoteWriteExec {
         for (write, plan) in self.load.writes.iter().zip(writes) {
             let scan = scan_under(plan).map(Arc::as_ref);
             let shares = scan.map_or(&[][..], |scan| &scan.shares);
-            // The library would keep a lone task on the coordinator.
-            let runners = self.group.cluster.choose(members, shares.len().min(members.len()).max(2));
+            // The library's planner would keep a lone task on the coordinator.
+            let tasks = if self.runner.is_some() { 1 } else { shares.len().min(members.len()).max(2) };
+            let runners = self.group.cluster.choose(members, tasks);
             for (share, runner) in shares.iter().zip(runners.iter().cycle()) {
                 share.hand_to(runner.id());
                 bytes.push((runner.id(), share.bytes()));
@@ -225,21 +226,15 @@ impl RemoteWriteExec {
             counters: counters.pack(),
             buffer_bytes: core.settings().write_buffer_size,
         };
-        let tasks = NetworkCoalesceExec::try_new(
-            operator::plan(RelayExec(None), vec![Arc::clone(input)]),
-            runners.len(),
-            1,
-        )
-        .lift()?;
-        let DistributedPlan { plan, context, .. } = self
-            .group
-            .distribute_load(
-                &core.state,
-                Arc::new(CoalescePartitionsExec::new(Arc::new(tasks))),
-                runners,
-                heading,
-            )
-            .await?;
+        let relay = operator::plan(RelayExec(None), vec![Arc::clone(input)]);
+        let tasks = if self.runner.is_some() {
+            lone_task(relay)?
+        } else {
+            let tasks = NetworkCoalesceExec::try_new(relay, runners.len(), 1).lift()?;
+            Arc::new(CoalescePartitionsExec::new(Arc::new(tasks)))
+        };
+        let DistributedPlan { plan, context, .. } =
+            self.group.distribute_load(&core.state, tasks, runners, heading).await?;
         let mut batches = operator::run(&plan, 0, context)?;
         let mut written = Vec::from_iter((0..scan.map_or(1, |scan| scan.shares.len())).map(|_| None));
         // Any partition of a task may carry another's counts, so each must be heard to its end.
