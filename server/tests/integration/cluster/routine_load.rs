@@ -10,7 +10,9 @@ use crate::support::{assert_has, wait_until};
 #[ignore = "needs MinIO: run with --include-ignored"]
 fn tasks_run_on_backends_and_outlive_them() {
     let backends = [(); 2].map(|()| Backend::start());
-    let (cluster, kafka) = (Cluster::of(&backends, &[]), Kafka::mock(2));
+    // So that the queries here do not meet a backend that has just been killed.
+    let queries_stay = [("QUAYSIDE_MIN_ROWS_PER_SCANNER", "1000000")];
+    let (cluster, kafka) = (Cluster::of(&backends, &queries_stay), Kafka::mock(2));
     let server = &cluster.server;
     let send = |first: i64| {
         kafka.send(0, csv(first..first + 500).lines());
