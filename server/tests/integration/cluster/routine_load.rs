@@ -1,9 +1,11 @@
 //! Routine Load's tasks on backends.
 
 use super::Cluster;
+use crate::support::avro::{EVERY_VALUE, every_type, framed};
 use crate::support::backend::Backend;
 use crate::support::files::{TOTALS, csv, totals};
 use crate::support::kafka::Kafka;
+use crate::support::registry::Registry;
 use crate::support::{assert_has, wait_until};
 
 #[test]
@@ -99,4 +101,28 @@ fn a_backend_applies_changes_follows_the_table_and_stops_at_bad_rows() {
     kafka.delete_before(0, 8);
     server.sql("RESUME ROUTINE LOAD FOR job");
     wait_until("it pauses", || server.routine("ReasonOfStateChanged").contains("Offset out of range"));
+}
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
+fn a_backend_reads_avro_with_the_registry_and_a_job_for_many_tables_stays_on_the_coordinator() {
+    let backend = Backend::start();
+    let (cluster, kafka) = (Cluster::of(std::slice::from_ref(&backend), &[]), Kafka::mock(1));
+    let server = &cluster.server;
+    let registry = Registry::start();
+    let (schema, row, table) = every_type();
+    server.sql(table);
+    registry.add(7, &schema);
+    kafka.send(0, [framed(7, &[row])]);
+    server.sql(&format!(
+        "CREATE ROUTINE LOAD job ON every PROPERTIES ('format' = 'avro', 'timezone' = '+08:00') {}",
+        kafka.source(&registry.properties())
+    ));
+    server.await_rows("SELECT * FROM every", EVERY_VALUE);
+
+    let named = Kafka::mock(1);
+    named.send(0, ["t|0\tn0", "t|1\tn1"]);
+    server.sql(&format!("CREATE ROUTINE LOAD many {}", named.whole_topic()));
+    server.await_rows(TOTALS, &totals(2));
+    assert_eq!(cluster.count(&backend, "RowsWritten"), 1);
 }

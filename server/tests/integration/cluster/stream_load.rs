@@ -254,3 +254,31 @@ fn bodies_reach_a_backend_over_its_tls() {
     }
     assert_eq!((cluster.server.sql(TOTALS), cluster.count(&backend, "RowsWritten")), (totals(3000), 3000));
 }
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
+fn bodies_that_commit_later_are_relayed_too() {
+    let backend = Backend::start();
+    let cluster = Cluster::of(std::slice::from_ref(&backend), &[]);
+    let server = &cluster.server;
+    server.call("POST /api/d/_multi_start?label=multi", &[ROOT], "");
+    server.call("PUT /api/d/t/_load?label=multi&sub_label=a", &[ROOT], csv(0..1000));
+    assert_eq!(server.sql("SELECT count(*) FROM t"), "0");
+    server.call("POST /api/d/_multi_commit?label=multi", &[ROOT], "");
+    for (ending, rows) in [("ROLLBACK", 1000), ("COMMIT", 2000)] {
+        server.sql("BEGIN");
+        server.runtime.block_on(async {
+            let mut copy = std::pin::pin!(server.client.copy_in("COPY t FROM STDIN").await.unwrap());
+            futures::SinkExt::send(&mut copy, bytes::Bytes::from(csv(1000..2000))).await.unwrap();
+            assert_eq!(copy.finish().await.unwrap(), 1000);
+        });
+        assert_eq!(server.sql(TOTALS), totals(2000));
+        server.sql(ending);
+        assert_eq!(server.sql(TOTALS), totals(rows));
+    }
+    assert_loaded(&server.load("t", &["label: prepared", "two_phase_commit: true"], csv(2000..3000)), 1000);
+    assert_eq!(cluster.count(&backend, "RowsWritten"), 4000);
+    let server = cluster.server.crash();
+    server.call("PUT /api/d/_stream_load_2pc", &[ROOT, "txn_operation: commit", "label: prepared"], "");
+    assert_eq!(server.sql(TOTALS), totals(3000));
+}
