@@ -9,6 +9,7 @@
 
 mod bucket;
 mod cache;
+pub mod checked_line;
 pub mod compaction;
 mod delete_vectors;
 mod gather;
@@ -47,8 +48,10 @@ pub use scan::{ReadMode, TabletScan};
 pub use segment::{
     Allowance, BLOCK_ROWS, BlockCache, Blocks, RowGroup, SegmentWriter, Survey, position_columns,
 };
+pub use side_by_side::side_by_side;
 pub use store::{
-    BucketLocation, BucketLog, BucketStore, LocalStore, ReadCache, SegmentSink, SegmentStore, fill,
+    BucketFolder, BucketLocation, BucketLog, BucketStore, LocalStore, ReadCache, SegmentSink, SegmentStore,
+    copy_file, fill,
 };
 pub use sums::{SAFE_FILL, fill_of_rows};
 
@@ -177,24 +180,12 @@ impl Storage {
         state: &State,
         is_stopped: &dyn Fn() -> bool,
     ) -> Result<()> {
-        const STEP: u64 = 8 << 20;
         target.create(&stamp(store_id))?.finish()?;
         let mut copied = HashSet::new();
         for SegmentFile { name, bytes, .. } in
             state.segments().map(|segment| &segment.file).filter(|file| copied.insert(&file.name))
         {
-            let mut sink = target.create(name)?;
-            for start in (0..*bytes).step_by(STEP as usize) {
-                if is_stopped() {
-                    bail!(Cancelled, "the backup was cancelled");
-                }
-                let range = start..(start + STEP).min(*bytes);
-                match &self.store.read(name, std::slice::from_ref(&range))?[..] {
-                    [part] if part.len() as u64 == range.end - start => sink.append(part)?,
-                    _ => bail!(Corrupt, "segment {name} is shorter than the catalog says"),
-                }
-            }
-            sink.finish()?;
+            copy_file(self.store.as_ref(), name, *bytes, target.create(name)?, is_stopped)?;
         }
         Ok(())
     }
@@ -215,7 +206,7 @@ pub fn batch(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
 }
 
 /// The name of the empty file that ties a store to its catalog.
-fn stamp(store_id: &str) -> String {
+pub fn stamp(store_id: &str) -> String {
     format!("STORE-{store_id}")
 }
 

@@ -5,7 +5,7 @@ use quayside_types::Result;
 use quayside_watch::inherit_blocking;
 
 /// Works on the items, first to last, on up to `threads` threads, of which this is one. The results are in no order.
-pub(crate) fn side_by_side<T: Send, R: Send>(
+pub fn side_by_side<T: Send, R: Send>(
     items: Vec<T>,
     threads: usize,
     work: impl Fn(T) -> Result<R> + Sync,

@@ -2,6 +2,7 @@
 
 mod bucket;
 mod cache;
+mod folder;
 mod log;
 
 use std::fmt::Debug;
@@ -11,10 +12,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use quayside_types::{Error, Result};
+use quayside_types::{Error, Result, bail};
 
 pub use self::bucket::{BucketLocation, BucketStore};
 pub use self::cache::ReadCache;
+pub use self::folder::BucketFolder;
 pub use self::log::BucketLog;
 
 pub trait SegmentStore: Debug + Send + Sync {
@@ -23,6 +25,10 @@ pub trait SegmentStore: Debug + Send + Sync {
     /// Succeeds if there is no such file.
     fn delete(&self, name: &str) -> Result<()>;
     fn list(&self) -> Result<Vec<String>>;
+    /// The folder of `storage_uri`, which holds more than segments. `None` for any other store.
+    fn folder(&self) -> Option<BucketFolder> {
+        None
+    }
 }
 
 pub trait SegmentSink: Send {
@@ -37,6 +43,28 @@ pub fn fill(mut sink: Box<dyn SegmentSink>, mut from: impl Read) -> Result<()> {
     while (&mut from).take(8 << 20).read_to_end(&mut piece)? > 0 {
         sink.append(&piece)?;
         piece.clear();
+    }
+    sink.finish()
+}
+
+/// Copies the file `name`, which has that many `bytes`, into `sink`.
+pub fn copy_file(
+    source: &dyn SegmentStore,
+    name: &str,
+    bytes: u64,
+    mut sink: Box<dyn SegmentSink>,
+    is_stopped: &dyn Fn() -> bool,
+) -> Result<()> {
+    const STEP: u64 = 8 << 20;
+    for start in (0..bytes).step_by(STEP as usize) {
+        if is_stopped() {
+            bail!(Cancelled, "the backup was cancelled");
+        }
+        let range = start..(start + STEP).min(bytes);
+        match &source.read(name, std::slice::from_ref(&range))?[..] {
+            [part] if part.len() as u64 == range.end - start => sink.append(part)?,
+            _ => bail!(Corrupt, "segment {name} is shorter than the catalog says"),
+        }
     }
     sink.finish()
 }

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::cache::ReadCache;
-use super::{SegmentSink, SegmentStore};
+use super::{BucketFolder, SegmentSink, SegmentStore};
 
 /// A larger segment is sent in parts of this size.
 const PART_BYTES: usize = 16 << 20;
@@ -127,8 +127,11 @@ impl SegmentStore for BucketStore {
     }
 
     fn list(&self) -> Result<Vec<String>> {
-        let folder = Arc::clone(&self.folder);
-        wait_for(async move { folder.list().await }).map_err(|error| error.about(&self.folder))
+        BucketFolder(Arc::clone(&self.folder)).list()
+    }
+
+    fn folder(&self) -> Option<BucketFolder> {
+        Some(BucketFolder(Arc::clone(&self.folder)))
     }
 }
 

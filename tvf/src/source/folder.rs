@@ -7,11 +7,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{MultipartUpload, ObjectStoreExt};
+use object_store::{GetOptions, MultipartUpload, ObjectStoreExt};
 use quayside_types::{Properties, Result, bail};
 
-use super::object::{Bucket, key};
-use super::{Access, object_config};
+use super::object::{Bucket, key, unless_missing};
+use super::{Access, object_config, object_keys, storage_of};
 
 pub struct ObjectFolder {
     bucket: Bucket,
@@ -28,25 +28,65 @@ impl ObjectFolder {
     /// Nothing is contacted yet.
     pub fn new(uri: &str, mut properties: Properties, has_cloud_identity: bool) -> Result<Self> {
         let access = Access { has_cloud_identity, is_administrator: true, ..Access::default() };
-        let (bucket, path) = object_config::open(uri, &mut properties, &access)?;
+        Self::open(uri, &mut properties, &access)
+    }
+
+    /// For a folder that a statement names. It takes the storage's properties.
+    pub fn open(uri: &str, properties: &mut Properties, access: &Access) -> Result<Self> {
+        let (bucket, path) = object_config::open(uri, properties, access)?;
         Ok(Self { bucket, path: key(&path)? })
+    }
+
+    /// The folder above, and this one's name in it. `None` for a whole bucket.
+    pub fn split_name(&self) -> Option<(Self, String)> {
+        let mut parts = Vec::from_iter(self.path.parts());
+        let name = parts.pop()?.as_ref().to_owned();
+        Some((Self { bucket: self.bucket.clone(), path: Path::from_iter(parts) }, name))
+    }
+
+    /// Whether `other` is this folder or below it. Endpoints are not compared, because a store has many.
+    pub fn contains(&self, other: &Self) -> bool {
+        storage_of(&self.bucket.prefix) == storage_of(&other.bucket.prefix)
+            && other.path.prefix_matches(&self.path)
     }
 
     fn path_of(&self, name: &str) -> Path {
         name.split('/').fold(self.path.clone(), Path::join)
     }
 
+    /// The rest of a key that is below the folder.
+    fn name_of(&self, key: &str) -> Option<String> {
+        let name = if self.path.is_root() {
+            key
+        } else {
+            key.strip_prefix(self.path.as_ref())?.strip_prefix('/')?
+        };
+        (!name.is_empty()).then(|| name.to_owned())
+    }
+
     /// The names directly in the folder.
     pub async fn list(&self) -> Result<Vec<String>> {
-        let start = if self.path.is_root() { String::new() } else { format!("{}/", self.path) };
-        let mut objects = self.bucket.objects_below(&self.path);
-        let mut names = Vec::new();
-        while let Some(object) = objects.try_next().await? {
-            let name =
-                object.path.strip_prefix(&start).filter(|name| !name.is_empty() && !name.contains('/'));
-            names.extend(name.map(str::to_owned));
-        }
-        Ok(names)
+        let listing = self.bucket.wait(self.bucket.store.list_with_delimiter(Some(&self.path))).await?;
+        let names =
+            listing.objects.iter().filter_map(|object| self.name_of(&object_keys::decode(&object.location)));
+        Ok(names.filter(|name| !name.contains('/')).collect())
+    }
+
+    /// The name and size of each object at any depth.
+    pub async fn sizes(&self) -> Result<Vec<(String, u64)>> {
+        let objects: Vec<_> = self.bucket.objects_below(&self.path).try_collect().await?;
+        Ok(objects.iter().filter_map(|object| Some((self.name_of(&object.path)?, object.size))).collect())
+    }
+
+    /// All of an object, or a range of it. `None` if there is no such object.
+    pub async fn get_range(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
+        let get = async {
+            let found = unless_missing(self.bucket.store.get_opts(&self.path_of(name), options).await)?;
+            let Some(object) = found else { return Ok(None) };
+            object.bytes().await.map(Some)
+        };
+        self.bucket.wait(get).await
     }
 
     /// Ranges that lie close together share a request.
@@ -90,6 +130,6 @@ impl Upload {
 
 impl std::fmt::Display for ObjectFolder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}/", self.bucket.prefix, self.path)
+        write!(f, "{}{}{}", self.bucket.prefix, self.path, if self.path.is_root() { "" } else { "/" })
     }
 }
