@@ -27,8 +27,8 @@ use quayside_catalog::Txn;
 use self::group::Groups;
 use self::history::RunningLoads;
 use self::two_phase::TwoPhase;
+use crate::backend::blocking;
 use crate::core::Core;
-use crate::directory;
 use crate::pipeline::counters::LoadCounters;
 use crate::pipeline::error_logs::ErrorLogs;
 
@@ -46,9 +46,11 @@ impl TxnManager {
     /// Takes up what the last run left: prepared loads, and the rows that Group Commit had acknowledged.
     pub(crate) async fn start(core: &Arc<Core>) -> quayside_types::Result<Arc<Self>> {
         let settings = core.settings();
+        let owned = Arc::clone(core);
+        let error_logs = blocking(move || ErrorLogs::open(&owned)).await?;
         let txns = Arc::new(Self {
             core: Arc::clone(core),
-            error_logs: Arc::new(ErrorLogs::new(core.directory.join(directory::REJECTED_ROWS), &settings)),
+            error_logs,
             groups: Groups::new(settings.group_commit_queue_mem_limit),
             headroom: headroom::Headroom::default(),
             two_phase: TwoPhase::default(),

@@ -95,7 +95,9 @@ impl LoadPlan {
 
     pub(crate) async fn run(&self) -> Result<()> {
         log_plan(&self.load, self.logical.as_ref(), &self.physical);
-        run_plan(&self.physical, Arc::clone(&self.context)).await
+        let outcome = run_plan(&self.physical, Arc::clone(&self.context)).await;
+        self.load.counters.flush_log().await;
+        outcome
     }
 
     pub(crate) fn explain(&self, has_run: bool, verbose: bool) -> Result<Rows> {

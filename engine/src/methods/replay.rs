@@ -23,7 +23,7 @@ use crate::options::parse_ratio;
 use crate::output::Done;
 use crate::pipeline::counters::{BatchCounts, LoadCounters};
 use crate::pipeline::decode::map_in_order;
-use crate::pipeline::error_logs::ErrorLogs;
+use crate::pipeline::error_logs::{ErrorLogs, Position};
 use crate::pipeline::mapper::Mapper;
 use crate::pipeline::mapping::plan_mapping;
 use crate::pipeline::options::{Clauses, LoadOptions, ReplayOptions, RowOptions};
@@ -39,8 +39,8 @@ use crate::txn::load::LoadTxn;
 
 pub(crate) const REPLAY: &str = "REPLAY";
 
-/// Rejects that were read the same way: for each piece of them, its log and its offset there.
-type Part = (Arc<ReplayOptions>, Vec<(String, u64)>);
+/// Pieces of rejects that were read the same way.
+type Part = (Arc<ReplayOptions>, Vec<Position>);
 
 const REPLACE_NEWER_ROWS: &str = "replace_newer_rows";
 
@@ -146,11 +146,11 @@ fn survey(logs: &ErrorLogs, loads: &[LoadRecord]) -> Result<Vec<Part>> {
     let mut parts: Vec<Part> = Vec::new();
     for LoadRecord { error_log, counts, .. } in loads {
         let (name, mut pieces, mut kept) = (error_log.clone().unwrap_or_default(), Vec::new(), 0);
-        for read in logs.read(&name, 0).ok_or_else(expired)? {
-            let (offset, rejects) = read?;
+        for read in logs.read(&name).ok_or_else(expired)? {
+            let (position, rejects) = read?;
             kept += rejects.rows.len() as u64;
             if rejects.is_last {
-                break;
+                continue;
             }
             let Some((replay_options, _)) = rejects.replay else {
                 bail!(
@@ -159,7 +159,7 @@ fn survey(logs: &ErrorLogs, loads: &[LoadRecord]) -> Result<Vec<Part>> {
                 );
             };
             let line = rejects.rows.first().filter(|first| first.message.is_none()).map(|first| first.line);
-            pieces.push(((rejects.place.file, rejects.place.offset, line, offset), replay_options));
+            pieces.push(((rejects.place.file, rejects.place.offset, line), position, replay_options));
         }
         if kept != counts.filtered {
             bail!(
@@ -169,10 +169,10 @@ fn survey(logs: &ErrorLogs, loads: &[LoadRecord]) -> Result<Vec<Part>> {
             );
         }
         pieces.sort_by(|a, b| a.0.cmp(&b.0));
-        for ((.., offset), replay_options) in pieces {
+        for (_, position, replay_options) in pieces {
             match parts.iter_mut().find(|(known, _)| *known == replay_options) {
-                Some((_, pieces)) => pieces.push((name.clone(), offset)),
-                None => parts.push((replay_options, vec![(name.clone(), offset)])),
+                Some((_, pieces)) => pieces.push(position),
+                None => parts.push((replay_options, vec![position])),
             }
         }
     }
@@ -203,8 +203,8 @@ async fn propose(
         let logs = Arc::clone(&planner.txns.error_logs);
         let pieces = pieces.clone();
         let look = move || {
-            for (log, offset) in pieces {
-                let rejects = piece_at(&logs, &log, offset)?;
+            for position in pieces {
+                let rejects = logs.read_at(&position)?.ok_or_else(expired)?;
                 let (_, context) = rejects.replay.as_ref().ok_or_else(expired)?;
                 let records = Vec::from_iter(rejects.rows.iter().map(|reject| &reject.record));
                 survey.add_saved(&rejects.place.file, context, &records)?;
@@ -214,11 +214,6 @@ async fn propose(
         proposed.extend(blocking(look).await?.map(|table| (table.id, table)));
     }
     Ok(proposed)
-}
-
-fn piece_at(logs: &ErrorLogs, log: &str, offset: u64) -> Result<Rejects> {
-    let (_, rejects) = logs.read(log, offset).and_then(|mut pieces| pieces.next()).ok_or_else(expired)??;
-    Ok(rejects)
 }
 
 struct Planned {
@@ -272,15 +267,15 @@ fn plan(
     Ok(Planned { reader, mapper, rows, timeout_seconds: options.timeout_seconds })
 }
 
-/// The rows of some pieces of rejects, each named by its log and its offset there.
-fn scan(load: &LoadTxn, pieces: Vec<(String, u64)>, reader: Arc<Reader>, mapper: Mapper) -> StreamScanExec {
+/// The rows of some pieces of rejects.
+fn scan(load: &LoadTxn, pieces: Vec<Position>, reader: Arc<Reader>, mapper: Mapper) -> StreamScanExec {
     let mapper = Arc::new(mapper);
     let placement = Placement::LeastBusy(mapper.target.backends.clone());
     let read = {
         let logs = Arc::clone(&load.txns.error_logs);
         let mapper = Arc::clone(&mapper);
         let counters = Arc::clone(&load.counters);
-        move |(log, offset): (String, u64)| read_again(&logs, &log, offset, &reader, &mapper, &counters)
+        move |position: Position| read_again(&logs, &position, &reader, &mapper, &counters)
     };
     let batches = map_in_order(
         stream::iter(pieces).map(Ok),
@@ -295,13 +290,12 @@ fn scan(load: &LoadTxn, pieces: Vec<(String, u64)>, reader: Arc<Reader>, mapper:
 /// Rows that are rejected again keep their place in the first input.
 fn read_again(
     logs: &ErrorLogs,
-    log: &str,
-    offset: u64,
+    position: &Position,
     reader: &Arc<Reader>,
     mapper: &Mapper,
     counters: &LoadCounters,
 ) -> Result<(RecordBatch, BatchCounts)> {
-    let before = piece_at(logs, log, offset)?;
+    let before = logs.read_at(position)?.ok_or_else(expired)?;
     let (_, context) = before.replay.as_ref().ok_or_else(expired)?;
     let mut decoded =
         reader.read_again(&before.place.file, context, before.rows.iter().map(|reject| &reject.record))?;

@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use self::unused::UnusedFields;
 use super::error_logs::{ErrorLogs, LogWriter};
 use super::rejects::Rejects;
-use crate::backend::blocking;
 use crate::core::Core;
 use crate::core::metrics::Counter;
 
@@ -25,6 +24,18 @@ pub(crate) struct BatchCounts {
     pub(crate) loaded: usize,
     pub(crate) unselected: usize,
     pub(crate) rejects: Rejects,
+    /// What a backend sends in place of `rejects`.
+    pub(crate) logged: LoggedRejects,
+}
+
+/// Rejected rows that have been given to the load's log.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LoggedRejects {
+    rows: u64,
+    /// What the log grew by.
+    bytes: u64,
+    /// Set if they are the first of their process.
+    first_error: Option<String>,
 }
 
 /// How far a scan has got with one piece of a file.
@@ -48,20 +59,20 @@ pub(crate) enum CountsUpdate {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PackedCounters {
     max_filter_ratio: f64,
+    log_name: String,
+    log_limit: u64,
 }
 
 enum CountsSink {
-    Here {
-        logs: Arc<ErrorLogs>,
-        log_limit: u64,
-        rows_read: Arc<Counter>,
-    },
+    Here { rows_read: Arc<Counter> },
     /// On a backend: what the coordinator has yet to be told.
     Coordinator(Mutex<Vec<CountsUpdate>>),
 }
 
 pub(crate) struct LoadCounters {
     sink: CountsSink,
+    logs: Arc<ErrorLogs>,
+    log_limit: u64,
     pub(crate) max_filter_ratio: f64,
     inner: Mutex<Inner>,
 }
@@ -71,7 +82,8 @@ struct Inner {
     counts: Counts,
     first_error: Option<String>,
     unused_fields: UnusedFields,
-    log: Option<LogWriter>,
+    /// Each attempt has its own. It is named at the first rejected row, or when a backend is told of it.
+    log: Option<Arc<LogWriter>>,
     bytes: u64,
     expected_bytes: Option<u64>,
     /// By path.
@@ -80,26 +92,45 @@ struct Inner {
     scans: Vec<(u64, Vec<(BackendId, u64)>)>,
 }
 
+impl Inner {
+    /// The log, if any row belongs in it.
+    fn used_log(&self) -> Option<&Arc<LogWriter>> {
+        self.log.as_ref().filter(|_| self.counts.filtered > 0)
+    }
+}
+
 impl LoadCounters {
     pub(crate) fn new(core: &Core, logs: &Arc<ErrorLogs>, max_filter_ratio: f64) -> Arc<Self> {
-        let sink = CountsSink::Here {
+        Arc::new(Self {
+            sink: CountsSink::Here { rows_read: Arc::clone(&core.metrics.read_rows) },
             logs: Arc::clone(logs),
             log_limit: core.settings().load_error_log_limit_bytes,
-            rows_read: Arc::clone(&core.metrics.read_rows),
-        };
-        Self::kept_by(sink, max_filter_ratio)
+            max_filter_ratio,
+            inner: Mutex::default(),
+        })
     }
 
+    /// Comes after [`Self::start_over`], since it names the attempt's log.
     pub(crate) fn pack(&self) -> PackedCounters {
-        PackedCounters { max_filter_ratio: self.max_filter_ratio }
+        let log_name = self.log(&mut self.inner.lock()).name.clone();
+        PackedCounters { max_filter_ratio: self.max_filter_ratio, log_name, log_limit: self.log_limit }
     }
 
-    pub(crate) fn on_backend(packed: PackedCounters, _: &Storage) -> Result<Arc<Self>> {
-        Ok(Self::kept_by(CountsSink::Coordinator(Mutex::default()), packed.max_filter_ratio))
+    /// Counters that write rejected rows straight to the load's log, in the bucket of `storage`.
+    pub(crate) fn on_backend(packed: PackedCounters, storage: &Storage) -> Result<Arc<Self>> {
+        let PackedCounters { max_filter_ratio, log_name, log_limit } = packed;
+        let logs = ErrorLogs::on_backend(storage)?;
+        let inner = Inner { log: Some(LogWriter::new(&logs, log_name, log_limit)), ..Inner::default() };
+        let sink = CountsSink::Coordinator(Mutex::default());
+        Ok(Arc::new(Self { sink, logs, log_limit, max_filter_ratio, inner: Mutex::new(inner) }))
     }
 
-    fn kept_by(sink: CountsSink, max_filter_ratio: f64) -> Arc<Self> {
-        Arc::new(Self { sink, max_filter_ratio, inner: Mutex::default() })
+    fn log<'a>(&self, inner: &'a mut Inner) -> &'a LogWriter {
+        inner.log.get_or_insert_with(|| LogWriter::new(&self.logs, ErrorLogs::new_name(), self.log_limit))
+    }
+
+    fn used_log(&self) -> Option<Arc<LogWriter>> {
+        self.inner.lock().used_log().cloned()
     }
 
     pub(crate) fn take_updates(&self) -> Vec<CountsUpdate> {
@@ -120,24 +151,26 @@ impl LoadCounters {
         *inner = Inner { expected_bytes: inner.expected_bytes, files, scans, ..Inner::default() };
     }
 
-    pub(crate) fn add(&self, counts: BatchCounts) -> Result<()> {
-        let (inner, BatchCounts { loaded, unselected, rejects }) = (&mut *self.inner.lock(), &counts);
+    pub(crate) fn add(&self, mut counts: BatchCounts) -> Result<()> {
+        let inner = &mut *self.inner.lock();
+        let BatchCounts { loaded, unselected, rejects, logged } = &mut counts;
+        let rejects = std::mem::take(rejects);
+        if !rejects.rows.is_empty() {
+            *logged = LoggedRejects {
+                rows: rejects.rows.len() as u64,
+                first_error: inner.first_error.is_none().then(|| rejects.summary()).flatten(),
+                bytes: self.log(inner).append(rejects)?,
+            };
+        } else if logged.rows > 0 {
+            self.log(inner).note_added(logged.bytes);
+        }
         inner.counts.loaded += *loaded as u64;
         inner.counts.unselected += *unselected as u64;
-        inner.counts.filtered += rejects.rows.len() as u64;
+        inner.counts.filtered += logged.rows;
+        inner.first_error = inner.first_error.take().or_else(|| logged.first_error.clone());
         match &self.sink {
+            CountsSink::Here { rows_read } => rows_read.add((*loaded + *unselected) as u64 + logged.rows),
             CountsSink::Coordinator(updates) => updates.lock().push(CountsUpdate::Batch(counts)),
-            CountsSink::Here { logs, log_limit, rows_read } => {
-                rows_read.add((loaded + unselected + rejects.rows.len()) as u64);
-                if !rejects.rows.is_empty() {
-                    inner.first_error = inner.first_error.take().or_else(|| rejects.summary());
-                    let log = match &mut inner.log {
-                        Some(open) => open,
-                        none => none.insert(logs.create(*log_limit)?),
-                    };
-                    log.append(counts.rejects)?;
-                }
-            }
         }
         Ok(())
     }
@@ -196,7 +229,7 @@ impl LoadCounters {
         (record.counts, record.bytes, record.expected_bytes) =
             (inner.counts, inner.bytes, inner.expected_bytes);
         (record.files, record.error_log) =
-            (inner.files.len() as u64, inner.log.as_ref().map(|log| log.name.clone()));
+            (inner.files.len() as u64, inner.used_log().map(|log| log.name.clone()));
         record.unused_fields = inner.unused_fields.names();
         if let Some(job) = &mut record.job {
             job.files += inner.scans.iter().map(|(files, _)| files).sum::<u64>();
@@ -211,13 +244,25 @@ impl LoadCounters {
         self.inner.lock().files.values().cloned().collect()
     }
 
+    /// Holds back a load that rejects rows faster than the store takes them.
+    pub(crate) async fn keep_pace(&self) -> Result<()> {
+        let Some(log) = self.used_log() else { return Ok(()) };
+        log.keep_pace().await
+    }
+
     /// A commit that leaves rows out must not outlast them.
     pub(crate) async fn sync_log(&self) -> Result<()> {
-        let (Some(name), CountsSink::Here { logs, .. }) = (self.log_name(), &self.sink) else {
-            return Ok(());
-        };
-        let logs = Arc::clone(logs);
-        blocking(move || logs.sync(&name)).await
+        let Some(log) = self.used_log() else { return Ok(()) };
+        log.sync().await
+    }
+
+    /// For a load that ends without a commit, since its answer names its log. Its own outcome matters more than a
+    /// failure here.
+    pub(crate) async fn flush_log(&self) {
+        let Some(log) = self.used_log() else { return };
+        if let Err(error) = log.flush().await {
+            tracing::warn!("cannot store a load's rejected rows: {error}");
+        }
     }
 
     pub(crate) fn counts(&self) -> Counts {
@@ -229,7 +274,7 @@ impl LoadCounters {
     }
 
     pub(crate) fn log_name(&self) -> Option<String> {
-        self.inner.lock().log.as_ref().map(|log| log.name.clone())
+        self.used_log().map(|log| log.name.clone())
     }
 
     /// Whether the load is sure to fail. It still reads on, so that its counts and log are whole.

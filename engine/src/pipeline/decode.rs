@@ -27,13 +27,17 @@ pub(crate) fn map_in_order<T: Send + 'static>(
         let backend = Arc::clone(placement.backend());
         async move { if is_small(&piece) { map(piece) } else { backend.run(move || map(piece)).await } }
     };
-    let count = move |outcome: Result<(RecordBatch, BatchCounts)>| {
-        let (batch, counts) = outcome?;
-        match &counters {
-            Some(counters) => counters.add(counts)?,
-            None => counts.rejects.refuse()?,
+    let count = move |(batch, counts): (RecordBatch, BatchCounts)| {
+        let counters = counters.clone();
+        async move {
+            let Some(counters) = counters else { return counts.rejects.refuse().map(|()| batch) };
+            let has_rejects = !counts.rejects.rows.is_empty();
+            counters.add(counts)?;
+            if has_rejects {
+                counters.keep_pace().await?;
+            }
+            Ok(batch)
         }
-        Ok(batch)
     };
-    pieces.map_ok(start).try_buffered(in_flight).map(count).boxed()
+    pieces.map_ok(start).try_buffered(in_flight).and_then(count).boxed()
 }

@@ -152,9 +152,6 @@ impl Rejects {
                 reject.record.text
             )
         };
-        let end = self.is_last.then(|| {
-            "More rows were rejected than load_error_log_limit_bytes lets this log hold.".to_owned()
-        });
-        self.rows.iter().map(line).chain(end).collect()
+        self.rows.iter().map(line).collect()
     }
 }

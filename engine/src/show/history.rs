@@ -180,7 +180,7 @@ impl HistoryTable {
                 (Ok(load), Kind::Files) => one(table.of_files(&load)),
                 (Ok(load), Kind::Rejects) => {
                     let (pieces, table) = (
-                        load.error_log.as_ref().and_then(|name| table.txns.error_logs.read(name, 0)),
+                        load.error_log.as_ref().and_then(|name| table.txns.error_logs.read(name)),
                         table.clone(),
                     );
                     Box::new(

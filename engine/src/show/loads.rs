@@ -176,28 +176,26 @@ pub(super) async fn warnings(
     chosen: Option<Box<Query>>,
 ) -> Result<Rows> {
     let logs = std::sync::Arc::clone(&planner.txns.error_logs);
-    let mut sources = Vec::new();
-    if let Some(url) = url {
-        let lines = url.rsplit(['=', '/']).next().and_then(|name| logs.lines(name));
-        sources.push((
-            -1,
-            None,
-            lines.ok_or_else(|| {
-                error!(Invalid, "there is no log of rejected rows at '{url}'; it may have expired")
-            })?,
-        ));
-    }
-    if let Some(chosen) = chosen {
-        for Job { load, details, error_logs, .. } in chosen_jobs(services, planner, database, chosen).await? {
-            let kept = error_logs.iter().filter_map(|name| logs.lines(name));
-            sources.extend(kept.map(|lines| (details.id, Some(load.label.clone()), lines)));
-        }
-    }
+    let jobs = match chosen {
+        Some(chosen) => chosen_jobs(services, planner, database, chosen).await?,
+        None => Vec::new(),
+    };
     blocking(move || {
+        let named = url.map(|url| {
+            let lines = url.rsplit(['=', '/']).next().and_then(|name| logs.lines(name));
+            lines.ok_or_else(|| error!(Invalid, "there is no log of rejected rows at '{url}'; it may have expired"))
+        });
+        let of_jobs = jobs.iter().flat_map(|job| {
+            let kept = job.error_logs.iter().filter_map(|name| logs.lines(name));
+            kept.map(move |lines| (job.details.id, Some(job.load.label.as_str()), lines))
+        });
         let mut listing = Listing::new("JobId#, Label, ErrorMsgDetail");
-        for (id, label, lines) in sources {
+        for (id, label, lines) in named.transpose()?.map(|lines| (-1, None, lines)).into_iter().chain(of_jobs) {
             for line in lines.take(MAX_WARNINGS - listing.rows.len()) {
                 listing.add(&[&id, &label, &line?]);
+            }
+            if listing.rows.len() == MAX_WARNINGS {
+                break;
             }
         }
         Rows::from_text(listing.headings, &listing.rows)
