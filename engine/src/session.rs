@@ -361,7 +361,7 @@ impl Session {
                 done("CANCEL EXPORT")
             }
             Statement::Access(change) => done(access::change::run(&planner, *change).await?),
-            Statement::Backup(name) => backup::run(planner.context, &name).await.map(|()| done("BACKUP"))?,
+            Statement::Backup(statement) => backup::run(planner.context, statement).await?,
             Statement::Kill { id, only_query } => {
                 self.services.processes.kill(planner.rights(), id, only_query).map(|()| done("KILL"))?
             }

@@ -1,5 +1,6 @@
 //! SHOW and DESC. Each builds a small table; WHERE, ORDER BY and LIMIT then run over it as a query.
 
+mod backups;
 mod create_table;
 mod declarations;
 mod exports;
@@ -180,6 +181,7 @@ pub(crate) async fn show(
         Show::DynamicPartitionTables { database } => schema::dynamic_tables(&planner, &database)?,
         Show::SchemaChanges { database } => schema_changes::jobs(&planner, &database)?,
         Show::Tablets(table) => schema::tablets(&planner, &table)?,
+        Show::Backups(folder) => backups::backups(&planner, folder).await?,
         Show::RecycleBin => schema::recycle_bin(&planner),
         Show::Loads { database } => {
             refine.iter_mut().for_each(|query| loads::loosen(query));

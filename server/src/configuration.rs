@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Command};
-use quayside::{Error, Result, Settings};
+use quayside::{Error, Properties, Result, Settings};
 use quayside_server::{Network, Ports};
 use quayside_types::{bail, error, parse_flag};
 
@@ -42,6 +42,17 @@ const BACKEND: Table = &[
     ("tls_key", "", "A PEM file with its private key"),
 ];
 
+/// Without `backup_`, each is a property of `BACKUP TO`.
+const RESTORING: Table = &[
+    ("backup_endpoint", "", "The address of the backup's store, if that is not AWS"),
+    ("backup_region", "", "Its region"),
+    ("backup_access_key", "", "The key to it"),
+    ("backup_secret_key", "", "The key's secret"),
+    ("backup_session_token", "", "The token of a temporary key"),
+    ("backup_credentials_provider_type", "", "An AWS identity in place of a key, such as INSTANCE_PROFILE"),
+    ("backup_use_path_style", "", "Whether the bucket goes in the path, and not in the host's name"),
+];
+
 /// The engine's settings that a backend has too. The rest come with each plan.
 const BACKEND_SETTINGS: &str = "cluster_secret cluster_tls_ca backend_timeout_second mem_limit storage_cache_bytes enable_cloud_identity";
 
@@ -67,6 +78,10 @@ pub(crate) enum Task {
         tls: Option<(PathBuf, PathBuf)>,
     },
     Check,
+    Restore {
+        uri: String,
+        properties: Properties,
+    },
     /// Into a server, or else the data directory.
     Load(crate::load::Request, Option<crate::load::Remote>),
     /// With no script, statements come from standard input.
@@ -96,6 +111,10 @@ fn command() -> Command {
             .into_iter()
             .map(|info| setting(info.name, info.about, &info.value).help_heading("Engine settings"))
     };
+    let storage = || engine().filter(|setting| setting.get_id().as_str().starts_with("storage_"));
+    let restore = Command::new("restore")
+        .about("Restore a backup from an object store into an empty data directory, and verify it")
+        .arg(Arg::new("uri").value_name("URI").required(true).help("Such as s3://bucket/backups/monday"));
     let serve =
         Command::new("serve").about("Serve loads over HTTP, and SQL over the Postgres and MySQL protocols");
     let sql = Command::new("sql").about("Run SQL on a data directory, without a server").args([
@@ -130,8 +149,9 @@ fn command() -> Command {
             Command::new("check")
                 .about("Verify the catalog and every segment of a data directory that is not in use")
                 .args(common.clone())
-                .args(engine().filter(|setting| setting.get_id().as_str().starts_with("storage_"))),
+                .args(storage()),
         )
+        .subcommand(restore.args(common.clone()).args(of_table(RESTORING)).args(storage()))
         .subcommand(
             Command::new("backend")
                 .about("Run loads and queries for a server that has added it with ALTER SYSTEM ADD BACKEND")
@@ -256,11 +276,12 @@ impl Configuration {
         let matches = command().get_matches();
         let (name, matches) = matches
             .subcommand()
-            .ok_or_else(|| error!(Invalid, "give a command: serve, load, sql, check or backend"))?;
+            .ok_or_else(|| error!(Invalid, "give a command: serve, load, sql, check, restore or backend"))?;
         let mut values = given(matches)?;
         let data_dir = values.remove("data_dir").map(PathBuf::from);
         let backend = Section::take(&mut values.clone(), BACKEND);
         values.remove("be_port");
+        let restoring = Section::take(&mut values, RESTORING);
         let (logging, serving) = (Section::take(&mut values, LOGGING), Section::take(&mut values, SERVING));
         let logs_json = match logging.0["log_format"].as_str() {
             "text" => false,
@@ -279,6 +300,10 @@ impl Configuration {
             }
         } else if name == "check" {
             Task::Check
+        } else if name == "restore" {
+            let given = restoring.0.into_iter().filter(|(_, value)| !value.is_empty());
+            let properties = given.map(|(name, value)| (name.replace("backup_", "s3."), value)).collect();
+            Task::Restore { uri: values.remove("uri").unwrap_or_default(), properties }
         } else {
             let script = values
                 .remove("command")

@@ -54,6 +54,9 @@ async fn run(configuration: Configuration) -> Result<ExitCode> {
         (async || Engine::open(data_dir.clone()?, settings.clone()).await, |()| ExitCode::SUCCESS);
     let (outcome, engine) = match task {
         Task::Check => return check(&data_dir.clone()?, &settings).map(succeeded),
+        Task::Restore { uri, properties } => {
+            return restored(settings.restore_backup(&uri, properties, &data_dir.clone()?)?).map(succeeded);
+        }
         Task::Backend { address, tls } => {
             return work(BackendProcess::bind(address, tls, &scratch, &settings)?).await.map(succeeded);
         }
@@ -96,6 +99,14 @@ fn check(directory: &Path, settings: &Settings) -> Result<()> {
     if !faults.is_empty() {
         quayside_types::bail!(Corrupt, "the data is damaged:\n{}", faults.join("\n"));
     }
+    Ok(())
+}
+
+fn restored(CheckReport { segments, bytes, faults, .. }: CheckReport) -> Result<()> {
+    if !faults.is_empty() {
+        quayside_types::bail!(Corrupt, "the backup is damaged, and so is its restored copy:\n{}", faults.join("\n"));
+    }
+    println!("Restored and checked the catalog and {segments} segments, {bytes} bytes.");
     Ok(())
 }
 

@@ -74,7 +74,7 @@ pub enum Statement {
         database: Option<String>,
         chosen: Box<Query>,
     },
-    Backup(String),
+    Backup(Backup),
     Kill {
         id: u32,
         only_query: bool,
@@ -105,6 +105,19 @@ pub enum Statement {
         verb: &'static str,
         table: Option<TableName>,
     },
+}
+
+#[derive(Clone, Debug)]
+pub enum Backup {
+    Make(BackupLocation),
+    Drop(BackupLocation),
+}
+
+#[derive(Clone, Debug)]
+pub struct BackupLocation {
+    /// A URI, or else a name under `backup_dir`.
+    pub path: String,
+    pub properties: Properties,
 }
 
 #[derive(Clone, Debug)]
@@ -226,6 +239,8 @@ pub enum Show {
     },
     Tablets(TableName),
     RecycleBin,
+    /// Those in a folder of an object store.
+    Backups(BackupLocation),
     Server(ServerListing),
     /// `None` is the session's own user.
     Grants(Option<UserName>),

@@ -23,7 +23,7 @@ use sqlparser::tokenizer::Token;
 
 pub(crate) use self::expression::interval_unit;
 pub use self::session::database_of_search_path;
-use crate::ast::{BackendChange, Ddl, Mapping, Statement, TableName};
+use crate::ast::{BackendChange, Backup, BackupLocation, Ddl, Mapping, Statement, TableName};
 use crate::script::string_of;
 
 /// The first words of each of Doris's statements that is refused, a line for each.
@@ -123,6 +123,8 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
             self.list(Self::literal).map(|names| Statement::Backends(BackendChange::Drop(names)))
         } else if self.eat("CREATE") {
             self.create().map(ddl)
+        } else if self.eat("DROP BACKUP") {
+            self.backup_location().map(Backup::Drop).map(Statement::Backup)
         } else if self.eat("DROP") {
             self.drop().map(ddl)
         } else if self.eat("ALTER") {
@@ -154,10 +156,14 @@ impl<'a, 'dialect> Parser<'a, 'dialect> {
         } else if self.eat("COPY") {
             self.copy()
         } else if self.eat("BACKUP TO") {
-            self.string().map(Statement::Backup)
+            self.backup_location().map(Backup::Make).map(Statement::Backup)
         } else {
             self.expected("a statement that Quayside supports")
         }
+    }
+
+    fn backup_location(&mut self) -> Result<BackupLocation> {
+        Ok(BackupLocation { path: self.string()?, properties: self.optional_properties()? })
     }
 
     /// The statements about Doris's replicas of metadata, statistics and profiles, of which there are none here.

@@ -76,6 +76,12 @@ impl Words<'_> {
         Some(redact_value(&key, &value)).filter(|shown| *shown != value)
     }
 
+    fn is_path(&self, at: usize) -> bool {
+        let is_led = is_word(self.before(at, 1), &["OUTFILE", "TO", "BACKUP", "BACKUPS"])
+            || is_word(self.before(at, 2), &["BACKUPS"]);
+        is_led && is_text(self.0[at])
+    }
+
     fn is_password(&self, at: usize) -> bool {
         let (token, previous) = (self.0[at], self.before(at, 1));
         let starts_with = |first, second| is_word(self.0[0], &[first]) && is_word(self.0[1], &[second]);
@@ -133,7 +139,7 @@ pub(crate) fn redactions(tokens: &[TokenWithSpan]) -> Vec<(usize, Token)> {
             (_, Some(Brackets::Paths)) => {
                 content(token).and_then(|path| Some(redact_uri(&path)).filter(|shown| *shown != path))
             }
-            _ if is_word(words.before(at, 1), &["OUTFILE", "TO"]) && is_text(token) => {
+            _ if words.is_path(at) => {
                 content(token).and_then(|path| Some(redact_uri(&path)).filter(|shown| *shown != path))
             }
             _ => words.is_password(at).then(|| HIDDEN.to_owned()),

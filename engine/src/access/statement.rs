@@ -176,6 +176,7 @@ fn check_show(context: &Context, what: &Show) -> Result<()> {
         Show::CreateDatabase(name) => rights.require_sight(name, None),
         Show::Transactions { database } => rights.require_loading_in(context.database(database)?),
         Show::RecycleBin
+        | Show::Backups(_)
         | Show::AllGrants
         | Show::Roles
         | Show::Server(ServerListing::Config | ServerListing::Brokers) => rights.require_administrator(),

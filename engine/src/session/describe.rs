@@ -67,6 +67,7 @@ impl Session {
                 Statement::Query(query) => planner.query(query).await?.headings,
                 Statement::Explain { .. } => explain::headings(),
                 Statement::Outfile(_) => crate::export::outfile_headings(),
+                Statement::Backup(statement) => crate::backup::headings(&statement),
                 Statement::DryRun(_) => dry_run_headings(),
                 Statement::Show { what, .. } => {
                     show::show(&self.services, planner, what, None, None, None).await?.headings

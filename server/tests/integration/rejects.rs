@@ -7,10 +7,10 @@ use crate::support::http::{ROOT, Request, assert_failed, assert_loaded};
 use crate::support::kafka::Kafka;
 use crate::support::{Server, assert_has, wait_until};
 
-const MEND: &str = "PROPERTIES ('columns' = 'raw, name, id = replace(raw, \"#\", \"\")')";
+pub(crate) const MEND: &str = "PROPERTIES ('columns' = 'raw, name, id = replace(raw, \"#\", \"\")')";
 
 /// Every tenth id has a mark before it.
-fn marked(count: i64) -> String {
+pub(crate) fn marked(count: i64) -> String {
     (0..count).map(|id| format!("{}{id}\tn{id}\n", if id % 10 == 3 { "#" } else { "" })).collect()
 }
 

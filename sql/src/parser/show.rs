@@ -84,6 +84,9 @@ impl Parser<'_, '_> {
             self.database_clause().map(|_| Show::Functions)?
         } else if self.eat("TABLETS") {
             Show::Tablets(self.table_clause()?)
+        } else if self.eat("BACKUPS") {
+            self.expect("FROM")?;
+            Show::Backups(self.backup_location()?)
         } else if self.eat("CATALOG RECYCLE BIN") {
             Show::RecycleBin
         } else if let Some((_, listing)) =
