@@ -70,7 +70,10 @@ fn is_uri(location: &BackupLocation) -> bool {
 
 fn open(context: &Context, mut location: BackupLocation, statement: &str) -> Result<ObjectFolder> {
     if !is_uri(&location) {
-        bail!(Invalid, "{statement} takes a URI such as s3://bucket/folder; a backup in backup_dir is a plain folder");
+        bail!(
+            Invalid,
+            "{statement} takes a URI such as s3://bucket/folder; a backup in backup_dir is a plain folder"
+        );
     }
     let access = context.rights().storage(&context.core);
     let folder = ObjectFolder::open(&location.path, &mut location.properties, &access)?;
@@ -95,7 +98,10 @@ async fn to_directory(context: Context, name: &str) -> Result<()> {
     let Context { core, cancel, .. } = context;
     let root = core.settings().backup_dir.clone();
     let root = root.ok_or_else(|| {
-        error!(Invalid, "BACKUP is off: start the server with backup_dir set to a folder, or give an s3:// URI")
+        error!(
+            Invalid,
+            "BACKUP is off: start the server with backup_dir set to a folder, or give an s3:// URI"
+        )
     })?;
     check_name(name)?;
     let target = root.join(name);
@@ -140,7 +146,8 @@ fn write_catalog(snapshot: Snapshot, path: &Path) -> Result<Arc<State>> {
 }
 
 fn checksum_of_file(path: &Path) -> Result<u32> {
-    let (mut file, mut crc) = (BufReader::with_capacity(1 << 20, File::open(path)?), crc32fast::Hasher::new());
+    let (mut file, mut crc) =
+        (BufReader::with_capacity(1 << 20, File::open(path)?), crc32fast::Hasher::new());
     while !file.fill_buf()?.is_empty() {
         crc.update(file.buffer());
         file.consume(file.buffer().len());

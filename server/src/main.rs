@@ -104,7 +104,11 @@ fn check(directory: &Path, settings: &Settings) -> Result<()> {
 
 fn restored(CheckReport { segments, bytes, faults, .. }: CheckReport) -> Result<()> {
     if !faults.is_empty() {
-        quayside_types::bail!(Corrupt, "the backup is damaged, and so is its restored copy:\n{}", faults.join("\n"));
+        quayside_types::bail!(
+            Corrupt,
+            "the backup is damaged, and so is its restored copy:\n{}",
+            faults.join("\n")
+        );
     }
     println!("Restored and checked the catalog and {segments} segments, {bytes} bytes.");
     Ok(())

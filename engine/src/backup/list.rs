@@ -33,7 +33,9 @@ pub(super) fn run(repository: &Repository) -> Result<Vec<BackupSummary>> {
         let (state, manifest) = match repository.manifest(backup) {
             Ok(Some(manifest)) if finished.contains(backup) => ("FINISHED", Some(manifest)),
             Ok(manifest) => ("INCOMPLETE", manifest),
-            Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unsupported) => ("UNREADABLE", None),
+            Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unsupported) => {
+                ("UNREADABLE", None)
+            }
             Err(error) => return Err(error),
         };
         found.push((backup.name.clone(), state, manifest));
@@ -46,9 +48,17 @@ pub(super) fn run(repository: &Repository) -> Result<Vec<BackupSummary>> {
         taken_at: manifest.taken_at,
         segments: manifest.segments.len(),
         bytes: manifest.files().map(|file| file.bytes).sum(),
-        unshared_bytes: manifest.files().filter(|file| users[&file.object_name()] == 1).map(|file| file.bytes).sum(),
+        unshared_bytes: manifest
+            .files()
+            .filter(|file| users[&file.object_name()] == 1)
+            .map(|file| file.bytes)
+            .sum(),
     };
-    let summaries = found.into_iter().map(|(name, state, manifest)| BackupSummary { name, state, contents: manifest.map(contents) });
+    let summaries = found.into_iter().map(|(name, state, manifest)| BackupSummary {
+        name,
+        state,
+        contents: manifest.map(contents),
+    });
     let mut summaries = Vec::from_iter(summaries);
     summaries.sort_by_key(|summary| summary.contents.map(|contents| contents.taken_at));
     Ok(summaries)

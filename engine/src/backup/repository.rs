@@ -92,8 +92,8 @@ pub(super) struct Repository {
 impl Repository {
     pub(super) fn new(folder: ObjectFolder) -> Self {
         let root = BucketFolder(folder.into());
-        let data = root.child(DATA);
-        Self { manifests: data.child("manifests"), files: data.child("files"), root }
+        let data = root.subfolder(DATA);
+        Self { manifests: data.subfolder("manifests"), files: data.subfolder("files"), root }
     }
 
     /// The repository that the backup at `folder` belongs to, and its name there.
@@ -106,7 +106,7 @@ impl Repository {
 
     /// Whether the backup `name` would be in `other`, or would put files there.
     pub(super) fn overlaps(&self, name: &str, other: &ObjectFolder) -> bool {
-        other.contains(&self.root.0.child(name)) || self.root.0.child(DATA).contains(other)
+        other.contains(&self.root.0.subfolder(name)) || self.root.0.subfolder(DATA).contains(other)
     }
 
     /// Every backup that has a manifest, finished or not.
@@ -183,7 +183,9 @@ impl Repository {
         if is_marked {
             self.delete_marker(name)?;
         }
-        self.sweep().map_err(|error| error.about("the backup is dropped, but its files stay until the next DROP BACKUP"))
+        self.sweep().map_err(|error| {
+            error.about("the backup is dropped, but its files stay until the next DROP BACKUP")
+        })
     }
 
     pub(super) fn no_backup(&self, name: &str) -> quayside_types::Error {
@@ -195,7 +197,9 @@ impl Repository {
         // Files come first, since each was sent after its manifest.
         let mut files = self.files.sizes()?;
         let named = self.named_files()?;
-        files.retain(|(name, _)| name.split_once('_').is_some_and(|(id, _)| is_id(id)) && !named.contains(name));
+        files.retain(|(name, _)| {
+            name.split_once('_').is_some_and(|(id, _)| is_id(id)) && !named.contains(name)
+        });
         let freed = (files.len(), files.iter().map(|(_, bytes)| bytes).sum());
         pause_point("backup-sweep");
         self.files.delete_all(files.into_iter().map(|(name, _)| name).collect())?;
@@ -207,7 +211,9 @@ impl Repository {
         for _ in 0..MAX_TRIES {
             let mut named = HashSet::new();
             for backup in &ids {
-                named.extend(self.manifest(backup)?.iter().flat_map(Manifest::files).map(StoredFile::object_name));
+                named.extend(
+                    self.manifest(backup)?.iter().flat_map(Manifest::files).map(StoredFile::object_name),
+                );
             }
             // A backup that went meanwhile may have passed its files on to a new one.
             let before = std::mem::replace(&mut ids, self.ids()?);

@@ -2,7 +2,10 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
+use quayside_catalog::{Catalog, Clock, Reclaim};
 use quayside_storage::{LocalStore, SegmentStore, copy_file, side_by_side, stamp};
 use quayside_tvf::ObjectFolder;
 use quayside_types::{Properties, Result, bail};
@@ -12,7 +15,7 @@ use super::{COPIES_AT_ONCE, checksum_of_file};
 use crate::check::{CheckReport, check};
 use crate::directory::{CATALOG_FILE, SCRATCH};
 use crate::settings::Settings;
-use crate::{directory, segments};
+use crate::{directory, leadership, segments};
 
 impl Settings {
     /// Restores the backup at `uri` into an empty directory, and then [checks](check) it. `properties` are those of
@@ -21,7 +24,13 @@ impl Settings {
         let (repository, name) = Repository::of_backup(&ObjectFolder::new(uri, properties, true)?)?;
         let manifest = repository.marked(&name)?.map(|backup| repository.manifest(&backup)).transpose()?;
         let manifest = manifest.flatten().ok_or_else(|| repository.no_backup(&name))?;
-        if !manifest.segments.iter().map(|file| &file.name).chain([&manifest.store_id]).all(|name| is_plain(name)) {
+        if !manifest
+            .segments
+            .iter()
+            .map(|file| &file.name)
+            .chain([&manifest.store_id])
+            .all(|name| is_plain(name))
+        {
             bail!(Corrupt, "the manifest of backup {name} names a file outside the data directory");
         }
         require_empty(directory)?;
@@ -50,14 +59,22 @@ fn contents(directory: &Path) -> Result<Vec<std::path::PathBuf>> {
 }
 
 fn require_empty(directory: &Path) -> Result<()> {
-    if directory.exists() && !contents(directory).map_err(|error| error.about(directory.display()))?.is_empty() {
+    if directory.exists()
+        && !contents(directory).map_err(|error| error.about(directory.display()))?.is_empty()
+    {
         bail!(AlreadyExists, "{} is not empty: restore into a new directory", directory.display());
     }
     Ok(())
 }
 
 /// The catalog is put in place last, so that a restore that is cut off cannot be served as if it were whole.
-fn fill(directory: &Path, settings: &Settings, repository: &Repository, name: &str, manifest: &Manifest) -> Result<()> {
+fn fill(
+    directory: &Path,
+    settings: &Settings,
+    repository: &Repository,
+    name: &str,
+    manifest: &Manifest,
+) -> Result<()> {
     let fetch = |file: &StoredFile, target: &dyn SegmentStore, name: &str| {
         copy_file(&repository.files, &file.object_name(), file.bytes, target.create(name)?, &|| false)
     };
@@ -69,7 +86,7 @@ fn fill(directory: &Path, settings: &Settings, repository: &Repository, name: &s
     }
     directory::make_private(&catalog, 0o600)?;
 
-    let store = segments::open(directory, settings)?;
+    let store = segments::open(directory, settings, leadership::log(directory, settings)?.as_ref())?;
     let folder = store.folder();
     if let Some(folder) = &folder {
         if repository.overlaps(name, &folder.0) {
@@ -79,10 +96,22 @@ fn fill(directory: &Path, settings: &Settings, repository: &Repository, name: &s
     }
     let copy = || {
         store.create(&stamp(&manifest.store_id))?.finish()?;
-        side_by_side(manifest.segments.iter().collect(), COPIES_AT_ONCE, |file| fetch(file, store.as_ref(), &file.name))?;
+        side_by_side(manifest.segments.iter().collect(), COPIES_AT_ONCE, |file| {
+            fetch(file, store.as_ref(), &file.name)
+        })?;
         fs::rename(&catalog, directory.join(CATALOG_FILE))?;
+        forget_terms(&directory.join(CATALOG_FILE))?;
         directory::sync(directory)
     };
     // The folder had no files when it was claimed, so those that it has now are this restore's.
-    copy().inspect_err(|_| folder.iter().for_each(|folder| _ = folder.list().and_then(|names| folder.delete_all(names))))
+    copy().inspect_err(|_| {
+        folder.iter().for_each(|folder| _ = folder.list().and_then(|names| folder.delete_all(names)))
+    })
+}
+
+/// The copy starts a log of its own. With the original's terms, it would look like a catalog that has lost its log.
+fn forget_terms(catalog: &Path) -> Result<()> {
+    let keep_segments: Reclaim = Arc::new(|_| {});
+    let catalog = Catalog::open(catalog, Duration::MAX, u64::MAX, &keep_segments, &Clock::default(), None)?;
+    futures::executor::block_on(catalog.forget_terms())
 }

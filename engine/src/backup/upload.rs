@@ -26,7 +26,8 @@ pub(super) fn run(
         return Err(exists_already(name));
     }
     let own = |name: &str, bytes| StoredFile { name: name.to_owned(), bytes, sent_by: String::new() };
-    let segments = BTreeMap::from_iter(state.segments().map(|segment| (&segment.file.name, segment.file.bytes)));
+    let segments =
+        BTreeMap::from_iter(state.segments().map(|segment| (&segment.file.name, segment.file.bytes)));
     let mut manifest = Manifest {
         format: FORMAT,
         taken_at,
@@ -41,7 +42,8 @@ pub(super) fn run(
     let send = |source: &dyn SegmentStore, file: &StoredFile| {
         copy_file(source, &file.name, file.bytes, repository.files.create(&file.object_name())?, is_stopped)
     };
-    let (sent, reused): (Vec<_>, Vec<_>) = manifest.segments.into_iter().partition(|file| file.sent_by == backup.id);
+    let (sent, reused): (Vec<_>, Vec<_>) =
+        manifest.segments.into_iter().partition(|file| file.sent_by == backup.id);
     side_by_side(sent.iter().collect(), COPIES_AT_ONCE, |file| send(core.storage.store().as_ref(), file))?;
     send(&LocalStore::open(scratch.path().to_owned())?, &manifest.catalog)?;
     pause_point("backup-sent");
@@ -84,7 +86,9 @@ fn offered_files(repository: &Repository) -> Result<HashMap<String, (StoredFile,
         // An unfinished backup may name files of one that was dropped under it.
         let is_finished = repository.is_finished(&backup)?;
         for file in manifest.segments {
-            if (is_finished || file.sent_by == backup.id) && sizes.get(&file.object_name()) == Some(&file.bytes) {
+            if (is_finished || file.sent_by == backup.id)
+                && sizes.get(&file.object_name()) == Some(&file.bytes)
+            {
                 offered.insert(file.name.clone(), (file, backup.clone()));
             }
         }
@@ -94,7 +98,8 @@ fn offered_files(repository: &Repository) -> Result<HashMap<String, (StoredFile,
 
 fn finish(repository: &Repository, backup: &BackupId) -> Result<()> {
     let name = &backup.name;
-    let rivals = Vec::from_iter(repository.ids()?.into_iter().filter(|other| other.name == *name && other != backup));
+    let rivals =
+        Vec::from_iter(repository.ids()?.into_iter().filter(|other| other.name == *name && other != backup));
     let (outcome, unneeded) = if !repository.finish(backup)? {
         (Err(exists_already(name)), vec![backup.clone()])
     } else if repository.ids()?.contains(backup) {

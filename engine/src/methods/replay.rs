@@ -27,7 +27,6 @@ use crate::pipeline::error_logs::{ErrorLogs, Position};
 use crate::pipeline::mapper::Mapper;
 use crate::pipeline::mapping::plan_mapping;
 use crate::pipeline::options::{Clauses, LoadOptions, ReplayOptions, RowOptions};
-use crate::pipeline::rejects::Rejects;
 use crate::pipeline::sink::RowSink;
 use crate::pipeline::target::Target;
 use crate::plan::load::LoadInput;

@@ -64,7 +64,9 @@ pub(crate) struct PackedCounters {
 }
 
 enum CountsSink {
-    Here { rows_read: Arc<Counter> },
+    Here {
+        rows_read: Arc<Counter>,
+    },
     /// On a backend: what the coordinator has yet to be told.
     Coordinator(Mutex<Vec<CountsUpdate>>),
 }

@@ -565,7 +565,12 @@ impl RowSink for Mapper {
         let rejects = Rejects::of(&mut decoded, outcomes.rejects, options, Some(&self.replay_options))?;
         Ok((
             routed.clone(),
-            BatchCounts { loaded: routed.num_rows(), unselected: outcomes.unselected, rejects, ..BatchCounts::default() },
+            BatchCounts {
+                loaded: routed.num_rows(),
+                unselected: outcomes.unselected,
+                rejects,
+                ..BatchCounts::default()
+            },
         ))
     }
 }

@@ -183,14 +183,17 @@ pub(super) async fn warnings(
     blocking(move || {
         let named = url.map(|url| {
             let lines = url.rsplit(['=', '/']).next().and_then(|name| logs.lines(name));
-            lines.ok_or_else(|| error!(Invalid, "there is no log of rejected rows at '{url}'; it may have expired"))
+            lines.ok_or_else(|| {
+                error!(Invalid, "there is no log of rejected rows at '{url}'; it may have expired")
+            })
         });
         let of_jobs = jobs.iter().flat_map(|job| {
             let kept = job.error_logs.iter().filter_map(|name| logs.lines(name));
             kept.map(move |lines| (job.details.id, Some(job.load.label.as_str()), lines))
         });
         let mut listing = Listing::new("JobId#, Label, ErrorMsgDetail");
-        for (id, label, lines) in named.transpose()?.map(|lines| (-1, None, lines)).into_iter().chain(of_jobs) {
+        for (id, label, lines) in named.transpose()?.map(|lines| (-1, None, lines)).into_iter().chain(of_jobs)
+        {
             for line in lines.take(MAX_WARNINGS - listing.rows.len()) {
                 listing.add(&[&id, &label, &line?]);
             }

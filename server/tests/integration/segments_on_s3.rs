@@ -29,7 +29,8 @@ fn run(arguments: &[&str], data: &Path, storage: &[(&str, String)]) -> String {
 /// The key and size of each object of the bucket `private` whose key starts with `prefix`.
 fn objects(s3: &Service, prefix: &str) -> Vec<(String, u64)> {
     let listing = s3.request(&format!("private?list-type=2&prefix={}", prefix.replace('/', "%2F")), &[]);
-    let text = |object: &str, tag: &str| object.split(tag).nth(1).unwrap().split('<').next().unwrap().to_owned();
+    let text =
+        |object: &str, tag: &str| object.split(tag).nth(1).unwrap().split('<').next().unwrap().to_owned();
     let objects = listing.split("<Contents>").skip(1);
     objects.map(|object| (text(object, "<Key>"), text(object, "<Size>").parse().unwrap())).collect()
 }

@@ -49,7 +49,7 @@ fn parse_part(name: String, bytes: u64) -> Option<Part> {
 
 impl BucketLogs {
     pub(super) fn new(storage: &BucketFolder, coordinator: Weak<Core>) -> Self {
-        Self { folder: storage.child(REJECTED_ROWS), coordinator }
+        Self { folder: storage.subfolder(REJECTED_ROWS), coordinator }
     }
 
     /// Moves the logs of a disk here. A move that is cut off writes the same objects the next time.
@@ -83,13 +83,16 @@ impl LogStore for BucketLogs {
     }
 
     fn parts_of(&self, log: &str) -> Result<Vec<Part>> {
-        let list = || self.folder.child(log).sizes();
+        let list = || self.folder.subfolder(log).sizes();
         // `Engine::error_log` is called from async code too, whose other tasks must not wait for the store.
         let objects = match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
             Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(list),
             _ => list(),
         };
-        Ok(objects?.into_iter().filter_map(|(name, bytes)| parse_part(format!("{log}/{name}"), bytes)).collect())
+        Ok(objects?
+            .into_iter()
+            .filter_map(|(name, bytes)| parse_part(format!("{log}/{name}"), bytes))
+            .collect())
     }
 
     fn all_parts(&self) -> Result<Vec<Part>> {
@@ -105,8 +108,7 @@ impl LogStore for BucketLogs {
             return Ok(());
         }
         let core = self.coordinator.upgrade().ok_or_else(|| error!(Cancelled, "the engine has closed"))?;
-        // A commit after the listing proves that no other coordinator had taken over by then.
-        futures::executor::block_on(core.catalog.change((), |_| Ok(())))?;
+        futures::executor::block_on(core.catalog.fence())?;
         drop(core);
         self.folder.delete_all(parts.into_iter().map(|part| part.name).collect())
     }

@@ -15,7 +15,12 @@ pub(super) struct DiskLogs(pub(super) PathBuf);
 impl DiskLogs {
     fn part(&self, log: &str) -> Option<Part> {
         let file = fs::metadata(self.0.join(log)).ok().filter(fs::Metadata::is_file)?;
-        Some(Part { log: log.to_owned(), name: log.to_owned(), bytes: file.len(), written_at: file.modified().ok()? })
+        Some(Part {
+            log: log.to_owned(),
+            name: log.to_owned(),
+            bytes: file.len(),
+            written_at: file.modified().ok()?,
+        })
     }
 }
 

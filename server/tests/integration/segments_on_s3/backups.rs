@@ -56,7 +56,11 @@ impl Backups {
             ("QUAYSIDE_BACKUP_SECRET_KEY", "QS_S3_SECRET_KEY"),
         ];
         let keys = keys.map(|(variable, export)| (variable, self.s3.get(export).to_owned()));
-        run(&["restore", &format!("s3://private/{}/{name}", self.folder)], data, &[&keys[..], storage].concat())
+        run(
+            &["restore", &format!("s3://private/{}/{name}", self.folder)],
+            data,
+            &[&keys[..], storage].concat(),
+        )
     }
 
     #[track_caller]
@@ -64,7 +68,10 @@ impl Backups {
         let data = tempfile::tempdir().unwrap();
         assert_has(self.restore(name, data.path(), storage), "Restored");
         assert_eq!(data.path().join("segments").read_dir().unwrap().count() == 0, !storage.is_empty());
-        assert_has(run(&["sql", "-d", "d", "-c", TOTALS], data.path(), storage), &totals(rows).replace('|', "\t"));
+        assert_has(
+            run(&["sql", "-d", "d", "-c", TOTALS], data.path(), storage),
+            &totals(rows).replace('|', "\t"),
+        );
     }
 }
 
@@ -196,7 +203,10 @@ fn a_restore_finds_damage_and_overwrites_nothing() {
     let segment = backups.files(".parquet").remove(0);
     let name = segment.rsplit('_').next().unwrap();
     spoil(&segment);
-    assert_has(backups.restore("monday", &data.path().join("spoilt"), &[]), &format!("segment {name} is damaged"));
+    assert_has(
+        backups.restore("monday", &data.path().join("spoilt"), &[]),
+        &format!("segment {name} is damaged"),
+    );
 
     // A restore that fails leaves the directory and the folder fit for the next.
     let (data, (folder, storage)) = (data.path().join("data"), backups.s3.storage());
@@ -211,7 +221,10 @@ fn a_restore_finds_damage_and_overwrites_nothing() {
     backups.make(&server, "friday");
     spoil(backups.files("").iter().find(|key| key.contains("manifests/tuesday")).unwrap());
     assert_has(backups.list(&server).join(","), "tuesday UNREADABLE");
-    assert_has(server.error(&backups.statement("DROP BACKUP", "monday")), "manifest of backup tuesday is damaged");
+    assert_has(
+        server.error(&backups.statement("DROP BACKUP", "monday")),
+        "manifest of backup tuesday is damaged",
+    );
     server.sql(&backups.statement("DROP BACKUP", "tuesday"));
     backups.assert_restores("friday", &[], 200);
     assert_eq!(backups.files(".db").len(), 1);
@@ -225,7 +238,9 @@ fn the_statements_need_an_administrator_and_keep_their_secrets() {
     // It accepts connections and never answers, which keeps a statement running.
     let store = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", store.local_addr().unwrap());
-    let keys = format!("'s3.endpoint' = '{endpoint}', 's3.access_key' = 'made-up-id', 's3.secret_key' = 'made-up-key'");
+    let keys = format!(
+        "'s3.endpoint' = '{endpoint}', 's3.access_key' = 'made-up-id', 's3.secret_key' = 'made-up-key'"
+    );
     let statement = |verb: &str, uri: &str, more: &str| format!("{verb} '{uri}' PROPERTIES ({keys}{more})");
     for verb in ["BACKUP TO", "DROP BACKUP", "SHOW BACKUPS FROM"] {
         assert_has(server.try_sql_on(&user, &statement(verb, "s3://b/f/a", "")).unwrap_err(), "ADMIN_PRIV");

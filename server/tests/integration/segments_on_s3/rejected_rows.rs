@@ -30,7 +30,7 @@ fn stored_bytes(s3: &Service, folder: &str) -> u64 {
 
 #[test]
 #[ignore = "needs MinIO: run with --include-ignored"]
-fn they_are_in_the_bucket_when_a_load_is_answered_and_outlast_the_disk() {
+fn they_are_in_the_bucket_when_a_load_is_answered_and_outlast_the_coordinator() {
     let s3 = Service::up("s3");
     let (folder, storage) = s3.storage();
     let server = Server::on_storage(&storage, &[]);
@@ -41,7 +41,8 @@ fn they_are_in_the_bucket_when_a_load_is_answered_and_outlast_the_disk() {
     let failed = server.load("t", &[], marked(30));
     assert_failed(&failed, "3 of 30");
 
-    let server = server.crash_and(|data| std::fs::remove_dir(data.join("rejected-rows")).unwrap());
+    drop(server);
+    let server = Server::on_storage(&storage, &[("QUAYSIDE_STANDBY", "true")]);
     let (status, lines) = fetch(&server, log_of(&failed));
     assert_eq!((status, lines.matches("Reason: ").count()), (200, 3));
     assert_has(server.sql(&format!("SHOW LOAD WARNINGS ON {}", failed["ErrorURL"])), "#23");
@@ -108,7 +109,9 @@ fn backends_write_their_own_and_a_lost_attempt_adds_none() {
     let (s3, backends) = (Service::up("s3"), [(); 3].map(|()| Backend::start()));
     let (folder, storage) = s3.storage();
     let server = Server::on_storage(&storage, &[SECRET, ("QUAYSIDE_MIN_BYTES_PER_BROKER_SCANNER", "1000")]);
-    backends.iter().for_each(|backend| _ = server.sql(&format!("ALTER SYSTEM ADD BACKEND '{}'", backend.address)));
+    backends
+        .iter()
+        .for_each(|backend| _ = server.sql(&format!("ALTER SYSTEM ADD BACKEND '{}'", backend.address)));
     server.sql(TABLE);
     s3.put(&format!("private/in-{folder}/all.csv"), marked(12_000));
     let load = |label: &str, ratio: f64| {
@@ -130,7 +133,8 @@ fn backends_write_their_own_and_a_lost_attempt_adds_none() {
     backends[1].signal("KILL");
     assert_has(server.ended_job("day"), "|FINISHED|");
     assert_eq!(rejects(&server, "day"), "1200|1200");
-    let mut writers = Vec::from_iter(parts("day").iter().map(|(name, _)| name.rsplit('-').next().unwrap().to_owned()));
+    let mut writers =
+        Vec::from_iter(parts("day").iter().map(|(name, _)| name.rsplit('-').next().unwrap().to_owned()));
     writers.dedup();
     assert!(writers.len() > 1, "{writers:?}");
     server.sql(&format!("REPLAY LOAD day WITH LABEL mended {MEND}"));
