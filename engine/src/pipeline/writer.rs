@@ -64,13 +64,18 @@ impl Writer {
         let (mut flushes, mut runs, mut ended) = (VecDeque::new(), Vec::new(), false);
         while !ended {
             tokio::select! {
-                batch = input.try_next() => match batch? {
-                    Some(mut batch) if batch.num_rows() > 0 && !self.counters.is_doomed() => {
+                batch = input.try_next() => match batch {
+                    Ok(Some(mut batch)) if batch.num_rows() > 0 && !self.counters.is_doomed() => {
                         let slots = batch.remove_column(batch.num_columns() - 1);
                         memtable.push(batch, slots.as_primitive::<UInt32Type>().values());
                         reservation.grow_to(memtable.bytes());
                     }
-                    batch => ended = batch.is_none(),
+                    Ok(batch) => ended = batch.is_none(),
+                    Err(error) => {
+                        // On a backend, the coordinator answers as soon as it hears of this.
+                        self.counters.flush_log().await;
+                        return Err(error);
+                    }
                 },
                 () = budget.pressure.notified() => {}
             }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{objects, run};
 use crate::rejects::{MEND, marked};
 use crate::support::backend::{Backend, SECRET};
-use crate::support::files::{TABLE, TOTALS, totals};
+use crate::support::files::{TABLE, TOTALS, gzip, totals};
 use crate::support::http::{Request, assert_failed, assert_loaded};
 use crate::support::services::Service;
 use crate::support::{Server, assert_has, wait_until};
@@ -143,6 +143,12 @@ fn backends_write_their_own_and_a_lost_attempt_adds_none() {
     load("strict", 0.0);
     assert_has(server.ended_job("strict"), "1200 of 12000, with max_filter_ratio 0. The first is line");
     assert_eq!(rejects(&server, "strict"), "1200|1200");
+
+    let body = gzip(marked(1_000_000).as_bytes());
+    let broken = server.load("t", &["compress_type: gz"], &body[..body.len() - 100]);
+    let (_, lines) = fetch(&server, log_of(&broken));
+    assert_eq!(broken["NumberFilteredRows"], lines.matches("Reason: ").count(), "{broken}");
+    assert!(!broken["Message"].as_str().unwrap().contains("too many filtered rows"), "{broken}");
 
     server.sql("ADMIN SET FRONTEND CONFIG ('load_error_log_limit_bytes' = '20000')");
     load("cut", 0.1);
