@@ -1,6 +1,7 @@
 //! The command line. Each setting comes from its flag, else `QUAYSIDE_<NAME>`, else the TOML file.
 
 mod load;
+mod sql;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -84,11 +85,7 @@ pub(crate) enum Task {
     },
     /// Into a server, or else the data directory.
     Load(crate::load::Request, Option<crate::load::Remote>),
-    /// With no script, statements come from standard input.
-    Sql {
-        database: Option<String>,
-        script: Option<String>,
-    },
+    Sql(crate::shell::Request, Option<crate::shell::Login>),
 }
 
 fn setting(name: &'static str, about: &str, default: &str) -> Arg {
@@ -117,21 +114,6 @@ fn command() -> Command {
         .arg(Arg::new("uri").value_name("URI").required(true).help("Such as s3://bucket/backups/monday"));
     let serve =
         Command::new("serve").about("Serve loads over HTTP, and SQL over the Postgres and MySQL protocols");
-    let sql = Command::new("sql").about("Run SQL on a data directory, without a server").args([
-        Arg::new("command")
-            .short('c')
-            .long("command")
-            .value_name("SQL")
-            .allow_hyphen_values(true)
-            .help("The statements to run"),
-        Arg::new("file")
-            .short('f')
-            .long("file")
-            .value_name("FILE")
-            .conflicts_with("command")
-            .help("A file of statements; with neither, a prompt"),
-        Arg::new("database").short('d').long("database").value_name("NAME").help("The database to start in"),
-    ]);
     Command::new("quayside")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Apache Doris's data loading in one binary")
@@ -176,10 +158,36 @@ fn command() -> Command {
                 .args(common.clone())
                 .args(of_table(LOGGING).chain(engine()).map(|setting| setting.hide(true))),
         )
-        .subcommand(sql.args(common).args(of_table(LOGGING)).args(engine()))
+        .subcommand(sql::command().args(common).args(of_table(LOGGING)).args(engine()))
 }
 
-fn read_text(path: &str) -> Result<String> {
+/// For a command that works on a server in place of a data directory.
+fn server_arguments() -> [Arg; 3] {
+    [
+        setting("url", "A server to use rather than a data directory, such as http://localhost:8030", "")
+            .value_name("URL"),
+        setting("user", "The user on that server", "root").value_name("NAME"),
+        setting("password", "The user's password", ""),
+    ]
+}
+
+/// Gives `server` the URL, the user and the password, unless the command is to use a data directory.
+fn take_server<T>(
+    matches: &ArgMatches,
+    values: &mut BTreeMap<String, String>,
+    server: fn(&str, String, String) -> Result<T>,
+) -> Result<Option<T>> {
+    let (user, password) =
+        (values.remove("user").unwrap_or("root".to_owned()), values.remove("password").unwrap_or_default());
+    let is_typed = |name| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine);
+    if is_typed("url") && is_typed("data_dir") {
+        bail!(Invalid, "give --url or --data-dir, not both");
+    }
+    let url = values.remove("url").filter(|_| !is_typed("data_dir"));
+    url.map(|url| server(&url, user, password)).transpose()
+}
+
+pub(crate) fn read_text(path: &str) -> Result<String> {
     let text = std::fs::read_to_string(path).map_err(|error| Error::from(error).about(path))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
@@ -305,12 +313,7 @@ impl Configuration {
             let properties = given.map(|(name, value)| (name.replace("backup_", "s3."), value)).collect();
             Task::Restore { uri: values.remove("uri").unwrap_or_default(), properties }
         } else {
-            let script = values
-                .remove("command")
-                .map(Ok)
-                .or(values.remove("file").map(|path| read_text(&path)))
-                .transpose()?;
-            Task::Sql { database: values.remove("database"), script }
+            sql::task(matches, &mut values)?
         };
         let mut settings = Settings::default();
         values.iter().try_for_each(|(name, value)| settings.set(name, value))?;

@@ -15,6 +15,7 @@ use quayside_server::Server;
 
 use crate::configuration::{Configuration, Serving, Task};
 use crate::load::Destination;
+use crate::shell::Link;
 
 fn main() -> ExitCode {
     let run = || {
@@ -82,9 +83,12 @@ async fn run(configuration: Configuration) -> Result<ExitCode> {
             };
             (serve(&engine, serving, stop).await.map(succeeded), engine)
         }
-        Task::Sql { database, script } => {
+        Task::Sql(request, Some(login)) => {
+            return shell::run(Link::to_server(login).await?, request).await.map(succeeded);
+        }
+        Task::Sql(request, None) => {
             let engine = open().await?;
-            (shell::run(&engine, database, script).await.map(succeeded), engine)
+            (shell::run(Link::here(&engine), request).await.map(succeeded), engine)
         }
     };
     engine.close().await;

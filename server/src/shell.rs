@@ -1,138 +1,146 @@
-//! `quayside sql`. Results are aligned on a terminal, and tab-separated otherwise.
+//! `quayside sql`: statements from a prompt or a script, on a data directory or a server.
 
-use std::io::{IsTerminal, Write};
+mod commands;
+mod link;
+mod print;
+mod progress;
+mod prompt;
+mod server;
+mod table;
+
+use std::io::IsTerminal;
+use std::time::Instant;
 
 use futures::TryStreamExt;
-use quayside::{Engine, Heading, Outcome, Result, Rows, Session, Unparsed};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use quayside::{Result, Unparsed};
+use quayside_types::bail;
+use tokio::io::AsyncReadExt;
+use tokio_util::sync::CancellationToken;
 
-use crate::terminal::{escaped_line, escaped_lines};
+use self::commands::Command;
+pub(crate) use self::link::Link;
+use self::link::Reply;
+pub(crate) use self::print::Format;
+use self::print::Printer;
+use self::progress::Progress;
+pub(crate) use self::server::Login;
+use crate::terminal::escaped_line;
 
-pub(crate) async fn run(engine: &Engine, database: Option<String>, script: Option<String>) -> Result<()> {
-    let mut session = engine.session(&quayside::User::root());
-    database.iter().try_for_each(|name| session.use_database(name))?;
+/// How many rows of a table the prompt shows, from its start and its end.
+const SHOWN_ROWS: usize = 100;
+
+pub(crate) struct Request {
+    pub(crate) database: Option<String>,
+    /// With none, statements come from standard input.
+    pub(crate) script: Option<String>,
+    pub(crate) format: Option<Format>,
+}
+
+struct Shell {
+    link: Link,
+    format: Format,
+    is_timed: bool,
+    shown_rows: usize,
+}
+
+pub(crate) async fn run(mut link: Link, Request { database, script, format }: Request) -> Result<()> {
+    if let Some(name) = &database {
+        link.use_database(name).await?;
+    }
+    let is_prompt = script.is_none() && std::io::stdin().is_terminal();
+    let usual = if std::io::stdout().is_terminal() { Format::Table } else { Format::Tsv };
+    let shown_rows = if is_prompt { SHOWN_ROWS } else { usize::MAX };
+    let mut shell = Shell { link, format: format.unwrap_or(usual), is_timed: is_prompt, shown_rows };
+    let never = CancellationToken::new();
     let outcome = match script {
-        Some(script) => run_script(engine, &mut session, &script).await,
-        None if std::io::stdin().is_terminal() => prompt(engine, &mut session).await,
+        Some(script) => shell.enter(&script, &never).await,
+        None if is_prompt => prompt::run(&mut shell).await,
         None => {
             let mut script = String::new();
             tokio::io::stdin().read_to_string(&mut script).await?;
-            run_script(engine, &mut session, script.trim_start_matches('\u{feff}')).await
+            shell.enter(script.trim_start_matches('\u{feff}'), &never).await
         }
     };
-    engine.finish_jobs().await;
+    shell.link.finish_jobs().await;
     outcome
 }
 
-async fn prompt(engine: &Engine, session: &mut Session) -> Result<()> {
-    println!("End each statement with a semicolon. Ctrl-D leaves.");
-    let (mut lines, mut script) = (BufReader::new(tokio::io::stdin()).lines(), String::new());
-    loop {
-        print!(
-            "{}> ",
-            escaped_line(if script.trim().is_empty() {
-                session.database().unwrap_or("quayside")
-            } else {
-                "   "
-            })
-        );
-        std::io::stdout().flush()?;
-        match lines.next_line().await? {
-            Some(line)
-                if !script.trim().is_empty()
-                    || !["exit", "quit", "\\q"].contains(&line.trim().trim_end_matches(';')) =>
-            {
-                script += &(line + "\n")
+impl Shell {
+    /// The text without its `\G`, if that is what ends it.
+    fn without_vertical_mark<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let statements = text.trim_end().trim_end_matches(';').strip_suffix("\\G")?;
+        Unparsed::is_complete(&format!("{statements};"), self.link.sql_mode()).then_some(statements)
+    }
+
+    fn is_complete(&self, text: &str) -> bool {
+        commands::is_command(text)
+            || Unparsed::is_complete(text, self.link.sql_mode())
+            || self.without_vertical_mark(text).is_some()
+    }
+
+    /// Runs one command, or statements up to the first that fails.
+    async fn enter(&mut self, text: &str, interrupted: &CancellationToken) -> Result<()> {
+        if !commands::is_command(text) {
+            return self.run_script(text, interrupted).await;
+        }
+        match commands::parse(text)? {
+            Command::Quit => {}
+            Command::Help => eprintln!("{}", commands::HELP),
+            Command::Sql(statement) => self.run_script(&statement, interrupted).await?,
+            Command::Tables => {
+                let statement = commands::list_tables(self.link.database().is_some());
+                self.run_script(&statement, interrupted).await?;
             }
-            _ => return Ok(()),
-        }
-        if Unparsed::is_complete(&script, session.sql_mode())
-            && let Err(error) = run_script(engine, session, &std::mem::take(&mut script)).await
-        {
-            eprintln!("ERROR: {}", escaped_lines(&error.to_string()));
-        }
-    }
-}
-
-async fn run_script(engine: &Engine, session: &mut Session, script: &str) -> Result<()> {
-    for statement in session.split(script)? {
-        match session.execute(statement).await? {
-            Outcome::Rows(rows) if std::io::stdout().is_terminal() => print_table(rows).await?,
-            Outcome::Rows(rows) => print_tab_separated(rows).await?,
-            // The process may be about to end, and the next statement may want the rows.
-            Outcome::Done(done) if done.verb == "LOAD" => engine.finish_jobs().await,
-            Outcome::Done(done) if done.rows + done.filtered > 0 => {
-                eprintln!(
-                    "{}: {} rows, {} filtered {}",
-                    done.verb,
-                    done.rows,
-                    done.filtered,
-                    escaped_line(&done.info)
-                )
+            Command::Include(path) => {
+                self.run_script(&crate::configuration::read_text(&path)?, interrupted).await?
             }
-            Outcome::Done(_) => {}
+            Command::Format(format) => self.format = format,
+            Command::Rows(count) => self.shown_rows = count,
+            Command::Timing => {
+                self.is_timed = !self.is_timed;
+                eprintln!("Timing is {}.", if self.is_timed { "on" } else { "off" });
+            }
         }
+        Ok(())
     }
-    Ok(())
-}
 
-/// In the spelling of MySQL's batch mode, with `\N` for NULL.
-async fn print_tab_separated(Rows { headings, mut batches }: Rows) -> Result<()> {
-    let escaped = |text: String| {
-        text.replace('\\', "\\\\").replace('\t', "\\t").replace('\n', "\\n").replace('\r', "\\r")
-    };
-    let mut text =
-        headings.iter().map(|heading| escaped(heading.name.clone())).collect::<Vec<_>>().join("\t") + "\n";
-    while let Some(batch) = batches.try_next().await? {
-        let formatters = Heading::formatters(&headings, &batch)?;
-        for row in 0..batch.num_rows() {
-            text += &(formatters
-                .iter()
-                .map(|column| column.text(row).map_or("\\N".to_owned(), escaped))
-                .collect::<Vec<_>>()
-                .join("\t")
-                + "\n");
+    async fn run_script(&mut self, text: &str, interrupted: &CancellationToken) -> Result<()> {
+        let (script, format) = match self.without_vertical_mark(text) {
+            Some(script) => (script, Format::Vertical),
+            None => (text, self.format),
+        };
+        for statement in self.link.split(script)? {
+            if interrupted.is_cancelled() {
+                bail!(Cancelled, "the remaining statements were not run");
+            }
+            let (started, progress) = (Instant::now(), Progress::start(self.link.observer()));
+            let summary = match self.link.execute(statement, interrupted).await? {
+                Reply::Rows { columns, mut batches } => {
+                    let mut printer = Printer::new(format, columns, self.shown_rows);
+                    while let Some(rows) = batches.try_next().await? {
+                        progress.note_rows(rows.len(), || printer.add(rows))?;
+                    }
+                    drop(progress);
+                    printer.finish()?
+                }
+                Reply::Done { rows, filtered, info } => {
+                    drop(progress);
+                    let filtered = match filtered {
+                        0 => String::new(),
+                        // MySQL's protocol counts no further.
+                        0xFFFF => format!(", at least {filtered} filtered"),
+                        _ => format!(", {filtered} filtered"),
+                    };
+                    (rows > 0 || !filtered.is_empty())
+                        .then(|| format!("OK, {}{filtered} {}", print::rows(rows), escaped_line(&info)))
+                }
+            };
+            let time = self.is_timed.then(|| format!("({:.3} s)", started.elapsed().as_secs_f64()));
+            let parts = Vec::from_iter(summary.iter().chain(&time).map(|part| part.trim_end()));
+            if !parts.is_empty() {
+                eprintln!("{}", parts.join(" "));
+            }
         }
-        std::io::stdout().write_all(std::mem::take(&mut text).as_bytes())?;
+        Ok(())
     }
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
-}
-
-async fn print_table(rows: Rows) -> Result<()> {
-    let mut lines = vec![rows.headings.iter().map(|heading| escaped_line(&heading.name)).collect::<Vec<_>>()];
-    let shown = |cell: Option<String>| escaped_lines(cell.as_deref().unwrap_or("NULL"));
-    lines.extend(
-        Outcome::Rows(rows).text().await?.into_iter().map(|row| row.into_iter().map(shown).collect()),
-    );
-    let width = |column: usize| {
-        lines
-            .iter()
-            .flat_map(|line| line[column].lines())
-            .map(|text| text.chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(1000)
-    };
-    let widths: Vec<usize> = (0..lines[0].len()).map(width).collect();
-    let mut out = std::io::stdout().lock();
-    for (index, line) in lines.iter().enumerate() {
-        writeln!(
-            out,
-            "{}",
-            line.iter()
-                .zip(&widths)
-                .map(|(text, width)| format!("{text:width$}"))
-                .collect::<Vec<_>>()
-                .join(" | ")
-                .trim_end()
-        )?;
-        if index == 0 {
-            writeln!(
-                out,
-                "{}",
-                widths.iter().map(|width| "-".repeat(*width)).collect::<Vec<_>>().join("-+-")
-            )?;
-        }
-    }
-    Ok(writeln!(out, "({} rows)", lines.len() - 1)?)
 }

@@ -25,7 +25,9 @@ pub use postgres_array::postgres_elements;
 pub use respell::{LATERAL_VIEW, TABLET};
 pub use rows::{Cell, MoreRows};
 pub use script::cursor::CursorCommand;
-pub use script::{HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
+pub use script::{
+    HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split, split_text,
+};
 
 use quayside_types::{ColumnType, Result};
 use sqlparser::ast::{Expr, Query};

@@ -6,7 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use quayside::{Properties, Result};
 use quayside_types::{bail, error};
 
-use super::{Task, setting};
+use super::{Task, server_arguments, take_server};
 use crate::load::{DEFAULT_LABEL_PREFIX, Remote, Request};
 
 /// Stream Load's options that shape one load. A server ignores any other header, so a typing error would pass.
@@ -45,10 +45,8 @@ pub(super) fn command() -> Command {
             flag("dry-run", "Read and check everything, and load nothing"),
             Arg::new("option").long("option").short('o').value_name("NAME=VALUE").action(ArgAction::Append).value_parser(option).help("A Stream Load option, such as max_filter_ratio=0.01"),
             Arg::new("label_prefix").long("label-prefix").value_name("TEXT").default_value(DEFAULT_LABEL_PREFIX).help("Change it to load the same content again"),
-            setting("url", "A server to load into, rather than a data directory, such as http://localhost:8030", "").value_name("URL"),
-            setting("user", "The user on that server", "root").value_name("NAME"),
-            setting("password", "The user's password", ""),
         ])
+        .args(server_arguments())
 }
 
 pub(super) fn task(matches: &ArgMatches, values: &mut BTreeMap<String, String>) -> Result<Task> {
@@ -68,12 +66,5 @@ pub(super) fn task(matches: &ArgMatches, values: &mut BTreeMap<String, String>) 
         skip_known: matches.get_flag("skip-known"),
         dry_run: matches.get_flag("dry-run"),
     };
-    let (user, password) =
-        (values.remove("user").unwrap_or("root".to_owned()), values.remove("password").unwrap_or_default());
-    let is_typed = |name| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine);
-    if is_typed("url") && is_typed("data_dir") {
-        bail!(Invalid, "give --url or --data-dir, not both");
-    }
-    let url = values.remove("url").filter(|_| !is_typed("data_dir"));
-    Ok(Task::Load(request, url.map(|url| Remote::new(&url, user, password)).transpose()?))
+    Ok(Task::Load(request, take_server(matches, values, Remote::new)?))
 }

@@ -100,7 +100,7 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 impl Destination {
     /// Runs in `information_schema`.
-    pub(super) async fn sql(&self, statement: &str) -> Result<Vec<Vec<String>>> {
+    pub(crate) async fn sql(&self, statement: &str) -> Result<Vec<Vec<String>>> {
         match self {
             Self::Directory(engine) => {
                 let mut session = engine.session(&User::root());

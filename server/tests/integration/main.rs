@@ -49,6 +49,7 @@ mod routine_load;
 mod s3;
 mod schema_drift;
 mod segments_on_s3;
+mod shell;
 mod sources;
 mod standby;
 mod stored_data;
