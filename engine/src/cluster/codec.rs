@@ -67,6 +67,11 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// A load whose rows go straight from its scan to its writer.
+    fn plain_load(&self) -> Option<&LoadPart> {
+        self.load.as_deref().filter(|load| !load.is_query)
+    }
+
     pub(crate) fn load(&self) -> Result<&Arc<LoadPart>> {
         self.load.as_ref().ok_or_else(|| error!(Internal, "a query's plan has a load's operator"))
     }
@@ -148,7 +153,7 @@ impl PhysicalExtensionCodec for OperatorCodec {
                         *scan,
                         &host.backends,
                         &host.access,
-                        host.load.as_ref().map(|load| &*load.write),
+                        host.plain_load().map(|load| &*load.write),
                     )?,
                     inputs,
                 ),
@@ -254,7 +259,7 @@ impl EnvelopeCodec {
             bail!(Internal, "only a backend opens envelopes")
         };
         let host = resources.host(from_json(&bytes[..end])?)?;
-        let is_load = host.load.is_some();
+        let is_load = host.plain_load().is_some();
         let codec = Codec(Some(Box::new(OperatorCodec(Some(host)))));
         let stage =
             physical_plan_from_bytes_with_proto_converter(&bytes[end + 1..], context, &codec, &Converter)

@@ -26,6 +26,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExec, DistributedExt,
     DistributedLeafExec, NetworkBoundary, NetworkCoalesceExec, RouteTasksEvent, RouteTasksEventResponse,
@@ -41,6 +42,7 @@ use super::export::ExportExec;
 use super::relay::LoadHeading;
 use super::{ComputeGroup, Member};
 use crate::context::Context;
+use crate::core::Core;
 use crate::operator;
 use crate::operator::Plan;
 use crate::scan::file_scan::FileScan;
@@ -102,25 +104,34 @@ pub(crate) struct DistributedPlan {
     pub(crate) members: Vec<Arc<Member>>,
 }
 
+/// Whether the query is large enough, and could run on backends.
+pub(super) fn is_worth_distributing(core: &Core, query: &Plan) -> bool {
+    let min_rows = core.settings().min_rows_per_scanner;
+    query.exists(|node| Ok(worthwhile_tasks(node, min_rows) > 1)).unwrap_or(false)
+        && is_divisible(query)
+        && can_travel(query)
+}
+
+/// Has the library give each scan as many tasks as it has work for.
+fn with_task_counts(core: &Core, state: &SessionState) -> SessionStateBuilder {
+    let min_rows = core.settings().min_rows_per_scanner;
+    let tasks = move |event: DesiredTaskCountEvent| match worthwhile_tasks(event.plan, min_rows) {
+        _ if !event.plan.children().is_empty() => None,
+        1 => Some(Ok(DesiredTaskCountEventResponse::maximum(1))),
+        tasks => Some(Ok(DesiredTaskCountEventResponse::desired(tasks))),
+    };
+    SessionStateBuilder::new_from_existing(state.clone()).with_distributed_desired_task_count_handler(tasks)
+}
+
 /// A query that is small, or cannot travel, comes back as it is.
 pub(crate) async fn distribute_query(context: &Context, plan: Plan) -> Result<DistributedPlan> {
-    let min_rows = context.core.settings().min_rows_per_scanner;
     if context.core.settings().allows_backend_processes()
-        && plan.exists(|node| Ok(worthwhile_tasks(node, min_rows) > 1)).lift()?
+        && is_worth_distributing(&context.core, &plan)
         && let Some(group) = ComputeGroup::of(&context.core, &context.backends()?)
-        && is_divisible(&plan)
-        && can_travel(&plan)
         && let members = group.alive().await
         && !members.is_empty()
     {
-        let tasks = move |event: DesiredTaskCountEvent| match worthwhile_tasks(event.plan, min_rows) {
-            _ if !event.plan.children().is_empty() => None,
-            1 => Some(Ok(DesiredTaskCountEventResponse::maximum(1))),
-            tasks => Some(Ok(DesiredTaskCountEventResponse::desired(tasks))),
-        };
-        let builder = SessionStateBuilder::new_from_existing(SessionState::clone(&context.state))
-            .with_distributed_desired_task_count_handler(tasks);
-        return group.distribute(builder, plan, members, None).await;
+        return group.distribute(with_task_counts(&context.core, &context.state), plan, members, None).await;
     }
     Ok(DistributedPlan { plan, context: context.state.task_ctx(), members: Vec::new() })
 }
@@ -193,6 +204,20 @@ impl ComputeGroup {
         .await
     }
 
+    /// The query of an INSERT, under its writers if there is a `load`.
+    pub(super) async fn distribute_insert(
+        &self,
+        core: &Core,
+        config: &SessionConfig,
+        plan: Plan,
+        members: &[Arc<Member>],
+        load: Option<LoadHeading>,
+    ) -> Result<DistributedPlan> {
+        let state =
+            SessionStateBuilder::new_from_existing(core.state.clone()).with_config(config.clone()).build();
+        self.distribute(with_task_counts(core, &state), plan, members.to_vec(), load).await
+    }
+
     pub(super) async fn distribute(
         &self,
         mut builder: SessionStateBuilder,
@@ -204,6 +229,7 @@ impl ComputeGroup {
             |members: &[Arc<Member>]| members.iter().map(|member| member.url()).collect::<Result<Vec<_>>>();
         let (cluster, all, most_tasks) =
             (Arc::clone(&self.cluster), Urls(urls(&members)?), members.len().max(2));
+        let is_load = load.is_some();
         let heading = Heading {
             bucket_location: cluster.bucket_location.clone(),
             run: cluster.attempts.run.clone(),
@@ -215,9 +241,15 @@ impl ComputeGroup {
             .set_extension(Arc::new(Dispatch { heading, members: members.clone() }));
         let choices = members.clone();
         let route = move |event: RouteTasksEvent| {
-            Some(urls(&cluster.choose(&choices, event.task_count)).map(RouteTasksEventResponse::new).lift())
+            // A load must know which backend had each task.
+            let chosen = if is_load {
+                choices.iter().cycle().take(event.task_count).cloned().collect()
+            } else {
+                cluster.choose(&choices, event.task_count)
+            };
+            Some(urls(&chosen).map(RouteTasksEventResponse::new).lift())
         };
-        let state = builder
+        let mut builder = builder
             .with_query_planner(Arc::new(Planned(plan)))
             .with_distributed_planner()
             .with_distributed_worker_resolver(all)
@@ -229,8 +261,12 @@ impl ComputeGroup {
             .with_distributed_max_tasks_per_stage(most_tasks)
             .lift()?
             .with_distributed_metrics_collection(false)
-            .lift()?
-            .build();
+            .lift()?;
+        if is_load {
+            // The library would give a stage fewer tasks than those before it, but the last one has the writing to do.
+            builder.set_distributed_cardinality_effect_task_scale_factor(1.0).lift()?;
+        }
+        let state = builder.build();
         let nothing = LogicalPlanBuilder::empty(false).build().lift()?;
         let plan = state.query_planner().create_physical_plan(&nothing, &state).await.lift()?;
         Ok(DistributedPlan { plan, context: state.task_ctx(), members })

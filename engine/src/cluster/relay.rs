@@ -14,6 +14,7 @@ use quayside_types::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use super::attempts::Attempt;
 use crate::backend::{Backends, Placement};
 use crate::core::memory::MemoryBudget;
 use crate::operator;
@@ -25,6 +26,7 @@ use crate::pipeline::target::{Routing, Target};
 use crate::pipeline::writer::WriteResources;
 use crate::scan::stream_scan::{StreamMeter, StreamProgress};
 use crate::settings::cores;
+use crate::txn::load::LoadTxn;
 use crate::wire::{from_json, to_json};
 
 const REPORTING: Duration = Duration::from_millis(200);
@@ -69,12 +71,27 @@ pub(crate) struct LoadHeading {
     pub(super) routing: Routing,
     pub(super) counters: PackedCounters,
     pub(super) buffer_bytes: u64,
+    /// Whether the rows come from a query of several stages. Its scans then count nothing, and its operators are watched.
+    pub(super) is_query: bool,
+}
+
+impl LoadHeading {
+    pub(super) fn new(load: &LoadTxn, write: &TableWrite, attempt: &Attempt) -> Self {
+        Self {
+            prefix: attempt.prefix(),
+            routing: write.target.routing.clone(),
+            counters: load.counters.pack(),
+            buffer_bytes: load.txns.core.settings().write_buffer_size,
+            is_query: false,
+        }
+    }
 }
 
 /// One task's part in a load.
 pub(crate) struct LoadPart {
     pub(super) write: Arc<TableWrite>,
     pub(super) meter: Arc<StreamMeter>,
+    pub(super) is_query: bool,
     turns: Semaphore,
 }
 
@@ -93,7 +110,13 @@ impl LoadPart {
         Ok(Self {
             meter: StreamMeter::new(&counters),
             write: TableWrite::new(target, counters, resources, None),
-            turns: Semaphore::new(SHARES_PER_CORE * cores()),
+            is_query: heading.is_query,
+            // The partitions of a shuffle advance only together.
+            turns: Semaphore::new(if heading.is_query {
+                Semaphore::MAX_PERMITS
+            } else {
+                SHARES_PER_CORE * cores()
+            }),
         })
     }
 

@@ -26,6 +26,7 @@ use super::attempts::Attempt;
 use super::codec::can_travel;
 use super::distribute::{DistributedPlan, lone_task};
 use super::relay::{Flushes, LoadHeading, RelayExec, Report};
+use super::remote_query::RemoteQueryExec;
 use super::remote_scan::{RemoteScanExec, draws_ids};
 use super::{ComputeGroup, Member, lost_among};
 use crate::operator;
@@ -41,7 +42,8 @@ const MAX_UNEXPLAINED: usize = 3;
 /// How many attempts may each lose a backend. The load may be what ends them.
 const MAX_LOSSES: usize = 2;
 
-/// The physical rule that gives a load's writers to backend processes, by putting a `RemoteWriteExec` above them.
+/// The physical rule that gives a load's writers to backend processes, by putting a `RemoteWriteExec` or a
+/// `RemoteQueryExec` above them.
 #[derive(Debug)]
 pub(crate) struct DistributeLoads;
 
@@ -54,16 +56,16 @@ impl PhysicalOptimizerRule for DistributeLoads {
         let Some(CommitExec { load, .. }) = operator::find(&plan).map(Arc::as_ref) else { return Ok(plan) };
         let group =
             load.writes.first().and_then(|write| ComputeGroup::of(&load.txns.core, &write.target.backends));
-        let Some(group) =
-            group.filter(|_| load.dry_run().is_none() && plan.children().into_iter().all(can_move))
-        else {
-            return Ok(plan);
+        let Some(group) = group.filter(|_| load.dry_run().is_none()) else { return Ok(plan) };
+        let writes: Vec<Plan> = plan.children().into_iter().cloned().collect();
+        let remote = match &writes[..] {
+            all if all.iter().all(can_move) => {
+                Some(operator::plan(RemoteWriteExec { load: Arc::clone(load), group, runner: None }, writes))
+            }
+            [write] if scan_under(write).is_none() => RemoteQueryExec::plan(load, group, write),
+            _ => None,
         };
-        let writes = plan.children().into_iter().cloned().collect();
-        Ok(CommitExec::plan(
-            load,
-            vec![operator::plan(RemoteWriteExec { load: Arc::clone(load), group, runner: None }, writes)],
-        ))
+        Ok(remote.map_or(Arc::clone(&plan), |remote| CommitExec::plan(load, vec![remote])))
     }
 
     fn schema_check(&self) -> bool {
@@ -206,11 +208,13 @@ impl RemoteWriteExec {
         self.load.counters.start_over(bytes);
         let written =
             future::try_join_all(assignments.iter().map(|assignment| self.run(assignment, &attempt))).await?;
-        let adopted = assignments
-            .iter()
-            .zip(written)
-            .try_for_each(|(assignment, shares)| self.adopt(assignment, shares));
-        Ok(adopted.map(|()| attempt.keep())?)
+        for (Assignment { write, runners, .. }, shares) in assignments.iter().zip(written) {
+            for ((position, flushes), runner) in shares.into_iter().enumerate().zip(runners.iter().cycle()) {
+                adopt(&self.load, write, position, runner, flushes)?;
+            }
+        }
+        attempt.keep();
+        Ok(())
     }
 
     /// What each share wrote.
@@ -220,12 +224,7 @@ impl RemoteWriteExec {
         attempt: &Attempt,
     ) -> Result<Vec<Flushes>, Failure> {
         let (core, counters) = (&self.load.txns.core, &self.load.counters);
-        let heading = LoadHeading {
-            prefix: attempt.prefix(),
-            routing: write.target.routing.clone(),
-            counters: counters.pack(),
-            buffer_bytes: core.settings().write_buffer_size,
-        };
+        let heading = LoadHeading::new(&self.load, write, attempt);
         let relay = operator::plan(RelayExec(None), vec![Arc::clone(input)]);
         let tasks = if self.runner.is_some() {
             lone_task(relay)?
@@ -272,25 +271,28 @@ impl RemoteWriteExec {
             .filter(|_| unheard == 0)
             .ok_or_else(|| quayside_types::error!(Io, "a backend ended without reporting its share"))?)
     }
+}
 
-    fn adopt(&self, Assignment { write, runners, .. }: &Assignment<'_>, shares: Vec<Flushes>) -> Result<()> {
-        for ((position, Flushes { destinations, runs }), runner) in
-            shares.into_iter().enumerate().zip(runners.iter().cycle())
-        {
-            // Each backend numbers the partitions that it would create in its own order.
-            let numbers = write.target.router.adopt(destinations)?;
-            let renumber = |(slot, extent): (Slot, _)| {
-                (Slot(numbers[slot.destination()] * MAX_BUCKETS + slot.bucket() as u32), extent)
-            };
-            let run = |(file, rowsets): (_, Vec<_>)| Run {
-                segment: self.load.txns.core.storage.adopt(file),
-                rowsets: rowsets.into_iter().map(renumber).collect(),
-            };
-            let written = write.add_runs(position, runner.id(), runs.into_iter().map(run).collect());
-            runner.rows_written.fetch_add(written.rows, Relaxed);
-        }
-        Ok(())
-    }
+/// Makes what `runner` wrote part of the load.
+pub(super) fn adopt(
+    load: &LoadTxn,
+    write: &TableWrite,
+    position: usize,
+    runner: &Member,
+    Flushes { destinations, runs }: Flushes,
+) -> Result<()> {
+    // Each backend numbers the partitions that it would create in its own order.
+    let numbers = write.target.router.adopt(destinations)?;
+    let renumber = |(slot, extent): (Slot, _)| {
+        (Slot(numbers[slot.destination()] * MAX_BUCKETS + slot.bucket() as u32), extent)
+    };
+    let run = |(file, rowsets): (_, Vec<_>)| Run {
+        segment: load.txns.core.storage.adopt(file),
+        rowsets: rowsets.into_iter().map(renumber).collect(),
+    };
+    let written = write.add_runs(position, runner.id(), runs.into_iter().map(run).collect());
+    runner.rows_written.fetch_add(written.rows, Relaxed);
+    Ok(())
 }
 
 impl Operator for RemoteWriteExec {

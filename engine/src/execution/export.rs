@@ -10,9 +10,10 @@ use quayside_dialect::Planned;
 use quayside_tvf::Written;
 use quayside_types::Result;
 
-use super::query::{Losses, start, wait_for_turn};
+use super::query::{start, wait_for_turn};
 use crate::cluster::distribute::{DistributedPlan, distribute_query};
 use crate::cluster::export::{ExportExec, adopt_drafts};
+use crate::cluster::losses::Losses;
 use crate::export::Destination;
 use crate::operator;
 use crate::output::Rows;

@@ -10,11 +10,11 @@ use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt, stream};
 use quayside_dialect::Planned;
 use quayside_functions::Lift;
-use quayside_types::{Error, ErrorKind, Result};
+use quayside_types::Result;
 
 use super::local::with_own_operators;
 use crate::cluster::distribute::{DistributedPlan, distribute_query};
-use crate::cluster::{self, Member};
+use crate::cluster::losses::Losses;
 use crate::deadline::Deadline;
 use crate::output::Rows;
 use crate::plan::planner::Planner;
@@ -44,34 +44,6 @@ pub(super) async fn wait_for_turn(planner: &Planner, plan: &LogicalPlan) -> Resu
             planner.core.admission.wait(turn, planner.core.settings().max_queued_queries).await
         }
         _ => Ok(()),
-    }
-}
-
-/// A query that loses a backend starts again on the others. It does so only once, and never on the coordinator, since
-/// it may be what ended the backend.
-#[derive(Default)]
-pub(super) struct Losses(Option<Error>);
-
-impl Losses {
-    /// `members` are the backends that the next attempt would use.
-    pub(super) fn check_left(&self, members: &[Arc<Member>]) -> Result<()> {
-        match &self.0 {
-            Some(loss) if members.is_empty() => Err(loss.clone().about("the query lost its last backend")),
-            _ => Ok(()),
-        }
-    }
-
-    /// Succeeds if the attempt that failed with `error` may be made again.
-    pub(super) async fn forgive(&mut self, error: Error, members: &[Arc<Member>]) -> Result<()> {
-        if error.kind() != ErrorKind::Io || cluster::lost_among(members).await.is_empty() {
-            return Err(error);
-        }
-        if self.0.is_some() {
-            return Err(error.about("the query lost a backend twice, and is not run again"));
-        }
-        tracing::warn!("a query has lost a backend: {error}");
-        self.0 = Some(error);
-        Ok(())
     }
 }
 

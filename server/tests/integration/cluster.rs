@@ -1,5 +1,6 @@
 //! A coordinator, backend processes and MinIO.
 
+mod inserts;
 mod routine_load;
 mod stream_load;
 
