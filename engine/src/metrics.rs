@@ -3,8 +3,10 @@
 use std::fmt::Write;
 
 use quayside_catalog::RoutineState;
+use quayside_storage::compaction::pick;
 use quayside_watch::backstop;
 
+use crate::core::metrics::BOUNDS;
 use crate::services::Services;
 
 /// Each figure's name, meaning and value. A name that ends in `_total` only goes up.
@@ -15,6 +17,10 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
     };
     let routines = |wanted| state.routines.values().filter(|job| job.status.state == wanted).count() as u64;
     let lags = state.routines.values().flat_map(|job| services.jobs.routines.lag(job).into_values());
+    let due = Vec::from_iter(state.live_tables().flat_map(|table| {
+        let tablets = table.live_partitions().flat_map(|partition| &partition.tablets);
+        tablets.filter_map(|rowsets| pick(table.def.model, rowsets).map(|chosen| &rowsets[chosen]))
+    }));
     vec![
         (
             "uptime_seconds",
@@ -39,6 +45,18 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
         ("commits_total", "Commits of loads of every kind", metrics.commits.get()),
         ("committed_rows_total", "Rows that those stored", metrics.committed_rows.get()),
         ("compactions_total", "Merges of rowsets", metrics.compactions.get()),
+        ("compaction_backlog_tablets", "Tablets in which a merge is due", due.len() as u64),
+        (
+            "compaction_backlog_bytes",
+            "Bytes that those merges would read",
+            due.iter().copied().flatten().map(|rowset| rowset.extent.bytes).sum(),
+        ),
+        ("mem_limit_bytes", "The setting mem_limit", services.core.settings().mem_limit),
+        (
+            "query_memory_bytes",
+            "Memory that the operators of queries have reserved",
+            services.core.state.runtime_env().memory_pool.reserved() as u64,
+        ),
         ("load_memory_bytes", "Memory in memtables", services.core.memory.used() as u64),
         ("column_cache_bytes", "Memory in decoded columns", services.core.storage.blocks().bytes() as u64),
         (
@@ -74,6 +92,24 @@ pub(crate) fn as_text(services: &Services) -> String {
             text,
             "# HELP quayside_{name} {meaning}\n# TYPE quayside_{name} {kind}\nquayside_{name} {value}"
         );
+    }
+    let metrics = &services.core.metrics;
+    for (name, meaning, histogram) in [
+        ("statement", "SQL statements, up to their last row", &metrics.statement_time),
+        ("stream_load", "Stream Loads", &metrics.stream_load_time),
+        ("commit", "Commits of loads, once their segments are written", &metrics.commit_time),
+    ] {
+        let (name, mut count) = (format!("quayside_{name}_duration_seconds"), 0);
+        _ = writeln!(text, "# HELP {name} {meaning}\n# TYPE {name} histogram");
+        for (bound, bucket) in BOUNDS.iter().zip(&histogram.buckets) {
+            count += bucket.get();
+            _ = writeln!(
+                text,
+                "{name}_bucket{{le=\"{}\"}} {count}",
+                bound.to_string().replace("inf", "+Inf")
+            );
+        }
+        _ = writeln!(text, "{name}_sum {}\n{name}_count {count}", histogram.micros.get() as f64 / 1e6);
     }
     text
 }

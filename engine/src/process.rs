@@ -1,5 +1,7 @@
 //! The open sessions, for SHOW PROCESSLIST, KILL and cancel requests.
 
+pub(crate) mod statements;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,6 +17,7 @@ use crate::rights::{Rights, User};
 #[derive(Default)]
 pub(crate) struct Processes {
     pub(crate) open: Mutex<BTreeMap<u32, Arc<Process>>>,
+    pub(crate) ended: statements::StatementLog,
     last_id: AtomicU32,
 }
 

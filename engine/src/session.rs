@@ -5,6 +5,7 @@ pub(crate) mod describe;
 mod dry_run;
 mod export;
 mod parameters;
+mod recording;
 mod set;
 mod tablets;
 mod transaction;
@@ -25,6 +26,7 @@ use quayside_tvf::ByteStream;
 use quayside_types::{ErrorKind, Properties, Result, bail, error};
 use quayside_watch::{Ending, Watch};
 
+use self::recording::Recording;
 pub use self::tablets::TabletPlan;
 pub use self::transaction::TransactionState;
 use self::transaction::{OpenTransaction, WriteKind};
@@ -207,12 +209,14 @@ impl Session {
     fn track(&mut self, statement: Unparsed, body: Option<ByteStream>) -> BoxFuture<'_, Result<Outcome>> {
         Box::pin(async move {
             let core = Arc::clone(&self.services.core);
-            let running = self.process.begin(&core.closing, statement.summary());
+            let summary = statement.summary();
+            let mut recording = Recording::start(self, summary.clone());
+            let running = self.process.begin(&core.closing, summary);
             core.metrics.statements.add(1);
             self.renew_pins(None);
-            let outcome = self.attempt(statement, body, running).await;
+            let outcome = self.attempt(statement, body, running, &mut recording).await;
             self.renew_pins(Some(Duration::from_secs(core.settings().idle_transaction_pin_second)));
-            outcome.inspect_err(|_| core.metrics.failed_statements.add(1))
+            recording.note(outcome).inspect_err(|_| core.metrics.failed_statements.add(1))
         })
     }
 
@@ -226,6 +230,7 @@ impl Session {
         mut statement: Unparsed,
         mut body: Option<ByteStream>,
         running: Running,
+        recording: &mut Recording,
     ) -> Result<Outcome> {
         // An embedding program's tables may not give the same rows twice, nor any until it has this result.
         let is_eager = self.context.is_none();
@@ -234,6 +239,7 @@ impl Session {
             let ending = Ending(Watch::new(running.cancel.clone(), self.services.core.settings().mem_limit));
             let (watch, again) =
                 (Arc::clone(&ending.0), (is_eager && statement.reads_rows()).then(|| statement.clone()));
+            recording.follow(&watch);
             again.iter().for_each(|_| watch.batch_size.allow_restart(batch_rows));
             let mut planner = self.planner_for(&statement)?;
             planner.cancel = running.cancel.clone();

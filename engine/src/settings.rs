@@ -223,6 +223,8 @@ settings! {
     fixed group_commit_queue_mem_limit: u64 = 256 << 20,
     /// How many SQL sessions may be open
     mutable qe_max_connection: u64 = 1024,
+    /// Milliseconds from which a statement is logged as slow
+    mutable qe_slow_log_ms: u64 = 5000,
     /// How many queries may wait for their turn
     mutable max_queued_queries: u64 = 1000,
     /// Seconds for which an idle transaction that has deleted rows keeps compaction from moving them

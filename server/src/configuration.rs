@@ -290,6 +290,10 @@ impl Configuration {
         let backend = Section::take(&mut values.clone(), BACKEND);
         values.remove("be_port");
         let restoring = Section::take(&mut values, RESTORING);
+        if matches!(name, "sql" | "load") {
+            // These print their own failures.
+            values.entry("log_level".to_owned()).or_insert("warn".to_owned());
+        }
         let (logging, serving) = (Section::take(&mut values, LOGGING), Section::take(&mut values, SERVING));
         let logs_json = match logging.0["log_format"].as_str() {
             "text" => false,

@@ -249,7 +249,7 @@ impl Unparsed {
     pub fn summary(&self) -> String {
         const MOST: usize = 1000;
         let tokens = &self.tokens[..self.tokens.len().min(MOST / 2)];
-        let mut hidden = redactions(tokens).into_iter().peekable();
+        let mut hidden = redactions(tokens, false).into_iter().peekable();
         let mut text = String::new();
         for (at, token) in tokens.iter().enumerate() {
             _ = match string_of(&token.token) {
@@ -481,13 +481,13 @@ fn redact_error(error: &Error, tokens: &[TokenWithSpan]) -> Error {
         let TokenWithSpan { token, span } = &tokens[at];
         message.replace(&format!("{token}{}", span.start), &format!("{shown}{}", span.start))
     };
-    Error::new(error.kind(), redactions(tokens).into_iter().fold(error.to_string(), hide))
+    Error::new(error.kind(), redactions(tokens, false).into_iter().fold(error.to_string(), hide))
 }
 
 /// Stored SQL with its secrets hidden, for showing.
 pub fn redact(stored: &str) -> Result<String> {
     let mut tokens = Unparsed::new(stored, SqlMode::STORED)?.tokens;
-    for (at, shown) in redactions(&tokens) {
+    for (at, shown) in redactions(&tokens, true) {
         tokens[at].token = shown;
     }
     Ok(render(tokens.iter().map(|token| &token.token)))

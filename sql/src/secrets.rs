@@ -30,6 +30,8 @@ struct Words<'a>(Vec<&'a Token>);
 enum Brackets {
     Properties,
     Paths,
+    /// The arguments of a function that takes a key.
+    Cipher,
     Other,
 }
 
@@ -59,6 +61,8 @@ impl Words<'_> {
             Brackets::Properties
         } else if is_word(name, &["INFILE"]) {
             Brackets::Paths
+        } else if is_word(name, &["AES_DECRYPT", "AES_ENCRYPT", "SM4_DECRYPT", "SM4_ENCRYPT"]) {
+            Brackets::Cipher
         } else {
             Brackets::Other
         }
@@ -116,7 +120,9 @@ fn content(token: &Token) -> Option<String> {
 }
 
 /// The position of each token that holds a secret, in order, with the token to show in its place.
-pub(crate) fn redactions(tokens: &[TokenWithSpan]) -> Vec<(usize, Token)> {
+///
+/// A stored definition is shown with the arguments of its ciphers, or its dump would restore with other keys.
+pub(crate) fn redactions(tokens: &[TokenWithSpan], is_stored: bool) -> Vec<(usize, Token)> {
     let all = tokens.iter().map(|token| &token.token).enumerate();
     let (positions, words): (Vec<_>, _) =
         all.filter(|(_, token)| !matches!(token, Token::Whitespace(_))).unzip();
@@ -126,9 +132,11 @@ pub(crate) fn redactions(tokens: &[TokenWithSpan]) -> Vec<(usize, Token)> {
     for (at, token) in words.0.iter().enumerate() {
         let shown = match (token, open.last().copied()) {
             (Token::LParen, outer) => {
-                open.push(
-                    outer.filter(|outer| !matches!(outer, Brackets::Other)).unwrap_or(words.brackets(at)),
-                );
+                open.push(match (outer, words.brackets(at)) {
+                    (Some(Brackets::Cipher), Brackets::Other) => Brackets::Cipher,
+                    (None | Some(Brackets::Other | Brackets::Cipher), inner) => inner,
+                    (Some(outer), _) => outer,
+                });
                 None
             }
             (Token::RParen, _) => {
@@ -136,6 +144,7 @@ pub(crate) fn redactions(tokens: &[TokenWithSpan]) -> Vec<(usize, Token)> {
                 None
             }
             (_, Some(Brackets::Properties)) => words.in_properties(at),
+            (_, Some(Brackets::Cipher)) if !is_stored => is_text(token).then(|| HIDDEN.to_owned()),
             (_, Some(Brackets::Paths)) => {
                 content(token).and_then(|path| Some(redact_uri(&path)).filter(|shown| *shown != path))
             }

@@ -11,7 +11,7 @@ pub mod threads;
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicIsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -35,6 +35,7 @@ pub struct Watch {
     mem_limit: usize,
     /// Allocated less freed, by the threads that have worked for it.
     bytes: AtomicIsize,
+    peak: Arc<AtomicUsize>,
     is_write: AtomicBool,
     /// Since when its client has had rows to take, and has not asked for more.
     stalled_since: Mutex<Option<Instant>>,
@@ -50,6 +51,7 @@ impl Watch {
             stopped: OnceLock::new(),
             mem_limit: mem_limit as usize,
             bytes: 0.into(),
+            peak: Arc::default(),
             is_write: false.into(),
             stalled_since: Mutex::default(),
             batch_size: BatchSize::default(),
@@ -59,6 +61,11 @@ impl Watch {
     /// The one that this thread is working for.
     pub fn current() -> Option<Arc<Self>> {
         scope::with_current(|watch| watch.cloned())
+    }
+
+    /// The most that it has held at once, which can still be read when it is gone.
+    pub fn peak_bytes(&self) -> Arc<AtomicUsize> {
+        Arc::clone(&self.peak)
     }
 
     /// The earliest counts.

@@ -58,7 +58,11 @@ fn report() {
 
 /// It stays above zero, since a statement also frees what other threads have fetched for it.
 fn add(watch: &Watch, change: isize) {
-    _ = watch.bytes.fetch_update(Relaxed, Relaxed, |bytes| Some(bytes.saturating_add(change).max(0)));
+    let before =
+        watch.bytes.fetch_update(Relaxed, Relaxed, |bytes| Some(bytes.saturating_add(change).max(0)));
+    if let (Ok(before), 1..) = (before, change) {
+        watch.peak.fetch_max(before.saturating_add(change) as usize, Relaxed);
+    }
 }
 
 /// Takes memory that has become a cache's off the statement's count.

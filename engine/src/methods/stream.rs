@@ -135,6 +135,7 @@ pub(super) fn end_request(
     report.error = tracker.note(outcome).err();
     report.preview = tracker.dry_run().map(|dry| dry.preview());
     txns.core.metrics.stream_loads.add(1);
+    txns.core.metrics.stream_load_time.add(tracker.age());
     txns.core.metrics.failed_stream_loads.add(report.error.is_some().into());
     txns.core.metrics.stream_load_bytes.add(report.bytes);
     if tracing::enabled!(tracing::Level::DEBUG) {

@@ -9,6 +9,7 @@ use quayside_types::{ColumnType, Privileges, Result, Scope};
 use quayside_watch::Watch;
 
 use super::dry_run::dry_run_headings;
+use super::recording::Recording;
 use super::{Session, parameters};
 use crate::deadline::Deadline;
 use crate::methods::values::{listed_columns, parameters_of_values};
@@ -36,7 +37,9 @@ impl Session {
         declared: &'a [Option<ColumnType>],
     ) -> BoxFuture<'a, Result<Description>> {
         let core = &self.services.core;
-        let running = self.process.begin(&core.closing, statement.summary());
+        let summary = statement.summary();
+        let recording = Recording::start(self, summary.clone());
+        let running = self.process.begin(&core.closing, summary);
         let (watch, deadline) = (
             Watch::new(running.cancel.clone(), core.settings().mem_limit),
             Deadline::of_query(self.variables.query_timeout(), &running.cancel),
@@ -76,7 +79,7 @@ impl Session {
             };
             Ok(Description { parameters, are_plain_values, headings })
         };
-        Box::pin(watch.over(async move { deadline.limit(describe).await }))
+        Box::pin(watch.over(async move { recording.note_if_failed(deadline.limit(describe).await) }))
     }
 
     fn has_plain_values(&self, statement: &Unparsed, parameters: &[ColumnType]) -> Option<bool> {

@@ -223,3 +223,26 @@ fn processes(services: &Services, planner: &Planner) -> Listing {
     }
     listing
 }
+
+pub(super) fn statements(services: &Services, planner: &Planner) -> Listing {
+    let rights = planner.rights();
+    let mut listing = Listing::new(
+        "started_at@, connection_id#, user_name, database_name, statement, duration_ms#, total_rows#, peak_memory_bytes#, error",
+    );
+    for ended in services.processes.ended.all() {
+        if ended.user.id == rights.user || rights.is_administrator() {
+            listing.add(&[
+                &quayside_types::format::datetime(planner.env.zone.to_local(ended.started_at), 3),
+                &ended.connection,
+                &ended.user.name,
+                &ended.database,
+                &ended.text,
+                &(ended.duration.as_millis() as u64),
+                &ended.rows,
+                &ended.peak_bytes,
+                &ended.error,
+            ]);
+        }
+    }
+    listing
+}

@@ -11,7 +11,7 @@ use crate::schema;
 use crate::schema::TableInfo;
 use crate::services::Services;
 
-const FILLED: [&str; 21] = [
+const FILLED: [&str; 22] = [
     "character_sets",
     "collations",
     "columns",
@@ -26,6 +26,7 @@ const FILLED: [&str; 21] = [
     "schema_privileges",
     "schemata",
     "session_variables",
+    "statements",
     "statistics",
     "table_options",
     "table_privileges",
@@ -101,6 +102,7 @@ pub(super) fn listing(services: &Services, planner: &Planner, database: &str, na
         ),
         "engines" => server::listing(services, planner, ServerListing::Engines),
         "processlist" => server::listing(services, planner, ServerListing::Processes),
+        "statements" => server::statements(services, planner),
         "global_variables" => renamed(ServerListing::GlobalVariables, "VARIABLE_NAME, VARIABLE_VALUE"),
         "session_variables" => renamed(ServerListing::Variables, "VARIABLE_NAME, VARIABLE_VALUE"),
         "partitions" => sizes::partitions(planner)?,

@@ -248,12 +248,13 @@ impl Locked {
             .flat_map(|written| &written.runs)
             .flat_map(|run| &run.rowsets);
         let rows = rowsets.map(|(_, extent)| extent.rows).sum();
-        let held = (locks, gates, Arc::clone(&commit));
+        let (held, asked) = ((locks, gates, Arc::clone(&commit)), std::time::Instant::now());
         txns.core
             .catalog
             .change(held, move |edit| also(edit).and_then(|()| commit.apply(edit, validation.as_ref())))
             .await?;
         txns.core.metrics.commits.add(1);
+        txns.core.metrics.commit_time.add(asked.elapsed());
         txns.core.metrics.committed_rows.add(rows);
         Ok(())
     }

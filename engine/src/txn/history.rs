@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use quayside_catalog::{
@@ -215,6 +216,10 @@ impl LoadTracker {
         record
     }
 
+    pub(crate) fn age(&self) -> Duration {
+        Duration::from_micros((self.history.clock.now() - self.record.lock().started_at).max(0) as u64)
+    }
+
     fn files(&self) -> Vec<LoadedFile> {
         self.counters.lock().as_ref().map_or_else(Vec::new, |counters| counters.files())
     }
@@ -270,6 +275,17 @@ impl LoadTracker {
         record.error = failure.map(|(_, message)| short(message));
         if let Some(job) = &mut record.job {
             job.failure_kind = failure.map(|(kind, _)| kind.to_owned());
+        }
+        if record.state == LoadState::Failed {
+            tracing::info!(
+                user = record.user,
+                method = record.method,
+                label = record.label,
+                database = record.database,
+                table = record.table_names.join(","),
+                error = record.error,
+                "a load failed"
+            );
         }
         ended(record, self.files(), self.history.clock.now())
     }

@@ -52,6 +52,7 @@ mod segments_on_s3;
 mod shell;
 mod sources;
 mod standby;
+mod statement_log;
 mod stored_data;
 mod stream_load;
 mod support;
