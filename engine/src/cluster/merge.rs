@@ -17,18 +17,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::execution::SessionStateBuilder;
-use datafusion_distributed::{DistributedExec, NetworkBoundary, NetworkCoalesceExec, Stage};
 use futures::{FutureExt, TryStreamExt, future};
 use parking_lot::Mutex;
 use quayside_catalog::Worker;
-use quayside_functions::Lift;
 use quayside_storage::Run;
 use quayside_types::{BackendId, ErrorKind, Result, error};
 use tokio::sync::OwnedSemaphorePermit;
 
 use self::task::Report;
 pub(super) use self::task::{PackedMerge, pack, unpack};
-use super::distribute::DistributedPlan;
+use super::distribute::{DistributedPlan, lone_task};
 use super::{Cluster, ComputeGroup, Member};
 use crate::core::Core;
 use crate::core::merges::{Batch, Capacity, PickBatch, RemoteMerger, Turns, Urgency};
@@ -197,16 +195,4 @@ impl RemoteMerger for Merger {
         }
         Ok(None)
     }
-}
-
-/// A finished distributed plan that runs `task` on one backend. The library's planner would keep it on the coordinator.
-fn lone_task(task: Plan) -> Result<Plan> {
-    let boundary = NetworkCoalesceExec::try_new(task, 1, 1).lift()?;
-    let mut stage = boundary.input_stage().clone();
-    if let Stage::Local(stage) = &mut stage {
-        // A backend tells its tasks apart by this.
-        stage.query_id = uuid::Uuid::new_v4();
-    }
-    let boundary: Plan = boundary.with_input_stage(stage).lift()?;
-    Ok(Arc::new(DistributedExec::new(boundary)))
 }

@@ -1,10 +1,10 @@
 //! A load's work on a backend: it writes segments, and its output is reports for the coordinator.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion_distributed::DistributedTaskContext;
 use futures::{FutureExt, StreamExt, stream};
@@ -19,7 +19,6 @@ use crate::backend::{Backends, Placement};
 use crate::core::memory::MemoryBudget;
 use crate::operator;
 use crate::operator::{BatchStream, Operator, Plan};
-use crate::output::with_schema;
 use crate::pipeline::counters::{CountsUpdate, LoadCounters, PackedCounters};
 use crate::pipeline::table_write::TableWrite;
 use crate::pipeline::target::{Routing, Target};
@@ -27,14 +26,11 @@ use crate::pipeline::writer::WriteResources;
 use crate::scan::stream_scan::{StreamMeter, StreamProgress};
 use crate::settings::cores;
 use crate::txn::load::LoadTxn;
-use crate::wire::{from_json, to_json};
+use crate::wire::reports;
 
 const REPORTING: Duration = Duration::from_millis(200);
 /// Enough to hide the storage's delay. With more, their memtables crowd each other into small segments.
 const SHARES_PER_CORE: usize = 4;
-
-static REPORTS: LazyLock<SchemaRef> =
-    LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("reports", DataType::LargeBinary, false)])));
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
@@ -58,8 +54,7 @@ pub(super) struct Flushes {
 
 impl Report {
     pub(super) fn all_in(batch: &RecordBatch) -> Result<Vec<Self>> {
-        let lists = batch.column(0).as_binary::<i64>().iter().flatten().map(from_json::<Vec<Self>>);
-        Ok(lists.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        Ok(reports::from_batch::<Vec<Self>>(batch)?.into_iter().flatten().collect())
     }
 }
 
@@ -145,7 +140,7 @@ impl Operator for RelayExec {
     const NAME: &'static str = "RelayExec";
 
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&REPORTS)
+        reports::schema()
     }
 
     fn partitions(&self) -> Option<usize> {
@@ -183,10 +178,7 @@ impl Operator for RelayExec {
                 let progress = meter.progress();
                 reports.extend((progress != StreamProgress::default()).then_some(Report::Read(progress)));
                 reports.extend(ended.map(|outcome| Report::Ended { task, share, outcome }));
-                let batch = to_json(&reports).and_then(|json| {
-                    with_schema(&REPORTS, vec![Arc::new(LargeBinaryArray::from_iter_values([json]))], 1)
-                });
-                Some((batch, work))
+                Some((reports::to_batch(&reports), work))
             }
         });
         Ok(steps.boxed())
