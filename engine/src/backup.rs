@@ -5,7 +5,7 @@
 
 mod list;
 mod repository;
-mod restore;
+pub(crate) mod restore;
 mod upload;
 
 use std::fs::{self, File};

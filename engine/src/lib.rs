@@ -89,6 +89,7 @@ mod session;
 mod engine;
 
 pub use access::login::{Proof, ScramSalt};
+pub use backup::restore::restore;
 pub use check::{CheckReport, check};
 pub use cluster::BackendProcess;
 pub use cluster::bodies::Redirect;

@@ -56,7 +56,8 @@ async fn run(configuration: Configuration) -> Result<ExitCode> {
     let (outcome, engine) = match task {
         Task::Check => return check(&data_dir.clone()?, &settings).map(succeeded),
         Task::Restore { uri, properties } => {
-            return restored(settings.restore_backup(&uri, properties, &data_dir.clone()?)?).map(succeeded);
+            return restored(quayside::restore(&uri, properties, &data_dir.clone()?, &settings)?)
+                .map(succeeded);
         }
         Task::Backend { address, tls } => {
             return work(BackendProcess::bind(address, tls, &scratch, &settings)?).await.map(succeeded);

@@ -17,34 +17,32 @@ use crate::directory::{CATALOG_FILE, SCRATCH};
 use crate::settings::Settings;
 use crate::{directory, leadership, segments};
 
-impl Settings {
-    /// Restores the backup at `uri` into an empty directory, and then [checks](check) it. `properties` are those of
-    /// `BACKUP TO`. With `storage_uri`, which must be an empty folder, the segments go there. It blocks.
-    pub fn restore_backup(&self, uri: &str, properties: Properties, directory: &Path) -> Result<CheckReport> {
-        let (repository, name) = Repository::of_backup(&ObjectFolder::new(uri, properties, true)?)?;
-        let manifest = repository.marked(&name)?.map(|backup| repository.manifest(&backup)).transpose()?;
-        let manifest = manifest.flatten().ok_or_else(|| repository.no_backup(&name))?;
-        if !manifest
-            .segments
-            .iter()
-            .map(|file| &file.name)
-            .chain([&manifest.store_id])
-            .all(|name| is_plain(name))
-        {
-            bail!(Corrupt, "the manifest of backup {name} names a file outside the data directory");
-        }
-        require_empty(directory)?;
-        let lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
-        require_empty(directory)?;
-        if let Err(error) = fill(directory, self, &repository, &name, &manifest) {
-            for entry in contents(directory)? {
-                _ = fs::remove_file(&entry).or_else(|_| fs::remove_dir_all(&entry));
-            }
-            return Err(error);
-        }
-        drop(lock);
-        check(directory, self)
+/// Restores the backup at `uri` into an empty directory, and then [checks](check) it. `properties` are those of
+/// `BACKUP TO`. With `storage_uri`, which must be an empty folder, the segments go there. It blocks.
+pub fn restore(
+    uri: &str,
+    properties: Properties,
+    directory: &Path,
+    settings: &Settings,
+) -> Result<CheckReport> {
+    let (repository, name) = Repository::of_backup(&ObjectFolder::new(uri, properties, true)?)?;
+    let manifest = repository.marked(&name)?.map(|backup| repository.manifest(&backup)).transpose()?;
+    let manifest = manifest.flatten().ok_or_else(|| repository.no_backup(&name))?;
+    if !manifest.segments.iter().map(|file| &file.name).chain([&manifest.store_id]).all(|name| is_plain(name))
+    {
+        bail!(Corrupt, "the manifest of backup {name} names a file outside the data directory");
     }
+    require_empty(directory)?;
+    let lock = directory::lock(directory).map_err(|error| error.about(directory.display()))?;
+    require_empty(directory)?;
+    if let Err(error) = fill(directory, settings, &repository, &name, &manifest) {
+        for entry in contents(directory)? {
+            _ = fs::remove_file(&entry).or_else(|_| fs::remove_dir_all(&entry));
+        }
+        return Err(error);
+    }
+    drop(lock);
+    check(directory, settings)
 }
 
 fn is_plain(name: &str) -> bool {
