@@ -162,7 +162,8 @@ fn answer(outcome: Result<Value>) -> Response {
 
 /// As in Doris, this takes no login. The file's name is the secret.
 async fn error_log(Extension(visitor): Extension<Visitor>, Query(query): Query<Fields>) -> Response {
-    let Some(lines) = query.get("file").and_then(|name| visitor.backend.engine.error_log(name)) else {
+    let open = move || query.get("file").and_then(|name| visitor.backend.engine.error_log(name));
+    let Ok(Some(lines)) = tokio::task::spawn_blocking(open).await else {
         return refusal(StatusCode::NOT_FOUND, "there is no such log; it may have expired");
     };
     let pieces = futures::stream::try_unfold(lines, async |mut lines| {

@@ -12,13 +12,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use quayside_storage::{BucketFolder, side_by_side};
 use quayside_types::{Result, error};
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::disk::DiskLogs;
 use super::store::{LogSink, LogStore, PART_BYTES, Part, is_log};
 use crate::backend::blocking;
 use crate::core::Core;
 use crate::directory::REJECTED_ROWS;
+use tokio::runtime::Handle;
 
 /// How long a line waits for others to share its part. It doubles with each part, so a long load has few of them.
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -83,13 +83,7 @@ impl LogStore for BucketLogs {
     }
 
     fn parts_of(&self, log: &str) -> Result<Vec<Part>> {
-        let list = || self.folder.subfolder(log).sizes();
-        // `Engine::error_log` is called from async code too, whose other tasks must not wait for the store.
-        let objects = match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(list),
-            _ => list(),
-        };
-        Ok(objects?
+        Ok((self.folder.subfolder(log).sizes()?)
             .into_iter()
             .filter_map(|(name, bytes)| parse_part(format!("{log}/{name}"), bytes))
             .collect())
