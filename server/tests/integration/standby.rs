@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use crate::stored_data::{FIXTURES, FOR_EVER, assert_whole, copy};
 use crate::support::files::{TABLE, TOTALS, csv, totals};
 use crate::support::http::{ROOT, Request, assert_loaded};
+use crate::support::memory_store::MemoryStore;
 use crate::support::services::Service;
 use crate::support::{BINARY, Server, assert_has, output, wait_until};
 
@@ -118,4 +119,24 @@ fn a_directory_of_format_4_on_s3_moves_its_catalog_up() {
 
     drop(data);
     assert_whole(&Server::on_storage(&storage, &[&FOR_EVER[..], &[STANDBY]].concat()));
+}
+
+#[test]
+fn a_store_without_conditional_puts_is_refused_and_nothing_changes() {
+    let (store, data) = (MemoryStore::start(), tempfile::tempdir().unwrap());
+    store.state().ignores_conditions = true;
+    let fixture = Path::new(FIXTURES).join("format-4");
+    copy(&fixture, data.path());
+    let storage = [
+        ("QUAYSIDE_STORAGE_URI", "s3://b/folder"),
+        ("QUAYSIDE_STORAGE_ENDPOINT", &store.endpoint),
+        ("QUAYSIDE_STORAGE_ACCESS_KEY", "id"),
+        ("QUAYSIDE_STORAGE_SECRET_KEY", "key"),
+    ];
+    let storage = storage.map(|(name, value)| (name, value.to_owned()));
+    assert_has(refusal(&mut serve(data.path(), &storage)), "ignores conditional puts");
+    assert!(store.state().objects.is_empty());
+    assert!(
+        fs::read(data.path().join("catalog.db")).unwrap() == fs::read(fixture.join("catalog.db")).unwrap()
+    );
 }

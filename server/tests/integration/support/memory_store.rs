@@ -22,6 +22,7 @@ pub(crate) struct State {
     pub(crate) pause: Duration,
     /// How many more deletions to answer with 503.
     pub(crate) delete_failures: u32,
+    pub(crate) ignores_conditions: bool,
 }
 
 pub(crate) struct MemoryStore {
@@ -90,6 +91,13 @@ fn answer(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
                 }
             }
         },
+        "PUT"
+            if header("if-none-match: ").is_some()
+                && !state.ignores_conditions
+                && state.objects.contains_key(&key) =>
+        {
+            (412, Vec::new())
+        }
         "PUT" => {
             state.objects.insert(key, Object { bytes: received, header: None });
             (200, Vec::new())
