@@ -270,7 +270,7 @@ fn labels_of_format_4_become_receipts() {
             Ok(crc.sum())
         };
         catalog.create_scalar_function("crc", -1, Default::default(), crc).unwrap();
-        let downgrade = "DROP TABLE created_jobs; DROP TABLE exports; DROP TABLE receipts; DROP TABLE queued_jobs; DROP TABLE globals; DROP INDEX loads_by_job;
+        let downgrade = "DROP TABLE terms; DROP TABLE created_jobs; DROP TABLE exports; DROP TABLE receipts; DROP TABLE queued_jobs; DROP TABLE globals; DROP INDEX loads_by_job;
             ALTER TABLE loads DROP job_database; ALTER TABLE loads DROP is_insert;
             CREATE TABLE jobs (id, database_id, label, is_insert, finished_at, body);
             REPLACE INTO seals SELECT 'loads', sum(crc(position, id, label, has_rejects, finished_at, body)) FROM loads;
