@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
 from data import gzipped, lineitem, tpch
-from harness import CACHE, CREATE_LINEITEM, Server, cpu_seconds, quayside, timed
+from harness import BINARY, CACHE, CREATE_LINEITEM, Server, cpu_seconds, quayside
 from minio import Minio
 
 ROWS = 6_001_215
@@ -32,9 +32,9 @@ class Figures:
 
 
 @contextlib.contextmanager
-def backend(core: int, secret: str) -> Iterator[tuple[int, str]]:
+def backend(core: int, secret: str, binary: str = BINARY) -> Iterator[tuple[int, str]]:
     """Its process id and its address."""
-    command = ["taskset", "-c", str(core), os.environ["QUAYSIDE_BINARY"], "backend", "--be-port=0", secret]
+    command = ["taskset", "-c", str(core), binary, "backend", "--be-port=0", secret]
     with subprocess.Popen([*command, f"--data-dir={CACHE}"], stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
@@ -62,21 +62,30 @@ def network_bytes(server: Server) -> int:
     return sum(int(count) for line in own for count in re.findall(r"bytes_(?:sent|received):(\d+)", line))
 
 
-def measure(minio: Minio, name: str, count: int, minio_cores: int, copies: int, compact: bool = False) -> Figures:
+@contextlib.contextmanager
+def cluster(minio: Minio, count: int, *flags: str, binary: str = BINARY) -> Iterator[tuple[Server, list[int]]]:
+    """A coordinator on a new folder of MinIO, and the process ids of its backends."""
     secret = f"--cluster-secret={secrets.token_hex(16)}"
     storage = [f"--storage-uri={minio.uri}/bench-{secrets.token_hex(8)}", *minio.storage_flags]
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(quayside(secret, *storage, "--disable-auto-compaction=true"))
-        backends = [stack.enter_context(backend(core, secret)) for core in CORES[:count]]
-        stack.enter_context(confined(minio.pid, CORES[:minio_cores]))
+        server = stack.enter_context(quayside(secret, *storage, *flags, binary=binary))
+        backends = [stack.enter_context(backend(core, secret, binary)) for core in CORES[:count]]
         for _, address in backends:
             server.sql(f"ALTER SYSTEM ADD BACKEND '{address}'")
+        yield server, [pid for pid, _ in backends]
+
+
+def measure(minio: Minio, name: str, count: int, minio_cores: int, copies: int) -> Figures:
+    with (
+        cluster(minio, count, "--disable-auto-compaction=true") as (server, backends),
+        confined(minio.pid, CORES[:minio_cores]),
+    ):
         server.sql(CREATE_LINEITEM)
         data = f"DATA INFILE ('{minio.uri}/cluster/{name}/{{1..{copies}}}/*') INTO TABLE t"
         data += "" if name == "Parquet" else " COLUMNS TERMINATED BY '|'"
 
         def counters() -> list[float]:
-            working = sum(cpu_seconds(pid) for pid, _ in backends)
+            working = sum(map(cpu_seconds, backends))
             return [working, cpu_seconds(minio.pid), cpu_seconds(server.pid), network_bytes(server)]
 
         before = counters()
@@ -84,9 +93,6 @@ def measure(minio: Minio, name: str, count: int, minio_cores: int, copies: int, 
         server.run_job(f"LOAD LABEL job ({data}) WITH S3 ({minio.properties})", "job", pause=1)
         used = [after - start for after, start in zip(counters(), before, strict=True)]
         [(milliseconds,)] = server.sql("SELECT duration_ms FROM information_schema.loads")
-        if compact:
-            cpu, seconds = cpu_seconds(server.pid), timed(lambda: server.sql("ADMIN COMPACT TABLE t"))
-            print(f"ADMIN COMPACT TABLE took {seconds:.1f} s, and {cpu_seconds(server.pid) - cpu:.1f} s of CPU.")
         assert server.sql("SELECT count(l_comment), sum(l_quantity) FROM t") == [(ROWS * copies, 153_078_795 * copies)]
         server.sql("DROP TABLE t FORCE")
         return Figures(milliseconds / 1000, *used)
@@ -99,10 +105,7 @@ def main() -> None:
     for name, path in {"CSV": source, "gzip": gzipped(source), "Parquet": tpch(1) / "lineitem.parquet"}.items():
         for copy in range(1, copies + 1):
             minio.upload([path], f"cluster/{name}/{copy}")
-    runs = [
-        {name: measure(minio, *setup, copies, compact=(name, run) == ("CSV | 2", 0)) for name, setup in SETUPS.items()}
-        for run in range(3)
-    ]
+    runs = [{name: measure(minio, *setup, copies) for name, setup in SETUPS.items()} for _ in range(3)]
     gigabytes = source.stat().st_size * copies / 1e9
     print(f"As CSV, the input is {gigabytes:.2f} GB. All but the time is for each GB of that.\n")
     print("| Input | Backends | Time | Backends' CPU | MinIO's CPU | Coordinator's CPU | Coordinator's network |")

@@ -15,6 +15,7 @@ from typing import Any
 import pymysql
 
 CACHE = Path(os.environ["QUAYSIDE_BENCH_DIR"])
+BINARY = os.environ["QUAYSIDE_BINARY"]
 
 LINEITEM = {
     "l_orderkey": "BIGINT",
@@ -65,26 +66,40 @@ def megabytes_in(folder: Path) -> float:
 class Server:
     """With default settings, but for `flags`."""
 
-    def __init__(self, folder: Path, *flags: str) -> None:
-        self.folder, self.flags = folder, flags
+    def __init__(self, folder: Path, *flags: str, binary: str = BINARY) -> None:
+        self.folder, self.flags, self.binary = folder, flags, binary
         self.start()
 
     def start(self) -> float:
-        """Returns the seconds until it was ready."""
+        """Returns the seconds until it was ready, or stood by."""
         ports = ["--pg-port", "0", "--mysql-port", "0", "--http-port", "0"]
-        command = [os.environ["QUAYSIDE_BINARY"], "serve", "--data-dir", str(self.folder), *ports, *self.flags]
+        command = [self.binary, "serve", "--data-dir", str(self.folder), *ports, *self.flags]
         started = time.perf_counter()
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        assert self.process.stderr
-        line, seconds = self.process.stderr.readline(), time.perf_counter() - started
-        ready = re.search(r"postgres (\d+), mysql (\d+), http (\d+)(?:, flight (\d+))?", line)
-        assert ready, line
         self.pid = self.process.pid
+        if "--standby" in self.flags:
+            self.http_port = int(self.await_line(r"standing by on .* http (\d+)")[1])
+            return time.perf_counter() - started
+        return self.connect() - started
+
+    def await_line(self, pattern: str) -> re.Match[str]:
+        assert self.process.stderr
+        earlier = []
+        for line in self.process.stderr:
+            if found := re.search(pattern, line):
+                return found
+            earlier.append(line)
+        raise RuntimeError(f"the server ended: {earlier}")
+
+    def connect(self) -> float:
+        """Waits until it is ready, and returns when that was."""
+        ready = self.await_line(r"postgres (\d+), mysql (\d+), http (\d+)(?:, flight (\d+))?")
+        moment = time.perf_counter()
         self.postgres_port, self.mysql_port, self.http_port, self.flight_port = map(int, ready.groups("0"))
         self.connection = pymysql.connect(host="127.0.0.1", port=self.mysql_port, user="root", autocommit=True)
         self.sql("CREATE DATABASE IF NOT EXISTS bench")
         self.sql("USE bench")
-        return seconds
+        return moment
 
     def stop(self) -> None:
         self.process.kill()
@@ -116,9 +131,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def quayside(*flags: str) -> Iterator[Server]:
+def quayside(*flags: str, binary: str = BINARY) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        server = Server(Path(folder), *flags)
+        server = Server(Path(folder), *flags, binary=binary)
         try:
             yield server
         finally:

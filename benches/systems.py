@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
-from harness import CACHE, Server, megabytes_in, quayside
+from harness import BINARY, CACHE, Server, megabytes_in, quayside
 from inputs import Columns, Source, Table
 from minio import Minio
 
@@ -88,7 +88,7 @@ class Quayside:
             case "create":
                 url = f"http://127.0.0.1:{self.server.http_port}"
                 command = ["load", str(source.path), "--table", f"bench.{table.name}", "--create", "--url", url]
-                subprocess.run([os.environ["QUAYSIDE_BINARY"], *command], check=True, capture_output=True)
+                subprocess.run([BINARY, *command], check=True, capture_output=True)
             case "mysql batch":
                 self.mysql_batch(table, source)
             case "copy" | "postgres batch":
