@@ -15,7 +15,7 @@ pub(crate) mod services;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub(crate) use server::{BINARY, PASSWORD, Server};
+pub(crate) use server::{BINARY, PASSWORD, Process, Server, quayside};
 
 pub(crate) fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(180);

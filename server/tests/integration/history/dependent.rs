@@ -8,8 +8,8 @@ use std::sync::Mutex;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::Client;
-use crate::support::Server;
+use super::client::Client;
+use super::connection::{Answer, Connection};
 
 const INCREMENTS: [&str; 5] = [
     "UPDATE counter SET n = n + 1",
@@ -30,7 +30,7 @@ pub(super) struct Promises(Mutex<Told>);
 #[derive(Default)]
 struct Told {
     increments: u64,
-    /// Sent, and not answered.
+    /// Sent, and answered with neither success nor a conflict.
     unanswered_increments: u64,
     reopened: BTreeSet<u64>,
     queued: BTreeSet<u64>,
@@ -38,7 +38,7 @@ struct Told {
 }
 
 impl Promises {
-    pub(super) fn set_up(server: &Server) -> Self {
+    pub(super) fn set_up(server: &Connection) -> Self {
         server.sql(
             "CREATE TABLE counter (id INT, n BIGINT) UNIQUE KEY(id); \
              CREATE TABLE tickets (id BIGINT, state STRING) UNIQUE KEY(id); \
@@ -51,7 +51,7 @@ impl Promises {
         change(&mut self.0.lock().unwrap());
     }
 
-    pub(super) fn verify(&self, server: &Server) {
+    pub(super) fn verify(&self, server: &Connection) {
         let mut told = self.0.lock().unwrap();
         let count: u64 = server.sql("SELECT n FROM counter").parse().unwrap();
         assert!(count >= told.increments, "lost an update: {count} of {}", told.increments);
@@ -87,42 +87,44 @@ impl fmt::Display for Promises {
 }
 
 impl Client<'_> {
-    /// `None` if the server has gone.
-    pub(super) fn dependent_write(&mut self) -> Option<()> {
-        self.next_id += 1;
-        let id = self.next_id;
+    pub(super) fn dependent_write(&mut self) -> Answer<()> {
+        let id = self.history.new_id();
         match self.random.random_range(0..3) {
             0 => {
-                let increment = INCREMENTS.choose(&mut self.random)?;
-                self.promises.note(|told| told.unanswered_increments += 1);
+                let increment = INCREMENTS.choose(&mut self.random).unwrap();
+                self.history.promises.note(|told| told.unanswered_increments += 1);
                 let has_committed = self.count_conflict(increment)?;
-                self.promises.note(|told| {
+                self.history.promises.note(|told| {
                     told.unanswered_increments -= 1;
                     told.increments += u64::from(has_committed);
                 });
             }
             1 => {
                 self.stream_load("tickets", &format!("{id}\tdone\n"))?;
-                self.try_transaction("BEGIN; DELETE FROM tickets WHERE state = 'done'")?;
+                self.connection.try_transaction("BEGIN; DELETE FROM tickets WHERE state = 'done'")?;
                 if self.random.random() {
                     self.stream_load("tickets", &format!("{id}\treopened\n"))?;
-                    self.promises.note(|told| _ = told.reopened.insert(id));
+                    self.history.promises.note(|told| _ = told.reopened.insert(id));
                 }
                 self.count_conflict("COMMIT")?;
             }
             _ => {
                 self.stream_load("queue", &format!("{id}\n"))?;
-                self.promises.note(|told| _ = told.queued.insert(id));
-                let transaction = MOVES.choose(&mut self.random)?;
+                self.history.promises.note(|told| _ = told.queued.insert(id));
+                let transaction = MOVES.choose(&mut self.random).unwrap();
                 self.count_conflict(transaction)?;
             }
         }
-        Some(())
+        Ok(())
     }
 
-    fn count_conflict(&self, script: &str) -> Option<bool> {
-        let has_committed = self.try_transaction(script)?;
-        self.promises.note(|told| told.conflicts += u64::from(!has_committed));
-        Some(has_committed)
+    fn stream_load(&self, table: &str, body: &str) -> Answer<()> {
+        self.connection.endpoint.call(&format!("PUT /api/d/{table}/_stream_load"), "", body).map(drop)
+    }
+
+    fn count_conflict(&self, script: &str) -> Answer<bool> {
+        let has_committed = self.connection.try_transaction(script)?;
+        self.history.promises.note(|told| told.conflicts += u64::from(!has_committed));
+        Ok(has_committed)
     }
 }

@@ -1,12 +1,11 @@
 //! A `quayside backend` process.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use tempfile::TempDir;
 
-use super::server::{Pause, Process};
-use super::{BINARY, output};
+use super::server::{Pause, Process, quayside};
 
 pub(crate) const SECRET: (&str, &str) = ("QUAYSIDE_CLUSTER_SECRET", "a secret for tests only");
 
@@ -23,7 +22,7 @@ impl Backend {
 
     /// The error is why it would not start.
     pub(crate) fn with(environment: &[(&str, &str)]) -> Result<Self, String> {
-        let (folder, mut command) = (TempDir::new().unwrap(), Command::new(BINARY));
+        let (folder, mut command) = (TempDir::new().unwrap(), quayside());
         command
             .env_clear()
             .envs([SECRET, ("QUAYSIDE_BE_PORT", "0")])
@@ -54,6 +53,6 @@ impl Backend {
 
     /// Such as `STOP`.
     pub(crate) fn signal(&self, name: &str) {
-        output(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.process.0.id())]));
+        self.process.signal(name);
     }
 }

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 
 pub(crate) struct Kafka {
     producer: BaseProducer,
-    brokers: String,
+    pub(crate) brokers: String,
     pub(crate) topic: String,
 }
 

@@ -14,6 +14,11 @@ use super::wait_until;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_quayside");
 
+/// The binary that servers and backends run. Long runs name a release build in `QUAYSIDE_TEST_BINARY`.
+pub(crate) fn quayside() -> Command {
+    Command::new(std::env::var_os("QUAYSIDE_TEST_BINARY").unwrap_or(BINARY.into()))
+}
+
 /// What the test's own connection gives, if root is asked for a password.
 pub(crate) const PASSWORD: &str = "sésame";
 
@@ -31,7 +36,15 @@ pub(crate) struct Server {
     folder: Arc<TempDir>,
 }
 
-pub(super) struct Process(pub(super) Child);
+/// Dropping it kills the process.
+pub(crate) struct Process(pub(crate) Child);
+
+impl Process {
+    /// Such as `STOP`.
+    pub(crate) fn signal(&self, name: &str) {
+        super::output(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]));
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -121,8 +134,7 @@ impl Server {
     }
 
     fn launch(folder: Arc<TempDir>, environment: Vec<(String, String)>) -> Self {
-        // The history's long mode wants a release build.
-        let mut command = Command::new(std::env::var_os("QUAYSIDE_TEST_BINARY").unwrap_or(BINARY.into()));
+        let mut command = quayside();
         command.current_dir(folder.path()).env_clear().envs(environment.clone()).stderr(Stdio::piped());
         command.args("serve --data-dir data --user-files-secure-path files --time-zone UTC".split(' '));
         command.args("--pg-port 0 --mysql-port 0 --http-port 0".split(' '));
@@ -171,7 +183,7 @@ impl Server {
 
     /// Sends SIGTERM.
     pub(crate) fn terminate(&self) {
-        super::output(Command::new("sh").args(["-c", &format!("kill {}", self.process.0.id())]));
+        self.process.signal("TERM");
     }
 
     /// Waits for a clean exit, and starts again.
