@@ -163,6 +163,8 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// For an error that leaves a backend.
 pub(super) fn wrap(error: Error) -> Error {
+    // A stage that reads another on the same backend gets its error wrapped already.
+    let error = carried(&error.to_string()).unwrap_or(error);
     Error::new(error.kind(), format!("{CARRIED}{}", hex::encode(to_json(&error).unwrap_or_default())))
 }
 
