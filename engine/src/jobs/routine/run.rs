@@ -37,7 +37,7 @@ pub(super) async fn run(manager: Arc<JobManager>, run: Arc<JobRun<Routine>>) {
         Some(Ok(error)) => error,
         Some(Err(_)) => error!(Internal, "the job's task panicked"),
     };
-    tracing::warn!("routine load job {} is paused: {error}", job.name);
+    let (name, reason) = (job.name.clone(), error.to_string());
     let pause = move |edit: &mut Edit| {
         let now = edit.state.clock.now();
         let stored = edit.state.routine_mut(job.id)?;
@@ -47,8 +47,13 @@ pub(super) async fn run(manager: Arc<JobManager>, run: Arc<JobRun<Routine>>) {
         Ok(())
     };
     match manager.core.catalog.change((), pause).await {
-        Ok(()) => manager.changed.notify_one(),
-        Err(error) => tracing::warn!("cannot pause a routine load job: {error}"),
+        Ok(()) => {
+            tracing::warn!("routine load job {name} is paused: {reason}");
+            manager.changed.notify_one();
+        }
+        Err(error) => {
+            tracing::warn!("routine load job {name} has stopped ({reason}), and cannot be paused: {error}")
+        }
     }
 }
 
