@@ -20,7 +20,7 @@ fn each_user_finds_their_own_statements_without_secrets() {
     server.error("CREATE USER reader IDENTIFIED BY 'hush-3'");
     server
         .sql("SELECT length(repeat(CAST(number AS STRING), 16000000)) AS large FROM numbers('number' = '1')");
-    server.error("SELECT number * 92233720368547758 AS late FROM numbers('number' = '1000000') HAVING assert_true(number < 900000, 'too far')");
+    server.error("SELECT number AS late FROM numbers('number' = '1000000') HAVING assert_true(number < 900000, 'too far')");
 
     assert_eq!(server.sql(&format!("{LISTED} 'INSERT%'")), "root|7|NULL");
     assert_eq!(server.sql(&format!("{LISTED} 'SELECT id%'")), "reader|7|NULL");

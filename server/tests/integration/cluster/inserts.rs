@@ -114,7 +114,9 @@ fn an_insert_outlives_a_backend_and_then_all() {
     assert_has(cluster.server.log(), "has lost a backend");
 
     drop(backends);
-    crate::support::wait_until("all are down", || !cluster.server.sql("SHOW BACKENDS").contains("|true|"));
+    crate::support::wait_until("all are down", || {
+        cluster.server.sql("SHOW BACKENDS WHERE BePort > 0 AND Alive = 'true'").is_empty()
+    });
     cluster.server.sql(&insert);
     assert_eq!(cluster.server.sql(query), format!("1400|{}", 2 * sum));
 }
