@@ -153,6 +153,14 @@ impl Catalog {
         lease.check()
     }
 
+    /// Puts the loss of the lease before an error that it may have caused, such as that a segment is gone.
+    pub fn explain(&self, error: Error) -> Error {
+        match self.log.as_ref().map(|log| log.lease().check()) {
+            Some(Err(lost)) if !error.to_string().contains(&lost.to_string()) => error.about(lost),
+            _ => error,
+        }
+    }
+
     /// Proves that no other coordinator had taken over when it was called. So the files that were listed before are
     /// not a later leader's, and a sweep may delete those that this one does not need.
     pub async fn fence(&self) -> Result<()> {

@@ -216,7 +216,9 @@ impl Session {
             self.renew_pins(None);
             let outcome = self.attempt(statement, body, running, &mut recording).await;
             self.renew_pins(Some(Duration::from_secs(core.settings().idle_transaction_pin_second)));
-            recording.note(outcome).inspect_err(|_| core.metrics.failed_statements.add(1))
+            recording
+                .note(outcome.map_err(|error| core.catalog.explain(error)))
+                .inspect_err(|_| core.metrics.failed_statements.add(1))
         })
     }
 
