@@ -137,4 +137,7 @@ pub struct Capture {
     pub outdated: Option<Arc<str>>,
     /// The place in the source's log, and its tables as they were there, in JSON. `None` until the copy has committed.
     pub progress: Option<(String, Arc<str>)>,
+    /// Set in a backup until the job is resumed there. The slot is still that of the server that was backed up.
+    #[serde(default)]
+    pub is_restored: bool,
 }

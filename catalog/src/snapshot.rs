@@ -8,8 +8,8 @@ use quayside_types::Result;
 use rusqlite::Connection;
 use rusqlite::backup::Backup;
 
-use crate::persist::{connect, failure};
-use crate::{Catalog, State};
+use crate::persist::{connect, encode, failure, run};
+use crate::{Catalog, Job, JobState, State, Work, checksums};
 
 pub struct Snapshot {
     /// In a read transaction.
@@ -34,7 +34,23 @@ impl Catalog {
 impl Snapshot {
     /// Blocks until the copy is durable.
     pub fn write_to(&self, path: &Path) -> Result<()> {
-        copy(&self.connection, path)
+        copy(&self.connection, path)?;
+        let mut copy = connect(path)?;
+        checksums::register(&copy).map_err(failure)?;
+        checksums::maintain(&copy)?;
+        let transaction = copy.transaction().map_err(failure)?;
+        // A copy that followed a database would take its changes from the original, which may still be running.
+        for job in self.state.jobs.values() {
+            let mut job = Job::clone(job);
+            let Work::Capture(capture) = &mut job.work else { continue };
+            capture.is_restored = true;
+            job.enter(JobState::Paused);
+            job.error =
+                Some("it is from a backup: RESUME it only once the original no longer runs".to_owned());
+            run(&transaction, "UPDATE created_jobs SET body = ? WHERE id = ?", (encode(&job)?, job.id))?;
+        }
+        transaction.commit().map_err(failure)?;
+        copy.close().map_err(|(_, error)| failure(error))
     }
 }
 

@@ -273,6 +273,9 @@ async fn control(
             job.enter(state);
             if state == JobState::Running {
                 job.error.take_if(|_| !matches!(job.work, Work::Refresh(_)));
+                if let Work::Capture(capture) = &mut job.work {
+                    capture.is_restored = false;
+                }
                 edit.forget_failed_files(id);
             }
             Ok(())
@@ -281,7 +284,7 @@ async fn control(
     let view = match (verb, &job.work) {
         (Control::Pause, _) => return set_state(JobState::Paused).await.map(|()| "PAUSE"),
         (Control::Resume, _) => return set_state(JobState::Running).await.map(|()| "RESUME"),
-        (Control::Stop, Work::Capture(_)) => {
+        (Control::Stop, Work::Capture(capture)) if !capture.is_restored => {
             set_state(JobState::Paused).await?;
             manager.jobs.reconcile(manager);
             capture::release(manager, planner, job)

@@ -85,6 +85,7 @@ pub(super) fn new(
         tables: Arc::default(),
         outdated: None,
         progress: None,
+        is_restored: false,
     })
 }
 
