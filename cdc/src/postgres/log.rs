@@ -41,6 +41,7 @@ pub(crate) async fn follow(
     if lsn > end {
         return Err(must_copy_again(format_args!("The log of {options} ends before the job's position")));
     }
+    slot::evict_reader(&mut stream, options).await?;
     let command = format!(
         "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}')",
         escape_identifier(options.slot()),

@@ -46,6 +46,19 @@ pub(super) async fn create(replication: &mut Connection, options: &Options) -> R
     }
 }
 
+/// Ends the session of a reader that still holds the job's own slot, as a frozen or cut-off coordinator does.
+pub(super) async fn evict_reader(connection: &mut Connection, options: &Options) -> Result<()> {
+    if options.slot_name.is_some() {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+        WHERE slot_name = {} AND usename = current_user",
+        escape_literal(&options.own_name)
+    );
+    connection.query(&sql).await.map(drop)
+}
+
 /// Drops the slot and the publication, unless they are the user's.
 pub(super) async fn drop_own(replication: &mut Connection, options: &Options) -> Result<()> {
     let name = escape_identifier(&options.own_name);
