@@ -7,12 +7,13 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use quayside_catalog::{Edit, Job, JobState, Schedule, Work};
 use quayside_sql::ast::{self, Moment};
-use quayside_types::{ColumnType, Properties, Result, TimeUnit, bail, calendar, error, parse};
+use quayside_types::{ColumnType, ErrorKind, Properties, Result, TimeUnit, bail, calendar, error, parse};
 
 use super::task::{self, Task, VARIABLE, current};
 use crate::access::statement::refuse_temporary;
 use crate::context::Context;
 use crate::jobs::JobManager;
+use crate::jobs::retry::backoff;
 use crate::jobs::supervisor::JobRun;
 use crate::methods::insert::explain_insert;
 use crate::plan::planner::Planner;
@@ -20,6 +21,8 @@ use crate::plan::planner::Planner;
 /// The longest sleep, so that a change of the system's time is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const AFTER_UNRECORDED_FAILURE: Duration = Duration::from_secs(10);
+/// How often a run starts again on S3, where the failure may be that of the store.
+const STORE_RETRIES: u32 = 3;
 
 /// Times are read in the session's zone. A day is always 24 hours.
 pub(super) fn resolve(
@@ -119,10 +122,22 @@ pub(super) async fn work(manager: Weak<JobManager>, run: &JobRun<Job>) {
 
 /// Succeeds once the schedule has moved on. A run that a pause or a shutdown cuts short stays due.
 async fn run_once(manager: &JobManager, run: &JobRun<Job>, job: &Arc<Job>, insert: &str) -> Result<()> {
-    let task = Task::new(manager, job, &run.stop).cancellable(manager);
-    let hook = task.hook(|job, edit, _| advance(job, edit));
-    match async { task.insert(task.planner()?, task::parse(insert)?, hook).await }.await {
-        Err(error) if !run.stop.is_cancelled() => task.fail(&error, advance).await,
-        outcome => outcome,
+    let is_in_bucket = !manager.core.settings().storage_uri.is_empty();
+    let mut retries = (1..=STORE_RETRIES).filter(|_| is_in_bucket).map(backoff);
+    loop {
+        let task = Task::new(manager, job, &run.stop).cancellable(manager);
+        let hook = task.hook(|job, edit, _| advance(job, edit));
+        let error = match async { task.insert(task.planner()?, task::parse(insert)?, hook).await }.await {
+            Err(error) if !run.stop.is_cancelled() => error,
+            outcome => return outcome,
+        };
+        let Some(pause) = retries.next().filter(|_| error.kind() == ErrorKind::Io) else {
+            return task.fail(&error, advance).await;
+        };
+        _ = task.tracker.note(Err::<(), _>(error));
+        drop(task);
+        // A commit waits for the store, so an outage of any length costs one try.
+        manager.core.catalog.fence().await?;
+        run.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
 }
