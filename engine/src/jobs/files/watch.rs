@@ -164,6 +164,8 @@ async fn round(feed: &impl FileFeed, manager: &Arc<JobManager>, previous: &mut P
     for file in due.iter().take_while(|_| !feed.stop().is_cancelled()) {
         if let Err(error) = load_if_closed(feed, manager, file).await {
             outcome = Err(error);
+            // While the bucket is down, every other file would fail too, and fill the history.
+            manager.core.catalog.fence().await?;
         }
     }
     if feed.status().lock().waiting == 0 {
