@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use quayside_types::{Result, bail};
+use quayside_types::{ErrorKind, Result, bail};
 
 use self::entry::Entry;
 pub(crate) use self::leader::{Leader, TermChange};
@@ -79,7 +79,11 @@ impl Log {
     pub fn check_conditional_puts(&self) -> Result<()> {
         let name = format!("probe-{}", uuid::Uuid::new_v4());
         let about = |error: quayside_types::Error| {
-            error.about(format_args!("a conditional put (If-None-Match: *) to {:?} failed", self.store))
+            let what = match error.kind() {
+                ErrorKind::AccessDenied => "the keys may not write",
+                _ => "a conditional put (If-None-Match: *) has failed",
+            };
+            error.about(format_args!("{:?}: {what}", self.store))
         };
         // The first may be refused too, if it is sent again after a lost reply.
         self.store.put_if_absent(&name, b"first").map_err(about)?;

@@ -94,7 +94,14 @@ pub(crate) struct ComputeGroup {
 
 impl Cluster {
     pub(crate) fn check_settings(settings: &crate::settings::Settings) -> Result<()> {
-        settings.allows_backend_processes().then(|| Dialer::new(settings)).transpose().map(drop)
+        settings.allows_backend_processes().then(|| Self::reach(settings)).transpose().map(drop)
+    }
+
+    fn reach(settings: &crate::settings::Settings) -> Result<(BucketLocation, Dialer)> {
+        let bucket_location = crate::segments::bucket_location(settings).ok_or_else(|| {
+            error!(Invalid, "cluster_secret needs storage_uri, so that backends can reach the segments")
+        })?;
+        Ok((bucket_location, Dialer::new(settings)?))
     }
 
     /// Makes the cluster an extension of the core's DataFusion state, if backend processes are allowed.
@@ -103,11 +110,9 @@ impl Cluster {
         if !settings.allows_backend_processes() {
             return Ok(());
         }
-        let bucket_location = crate::segments::bucket_location(settings).ok_or_else(|| {
-            error!(Invalid, "cluster_secret needs storage_uri, so that backends can reach the segments")
-        })?;
+        let (bucket_location, dialer) = Self::reach(settings)?;
         let cluster = Self {
-            dialer: Dialer::new(settings)?,
+            dialer,
             bucket_location,
             attempts: Attempts::new(&core.catalog.state()),
             members: Mutex::default(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
-use quayside_types::{ErrorKind, TableId, TxnId};
+use quayside_types::{TableId, TxnId};
 use tempfile::TempDir;
 
 use super::*;
