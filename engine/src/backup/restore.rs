@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quayside_catalog::{Catalog, Clock, Reclaim};
+use quayside_catalog::{Catalog, Clock, Log, Reclaim};
 use quayside_storage::{LocalStore, SegmentStore, copy_file, side_by_side, stamp};
 use quayside_tvf::ObjectFolder;
 use quayside_types::{Properties, Result, bail};
@@ -84,7 +84,8 @@ fn fill(
     }
     directory::make_private(&catalog, 0o600)?;
 
-    let store = segments::open(directory, settings, leadership::log(directory, settings)?.as_ref())?;
+    let log = leadership::log(directory, settings)?;
+    let store = segments::open(directory, settings, log.as_ref())?;
     let folder = store.folder();
     if let Some(folder) = &folder {
         if repository.overlaps(name, &folder.0) {
@@ -98,8 +99,8 @@ fn fill(
             fetch(file, store.as_ref(), &file.name)
         })?;
         fs::rename(&catalog, directory.join(CATALOG_FILE))?;
-        forget_terms(&directory.join(CATALOG_FILE))?;
-        directory::sync(directory)
+        directory::sync(directory)?;
+        start_log(&directory.join(CATALOG_FILE), log.as_deref())
     };
     // The folder had no files when it was claimed, so those that it has now are this restore's.
     copy().inspect_err(|_| {
@@ -108,8 +109,9 @@ fn fill(
 }
 
 /// The copy starts a log of its own. With the original's terms, it would look like a catalog that has lost its log.
-fn forget_terms(catalog: &Path) -> Result<()> {
+fn start_log(catalog: &Path, log: Option<&Log>) -> Result<()> {
     let keep_segments: Reclaim = Arc::new(|_| {});
     let catalog = Catalog::open(catalog, Duration::MAX, u64::MAX, &keep_segments, &Clock::default(), None)?;
-    futures::executor::block_on(catalog.forget_terms())
+    futures::executor::block_on(catalog.forget_terms())?;
+    log.map_or(Ok(()), |log| log.start_from(&catalog))
 }
