@@ -103,12 +103,8 @@ impl Printer {
 
     fn flush(&mut self) -> Result<()> {
         let (mut out, text) = (std::io::stdout().lock(), std::mem::take(&mut self.text));
-        if out.is_terminal() && !text.is_empty() {
-            writeln!(out, "{}", escaped_lines(&text))?;
-        } else {
-            out.write_all(text.as_bytes())?;
-        }
-        Ok(out.flush()?)
+        let text = if out.is_terminal() && !text.is_empty() { escaped_lines(&text) + "\n" } else { text };
+        Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush())?)
     }
 
     pub(super) fn add(&mut self, rows: Vec<Row>) -> Result<()> {
