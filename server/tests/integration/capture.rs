@@ -5,6 +5,7 @@ mod history;
 use mysql_async::prelude::Queryable;
 use tokio::runtime::Runtime;
 
+use crate::standby::{STANDBY, signal};
 use crate::support::services::Service;
 use crate::support::{Server, assert_has, wait_until};
 
@@ -258,4 +259,31 @@ fn a_lost_position_pauses_the_job() {
     let server =
         server.crash_and(|_| wait_until("the slot is dropped", || source.try_run(drop_slot).is_ok()));
     assert_has(server.await_pause(&source), "slot");
+}
+
+#[test]
+#[ignore = "needs scripts/services: run with --include-ignored"]
+fn a_slot_passes_to_the_standby_of_a_frozen_leader_but_not_to_a_backup() {
+    let (s3, backups) = (Service::up("s3"), tempfile::tempdir().unwrap());
+    let ((_, storage), mut source) = (s3.storage(), Source::new("postgres"));
+    source.run("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let leader = Server::on_storage(&storage, &[("QUAYSIDE_BACKUP_DIR", backups.path().to_str().unwrap())]);
+    leader.sql(&source.create_job());
+    leader.await_copy_of(&source, "SELECT count(*) FROM t", "1");
+    leader.sql("BACKUP TO 'drill'");
+    let drill =
+        Server::start().crash_and(|data| crate::stored_data::copy(&backups.path().join("drill"), &data));
+    assert_has(drill.await_pause(&source), "it is from a backup");
+    drill.sql("DROP JOB WHERE jobName = 'postgres'");
+    assert_eq!(source.slots(), "1");
+
+    let reader = "SELECT active_pid FROM pg_replication_slots WHERE database = current_database()";
+    wait_until("the leader reads the slot", || !source.run(reader).is_empty());
+    signal(leader.pid(), "STOP");
+    let standby = Server::on_storage(&storage, &[STANDBY]);
+    source.run("INSERT INTO t VALUES (2)");
+    standby.await_copy_of(&source, "SELECT count(*) FROM t", "2");
+    assert!(standby.log().matches("is active for PID").count() < 3, "it waited for the source's timeout");
+    standby.sql("DROP JOB WHERE jobName = 'postgres'");
+    assert_eq!(source.slots(), "0");
 }

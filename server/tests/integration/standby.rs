@@ -12,7 +12,7 @@ use crate::support::memory_store::MemoryStore;
 use crate::support::services::Service;
 use crate::support::{BINARY, Server, assert_has, output, wait_until};
 
-const STANDBY: (&str, &str) = ("QUAYSIDE_STANDBY", "true");
+pub(crate) const STANDBY: (&str, &str) = ("QUAYSIDE_STANDBY", "true");
 
 fn serve(data: &Path, storage: &[(&str, String)]) -> Command {
     let mut command = Command::new(BINARY);
@@ -27,8 +27,18 @@ fn refusal(command: &mut Command) -> String {
     String::from_utf8(ran.stderr).unwrap()
 }
 
-fn signal(pid: u32, name: &str) {
+pub(crate) fn signal(pid: u32, name: &str) {
     output(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]));
+}
+
+fn in_memory(store: &MemoryStore) -> [(&'static str, String); 4] {
+    let storage = [
+        ("QUAYSIDE_STORAGE_URI", "s3://b/folder"),
+        ("QUAYSIDE_STORAGE_ENDPOINT", &store.endpoint),
+        ("QUAYSIDE_STORAGE_ACCESS_KEY", "id"),
+        ("QUAYSIDE_STORAGE_SECRET_KEY", "key"),
+    ];
+    storage.map(|(name, value)| (name, value.to_owned()))
 }
 
 fn health(port: u16) -> (u16, String) {
@@ -127,16 +137,23 @@ fn a_store_without_conditional_puts_is_refused_and_nothing_changes() {
     store.state().ignores_conditions = true;
     let fixture = Path::new(FIXTURES).join("format-4");
     copy(&fixture, data.path());
-    let storage = [
-        ("QUAYSIDE_STORAGE_URI", "s3://b/folder"),
-        ("QUAYSIDE_STORAGE_ENDPOINT", &store.endpoint),
-        ("QUAYSIDE_STORAGE_ACCESS_KEY", "id"),
-        ("QUAYSIDE_STORAGE_SECRET_KEY", "key"),
-    ];
-    let storage = storage.map(|(name, value)| (name, value.to_owned()));
+    let storage = in_memory(&store);
     assert_has(refusal(&mut serve(data.path(), &storage)), "ignores conditional puts");
     assert!(store.state().objects.is_empty());
     assert!(
         fs::read(data.path().join("catalog.db")).unwrap() == fs::read(fixture.join("catalog.db")).unwrap()
     );
+}
+
+#[test]
+fn a_scheduled_run_outlasts_an_outage_of_the_store() {
+    let store = MemoryStore::start();
+    let server = Server::on_storage(&in_memory(&store), &[]);
+    server.sql(TABLE);
+    store.state().refuses_segments = true;
+    server.sql("CREATE JOB once ON SCHEDULE AT CURRENT_TIMESTAMP DO INSERT INTO t VALUES (0, 'n0')");
+    wait_until("a try fails", || server.log().contains("a load failed"));
+    store.state().refuses_segments = false;
+    wait_until("it has run", || server.sql("SELECT Status FROM jobs('type' = 'insert')") == "FINISHED");
+    assert_eq!(server.sql(TOTALS), totals(1));
 }

@@ -23,6 +23,7 @@ pub(crate) struct State {
     /// How many more deletions to answer with 503.
     pub(crate) delete_failures: u32,
     pub(crate) ignores_conditions: bool,
+    pub(crate) refuses_segments: bool,
 }
 
 pub(crate) struct MemoryStore {
@@ -98,6 +99,7 @@ fn answer(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         {
             (412, Vec::new())
         }
+        "PUT" if state.refuses_segments && key.ends_with(".parquet") => (503, Vec::new()),
         "PUT" => {
             state.objects.insert(key, Object { bytes: received, header: None });
             (200, Vec::new())
