@@ -119,6 +119,13 @@ fn content(token: &Token) -> Option<String> {
     string_of(token).cloned().or_else(|| is_value.then(|| token.to_string()))
 }
 
+/// Any URL, without all that comes before its last `@`. A statement may have failed because a password has a slash, and
+/// so looks like a path.
+fn without_login(text: &str) -> Option<String> {
+    let (scheme, rest) = text.split_once("://")?;
+    Some(format!("{scheme}://{HIDDEN}@{}", rest.rsplit_once('@')?.1))
+}
+
 /// The position of each token that holds a secret, in order, with the token to show in its place.
 ///
 /// A stored definition is shown with the arguments of its ciphers, or its dump would restore with other keys.
@@ -153,6 +160,8 @@ pub(crate) fn redactions(tokens: &[TokenWithSpan], is_stored: bool) -> Vec<(usiz
             }
             _ => words.is_password(at).then(|| HIDDEN.to_owned()),
         };
+        let login_hidden = || shown.clone().or_else(|| content(token)).as_deref().and_then(without_login);
+        let shown = (!is_stored && is_text(token)).then(login_hidden).flatten().or(shown);
         let quote = match token {
             Token::DoubleQuotedString(_) | Token::Word(_) => Token::DoubleQuotedString,
             _ => Token::SingleQuotedString,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use futures::{Stream, StreamExt};
-use quayside_types::{Error, Result};
+use quayside_types::{Error, ErrorKind, Result};
 use quayside_watch::Watch;
 
 use super::Session;
@@ -74,7 +74,13 @@ impl Recording {
     }
 
     fn end(&mut self, error: Option<&Error>) {
-        let Some(statement) = self.statement.take() else { return };
+        let Some(mut statement) = self.statement.take() else { return };
+        // Where the grammar is broken, there is no telling which text is a secret.
+        if error.is_some_and(|error| error.kind() == ErrorKind::Syntax)
+            && let Some(quote) = statement.text.find(['\'', '"', '$'])
+        {
+            statement.text.replace_range(quote.., "...");
+        }
         let (Services { core, processes, .. }, duration) = (&*self.services, self.started.elapsed());
         let ended = EndedStatement {
             duration,

@@ -18,6 +18,7 @@ fn each_user_finds_their_own_statements_without_secrets() {
     server.try_sql_on(&reader, "SELECT id FROM t").unwrap();
     assert!(server.runtime.block_on(reader.prepare("SELECT missing FROM t")).is_err());
     server.error("CREATE USER reader IDENTIFIED BY 'hush-3'");
+    server.error("CREATE USER other IDENTIFED WITH 'hush-4'");
     server
         .sql("SELECT length(repeat(CAST(number AS STRING), 16000000)) AS large FROM numbers('number' = '1')");
     server.error("SELECT number AS late FROM numbers('number' = '1000000') HAVING assert_true(number < 900000, 'too far')");
@@ -36,7 +37,7 @@ fn each_user_finds_their_own_statements_without_secrets() {
     assert!(!(server.sql("SELECT * FROM information_schema.statements") + &server.log()).contains("hush"));
 
     (0..11).for_each(|_| _ = server.sql(&"SET @a = 1;".repeat(100)));
-    assert_eq!(server.sql("SELECT count(*), count(error) FROM information_schema.statements WHERE duration_ms < 5000 OR error IS NOT NULL"), "1003|3");
+    assert_eq!(server.sql("SELECT count(*), count(error) FROM information_schema.statements WHERE duration_ms < 5000 OR error IS NOT NULL"), "1004|4");
 }
 
 #[test]
