@@ -3,6 +3,7 @@
 mod allocator;
 mod configuration;
 mod load;
+mod names;
 mod shell;
 mod terminal;
 

@@ -1,6 +1,8 @@
 //! `quayside sql`: statements from a prompt or a script, on a data directory or a server.
 
 mod commands;
+mod completion;
+mod editor;
 mod link;
 mod print;
 mod progress;
@@ -12,14 +14,14 @@ use std::io::IsTerminal;
 use std::time::Instant;
 
 use futures::TryStreamExt;
-use quayside::{Result, Unparsed};
+use quayside::Result;
 use quayside_types::bail;
 use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 
 use self::commands::Command;
 pub(crate) use self::link::Link;
-use self::link::Reply;
+use self::link::{Reply, Statement};
 pub(crate) use self::print::Format;
 use self::print::Printer;
 use self::progress::Progress;
@@ -66,18 +68,6 @@ pub(crate) async fn run(mut link: Link, Request { database, script, format }: Re
 }
 
 impl Shell {
-    /// The text without its `\G`, if that is what ends it.
-    fn without_vertical_mark<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let statements = text.trim_end().trim_end_matches(';').strip_suffix("\\G")?;
-        Unparsed::is_complete(&format!("{statements};"), self.link.sql_mode()).then_some(statements)
-    }
-
-    fn is_complete(&self, text: &str) -> bool {
-        commands::is_command(text)
-            || Unparsed::is_complete(text, self.link.sql_mode())
-            || self.without_vertical_mark(text).is_some()
-    }
-
     /// Runs one command, or statements up to the first that fails.
     async fn enter(&mut self, text: &str, interrupted: &CancellationToken) -> Result<()> {
         if !commands::is_command(text) {
@@ -105,41 +95,53 @@ impl Shell {
     }
 
     async fn run_script(&mut self, text: &str, interrupted: &CancellationToken) -> Result<()> {
-        let (script, format) = match self.without_vertical_mark(text) {
-            Some(script) => (script, Format::Vertical),
-            None => (text, self.format),
+        let parts = quayside_sql::split_at_vertical_marks(text, self.link.sql_mode())?;
+        for (part, parts_left) in parts.iter().zip((0..parts.len()).rev()) {
+            let mut statements = self.link.split(part)?.into_iter().peekable();
+            while let Some(statement) = statements.next() {
+                if interrupted.is_cancelled() {
+                    bail!(Cancelled, "the remaining statements were not run");
+                }
+                let is_marked = parts_left > 0 && statements.peek().is_none();
+                let format = if is_marked { Format::Vertical } else { self.format };
+                self.run_statement(statement, format, interrupted).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn run_statement(
+        &mut self,
+        statement: Statement,
+        format: Format,
+        interrupted: &CancellationToken,
+    ) -> Result<()> {
+        let (started, progress) = (Instant::now(), Progress::start(self.link.observer()));
+        let summary = match self.link.execute(statement, interrupted).await? {
+            Reply::Rows { columns, mut batches } => {
+                let mut printer = Printer::new(format, columns, self.shown_rows);
+                while let Some(rows) = batches.try_next().await? {
+                    progress.note_rows(rows.len(), || printer.add(rows))?;
+                }
+                drop(progress);
+                printer.finish()?
+            }
+            Reply::Done { rows, filtered, info } => {
+                drop(progress);
+                let filtered = match filtered {
+                    0 => String::new(),
+                    // MySQL's protocol counts no further.
+                    0xFFFF => format!(", at least {filtered} filtered"),
+                    _ => format!(", {filtered} filtered"),
+                };
+                (rows > 0 || !filtered.is_empty())
+                    .then(|| format!("OK, {}{filtered} {}", print::rows(rows), escaped_line(&info)))
+            }
         };
-        for statement in self.link.split(script)? {
-            if interrupted.is_cancelled() {
-                bail!(Cancelled, "the remaining statements were not run");
-            }
-            let (started, progress) = (Instant::now(), Progress::start(self.link.observer()));
-            let summary = match self.link.execute(statement, interrupted).await? {
-                Reply::Rows { columns, mut batches } => {
-                    let mut printer = Printer::new(format, columns, self.shown_rows);
-                    while let Some(rows) = batches.try_next().await? {
-                        progress.note_rows(rows.len(), || printer.add(rows))?;
-                    }
-                    drop(progress);
-                    printer.finish()?
-                }
-                Reply::Done { rows, filtered, info } => {
-                    drop(progress);
-                    let filtered = match filtered {
-                        0 => String::new(),
-                        // MySQL's protocol counts no further.
-                        0xFFFF => format!(", at least {filtered} filtered"),
-                        _ => format!(", {filtered} filtered"),
-                    };
-                    (rows > 0 || !filtered.is_empty())
-                        .then(|| format!("OK, {}{filtered} {}", print::rows(rows), escaped_line(&info)))
-                }
-            };
-            let time = self.is_timed.then(|| format!("({:.3} s)", started.elapsed().as_secs_f64()));
-            let parts = Vec::from_iter(summary.iter().chain(&time).map(|part| part.trim_end()));
-            if !parts.is_empty() {
-                eprintln!("{}", parts.join(" "));
-            }
+        let time = self.is_timed.then(|| format!("({:.3} s)", started.elapsed().as_secs_f64()));
+        let parts = Vec::from_iter(summary.iter().chain(&time).map(|part| part.trim_end()));
+        if !parts.is_empty() {
+            eprintln!("{}", parts.join(" "));
         }
         Ok(())
     }

@@ -25,9 +25,8 @@ pub use postgres_array::postgres_elements;
 pub use respell::{LATERAL_VIEW, TABLET};
 pub use rows::{Cell, MoreRows};
 pub use script::cursor::CursorCommand;
-pub use script::{
-    HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split, split_text,
-};
+pub use script::written::{has_secret, split_at_vertical_marks, split_text};
+pub use script::{HIDDEN, Literal, Parameter, Unparsed, is_secret, quote_name, quote_text, redact, split};
 
 use quayside_types::{ColumnType, Result};
 use sqlparser::ast::{Expr, Query};

@@ -1,13 +1,14 @@
 //! Statements as tokens: splitting, limits, parameters, and showing them.
 
 pub(crate) mod cursor;
+pub(crate) mod written;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
 use quayside_types::{ColumnType, Error, Result, bail, error};
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::ast::{Assignment, Ddl, Insert};
 use crate::parser::Parser;
@@ -63,29 +64,6 @@ pub fn split(script: impl Into<String>, mode: SqlMode) -> Result<Vec<Unparsed>> 
         }
     }
     split_tokens(&script, mode)
-}
-
-/// Like [`split`], for a client that sends each statement as it was written. Comments before one are left out.
-pub fn split_text(script: &str, mode: SqlMode) -> Result<Vec<&str>> {
-    // Tokens know their lines and columns, and come in order.
-    let (mut characters, mut place) = (script.char_indices().peekable(), (1, 1));
-    let mut offset_of = |wanted: Location| {
-        while let Some((_, passed)) = characters.next_if(|_| place < (wanted.line, wanted.column)) {
-            place = if passed == '\n' { (place.0 + 1, 1) } else { (place.0, place.1 + 1) };
-        }
-        characters.peek().map_or(script.len(), |(offset, _)| *offset)
-    };
-    let tokens = Tokenizer::new(&mode, script).tokenize_with_location();
-    let (mut statements, mut start) = (Vec::new(), None);
-    for token in tokens.map_err(|cause| error!(Syntax, "Syntax error: {cause}"))? {
-        if token.token == Token::SemiColon {
-            statements.extend(start.take().map(|start| &script[start..offset_of(token.span.start)]));
-        } else if start.is_none() && (!is_space(&token) || dumped_view(&token.token).is_some()) {
-            start = Some(offset_of(token.span.start));
-        }
-    }
-    statements.extend(start.map(|start| &script[start..]));
-    Ok(statements)
 }
 
 fn split_tokens(script: &str, mode: SqlMode) -> Result<Vec<Unparsed>> {

@@ -6,6 +6,7 @@ use quayside_types::{bail, error};
 use super::Format;
 
 pub(super) const HELP: &str = r"End a statement with ; or, for one value on each line, with \G
+Tab completes a name, Up and Ctrl-R find earlier statements,
 Ctrl-C stops the statement that is running, and Ctrl-D leaves.
 
   \l              List the databases
@@ -30,6 +31,11 @@ pub(super) enum Command {
     Format(Format),
     Rows(usize),
     Timing,
+}
+
+/// The commands that [`HELP`] lists, without their backslashes.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    HELP.lines().filter_map(|line| line.strip_prefix(r"  \")?.split(' ').next())
 }
 
 fn bare(text: &str) -> &str {

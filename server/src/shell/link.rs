@@ -57,7 +57,7 @@ impl Link {
     }
 
     pub(crate) async fn to_server(login: Login) -> Result<Self> {
-        Ok(Self::Server(Box::new(ServerSession::open(login).await?)))
+        Ok(Self::Server(Box::new(ServerSession::log_in(login).await?)))
     }
 
     pub(super) fn observer(&self) -> Observer {

@@ -8,7 +8,11 @@ use quayside_types::bail;
 
 use super::link::{Column, Kind, Row};
 use super::table::Table;
+use crate::names;
 use crate::terminal::escaped_lines;
+
+/// The status of a process that SIGPIPE has ended.
+const READER_LEFT: i32 = 141;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -77,7 +81,12 @@ fn json_member((Column { name, kind }, value): (&Column, &Option<String>)) -> St
 }
 
 impl Printer {
-    pub(super) fn new(format: Format, columns: Vec<Column>, shown_rows: usize) -> Self {
+    pub(super) fn new(format: Format, mut columns: Vec<Column>, shown_rows: usize) -> Self {
+        if format == Format::Json {
+            // A reader would keep only one of two members with the same key.
+            let keys = names::distinct(columns.iter().map(|column| column.name.clone()).collect());
+            columns.iter_mut().zip(keys).for_each(|(column, key)| column.name = key);
+        }
         let header: Row = columns.iter().map(|column| Some(column.name.clone())).collect();
         let mut printer =
             Self { format, columns, count: 0, text: String::new(), table: Table::new(shown_rows) };
@@ -104,7 +113,11 @@ impl Printer {
     fn flush(&mut self) -> Result<()> {
         let (mut out, text) = (std::io::stdout().lock(), std::mem::take(&mut self.text));
         let text = if out.is_terminal() && !text.is_empty() { escaped_lines(&text) + "\n" } else { text };
-        Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush())?)
+        match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+            // As under `| head`, which is no fault to report.
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(READER_LEFT),
+            written => Ok(written?),
+        }
     }
 
     pub(super) fn add(&mut self, rows: Vec<Row>) -> Result<()> {

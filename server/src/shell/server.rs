@@ -1,12 +1,13 @@
 //! A session on a server's MySQL port, which unlike HTTP keeps transactions and variables, and streams its rows.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use mysql_async::consts::ColumnType as Wire;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, SslOpts, Value};
-use quayside::{Error, Result};
+use quayside::{Error, ErrorKind, Result};
 use quayside_types::{bail, error};
 use reqwest::Url;
 
@@ -48,7 +49,12 @@ impl Login {
         let Some(secure) = self.url.scheme().strip_prefix("http") else { return Ok(self) };
         let server =
             Destination::Server(Remote::new(self.url.as_str(), self.user.clone(), self.password.clone())?);
-        let frontends = server.sql("SHOW FRONTENDS").await?;
+        let frontends = server.sql("SHOW FRONTENDS").await.map_err(|error| match error.kind() {
+            ErrorKind::Io => {
+                error!(Io, "{error}. Give the server's HTTP port, or its MySQL port as mysql://host:9030")
+            }
+            _ => error,
+        })?;
         let port = frontends.first().and_then(|frontend| frontend.get(3)).map_or("", String::as_str);
         self.url = Url::parse(&format!("mysql{secure}://{}:{port}", self.url.host_str().unwrap_or_default()))
             .map_err(|_| {
@@ -125,6 +131,20 @@ impl ServerSession {
     pub(super) async fn open(login: Login) -> Result<Self> {
         let login = login.on_mysql_port().await?;
         Ok(Self { connection: Some(login.connect(None).await?), login, database: None })
+    }
+
+    /// Asks for the password, if one is needed and someone is there to type it.
+    pub(super) async fn log_in(login: Login) -> Result<Self> {
+        let terminal = console::Term::stderr();
+        let can_ask = login.password.is_empty() && terminal.is_term() && std::io::stdin().is_terminal();
+        match Self::open(login.clone()).await {
+            Err(error) if can_ask && error.to_string().contains("Access denied") => {
+                terminal.write_str(&format!("Password for {}: ", login.user))?;
+                let password = tokio::task::block_in_place(|| terminal.read_secure_line())?;
+                Self::open(Login { password, ..login }).await
+            }
+            opened => opened,
+        }
     }
 
     pub(super) fn id(&self) -> Option<u32> {
