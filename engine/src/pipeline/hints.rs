@@ -64,8 +64,16 @@ pub(super) fn for_value(column: &str, of: &ColumnType, value: &str, problem: Pro
         Problem::Invalid | Problem::AmbiguousDate
             if of.is_temporal() && value.len() >= 9 && is_digits_and("") =>
         {
-            format!("For seconds since 1970, map it in columns: {column} = from_unixtime({column})")
+            let (unit, call) = match value.len() {
+                ..12 => ("seconds", format!("from_unixtime({column})")),
+                12..15 => ("milliseconds", format!("from_millisecond({column})")),
+                15..18 => ("microseconds", format!("from_microsecond({column})")),
+                _ => ("nanoseconds", format!("from_microsecond(CAST({column} AS BIGINT) DIV 1000)")),
+            };
+            format!("For {unit} since 1970, map it in columns: {column} = {call}")
         }
+        // A day that does not exist, in the usual spelling.
+        Problem::Invalid if matches!(value.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _]) => return None,
         Problem::Invalid | Problem::AmbiguousDate if of.is_temporal() => {
             format!(
                 "For another date spelling, map it in columns, such as {column} = str_to_date({column}, '%d/%m/%Y')"
