@@ -32,12 +32,19 @@ pub struct SourceFile {
     pub options: Option<Properties>,
     /// Set to load the content once more under this prefix, whatever other receipts there are.
     pub label_prefix: Option<String>,
+    /// The values that its folders' names give to every row. The same bytes with other values are other rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path_values: Vec<(String, Option<String>)>,
 }
 
 impl SourceFile {
     /// Whether `receipt` has a bearing on loading this file into `table`.
     pub fn is_compared_with(&self, receipt: &Receipt, table: &Table) -> bool {
+        let differs = |(name, value): &(String, Option<String>)| {
+            receipt.file.path_values.iter().any(|(other, earlier)| other == name && earlier != value)
+        };
         receipt.table == table.id
+            && !self.path_values.iter().any(differs)
             && (self.label_prefix.is_none() || receipt.file.label_prefix == self.label_prefix)
     }
 }

@@ -30,7 +30,8 @@ use crate::plan::planner::Planner;
 use crate::rights::is_system_database;
 use crate::txn::group;
 
-const MAX_NAME_BYTES: usize = 256;
+/// The longest name of a database, a table or a column.
+pub const MAX_NAME_BYTES: usize = 256;
 
 fn check_name(kind: &str, name: &str) -> Result<()> {
     // A column's name is only ever compared. The others also appear in URLs and dotted names.

@@ -94,6 +94,7 @@ pub use check::{CheckReport, check};
 pub use cluster::BackendProcess;
 pub use cluster::bodies::Redirect;
 pub use datafusion;
+pub use ddl::MAX_NAME_BYTES;
 pub use engine::Engine;
 pub use engine::health::Health;
 pub use methods::multi::MultiLoad;

@@ -1,9 +1,14 @@
 //! `quayside load`: one Stream Load for each file, which the table remembers by its content.
 
+mod create;
 mod destination;
+mod header;
 mod input;
+mod layout;
+mod sources;
 mod widen;
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,14 +16,15 @@ use std::time::Instant;
 
 pub(crate) use destination::{Destination, Remote};
 use destination::{Reply, Status};
+use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use input::Input;
-use quayside::{ColumnType, Counts, LoadOnce, Properties, Result, SourceFile};
-use quayside_sql::{quote_name, quote_text};
-use quayside_tvf::Survey;
-use quayside_types::{bail, error, excerpt};
+use quayside::{Counts, LoadOnce, Properties, Result, SourceFile};
+use quayside_sql::quote_text;
+use quayside_types::{bail, error, excerpt, parse_flag};
 
 const SHOWN_REJECTS: usize = 5;
+const OPENED_AT_ONCE: usize = 8;
 /// The exit code when every file went in, but without some of its rows.
 const ROWS_REJECTED: u8 = 3;
 pub(crate) const DEFAULT_LABEL_PREFIX: &str = "load";
@@ -31,6 +37,8 @@ pub(crate) struct Request {
     pub(crate) table: String,
     /// Stream Load's headers.
     pub(crate) options: Properties,
+    /// The properties with which to reach S3. They go to no server, and into no receipt.
+    pub(crate) storage: Properties,
     pub(crate) label_prefix: String,
     pub(crate) create: bool,
     pub(crate) dry_run: bool,
@@ -42,6 +50,12 @@ impl Request {
     fn mapping_option(&self) -> Option<&'static str> {
         ["columns", "jsonpaths"].into_iter().find(|name| self.options.get(name).is_some())
     }
+
+    /// False if the options ask for values to be made to fit.
+    fn keeps_values(&self) -> Result<bool> {
+        let is_on = |name| self.options.get(name).map_or(Ok(true), |value| parse_flag(name, value));
+        Ok(is_on("strict_mode")? && is_on("exact_values")?)
+    }
 }
 
 /// Prints a line that may quote a file, which must not be able to drive the terminal.
@@ -50,38 +64,107 @@ fn say(line: impl AsRef<str>) -> Result<()> {
 }
 
 pub(crate) async fn run(destination: &Destination, request: Request) -> Result<ExitCode> {
-    let (started, mut inputs) = (Instant::now(), Vec::new());
-    for path in &request.files {
-        inputs.push(Input::open(path, &request.options).await.map_err(|error| error.about(path.display()))?);
+    // A signal that ended the process at once would leave the copy of a pipe behind.
+    let stop = crate::stop_signal()?;
+    tokio::select! {
+        outcome = load_all(destination, &request) => outcome,
+        stopped = stop => {
+            stopped?;
+            bail!(Cancelled, "stopped: run the same command again to load what is left")
+        }
     }
-    let found = destination.columns(&request).await;
+}
+
+async fn open_inputs(request: &Request) -> Result<Vec<Input>> {
+    let mut found = Vec::new();
+    for argument in &request.files {
+        found.extend(sources::find(argument, &request.storage).await?);
+    }
+    let open = |source: sources::Source| async {
+        let name = source.name.clone();
+        Input::open(source, &request.options).await.map_err(|error| error.about(name))
+    };
+    stream::iter(found).map(open).buffered(OPENED_AT_ONCE).boxed().try_collect().await
+}
+
+/// Says once which column each heading feeds that could not be its name.
+fn report_chosen_names(inputs: &[Input], columns: &[String]) -> Result<()> {
+    let mut told = HashSet::new();
+    let chosen = inputs.iter().flat_map(|input| &input.header).flat_map(|header| header.chosen_names());
+    for (position, cell, name) in chosen.filter(|choice| told.insert(*choice)) {
+        if columns.iter().any(|column| column.eq_ignore_ascii_case(name)) {
+            let heading = match cell {
+                "" => "has no heading".to_owned(),
+                _ => format!("is headed '{}'", excerpt(cell.as_bytes(), 40)),
+            };
+            say(format!(
+                "Note: field {position} {heading}, and is loaded as {}",
+                quayside_sql::quote_name(name)
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+/// Creates or widens the table if that was asked for, and fits the inputs to it. Gives what a dry run has not done.
+async fn prepare(
+    destination: &Destination,
+    request: &Request,
+    inputs: &mut [Input],
+) -> Result<Option<&'static str>> {
+    let found = destination.columns(request).await;
     let may_widen = request.create && found.is_ok();
     let columns = match found {
         Err(error) if destination::is_missing(&error) && !request.create => {
             bail!(Invalid, "{error}: add --create to make it from the files")
         }
         Err(error) if destination::is_missing(&error) => {
-            let statement = definition(&request, &mut inputs).await?;
+            let statement = create::definition(request, inputs).await?;
             statement.lines().try_for_each(say)?;
             if request.dry_run {
-                return say("Nothing was created, so no rows were tried.").map(|()| ExitCode::SUCCESS);
+                return Ok(Some("created"));
             }
-            destination.create(&request, &error, &statement).await?;
-            destination.columns(&request).await?
+            destination.create(request, &error, &statement).await?;
+            destination.columns(request).await?
         }
         found => found?,
     };
-    for input in &mut inputs {
-        input.fit(&columns).await.map_err(|error| error.about(&input.name))?;
+    for input in inputs.iter_mut() {
+        input.fit(&columns).await.map_err(|error| error.about(&input.source.name))?;
     }
-    if may_widen && widen::widen(destination, &request, &inputs).await? && request.dry_run {
-        return say("Nothing was widened, so no rows were tried.").map(|()| ExitCode::SUCCESS);
+    if request.mapping_option().is_none() {
+        report_chosen_names(inputs, &columns)?;
+    }
+    if may_widen && widen::widen(destination, request, inputs).await? && request.dry_run {
+        return Ok(Some("widened"));
+    }
+    if request.keeps_values()? && inputs.iter().any(|input| !input.source.path_values.is_empty()) {
+        let columns = destination.column_types(request).await?;
+        for input in inputs {
+            if let Some((name, value)) = input.path_misfits(&columns)?.first() {
+                bail!(
+                    Invalid,
+                    "{}: the column {name} would not keep '{value}' from the path",
+                    input.source.name
+                );
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn load_all(destination: &Destination, request: &Request) -> Result<ExitCode> {
+    let started = Instant::now();
+    let mut inputs = open_inputs(request).await?;
+    if let Some(undone) = prepare(destination, request, &mut inputs).await? {
+        return say(format!("Nothing was {undone}, so no rows were tried.")).map(|()| ExitCode::SUCCESS);
     }
     let (mut total, mut loaded, mut skipped, mut has_failed) = (Counts::default(), 0, 0, false);
     let verb = if request.dry_run { "would load" } else { "loaded" };
     for input in &inputs {
-        let reply = send(destination, &request, input).await.map_err(|error| error.about(&input.name))?;
-        let (name, Counts { loaded: rows, filtered, unselected }) = (&input.name, reply.counts);
+        let name = &input.source.name;
+        let reply = send(destination, request, input).await.map_err(|error| error.about(name))?;
+        let Counts { loaded: rows, filtered, unselected } = reply.counts;
         reply.schema_changes.iter().try_for_each(say)?;
         match &reply.status {
             Status::Loaded => {
@@ -122,62 +205,14 @@ pub(crate) async fn run(destination: &Destination, request: Request) -> Result<E
     })
 }
 
-async fn definition(request: &Request, inputs: &mut [Input]) -> Result<String> {
-    if let Some(key) = request.mapping_option() {
-        bail!(
-            Invalid,
-            "--create takes the columns from the files, so it cannot be used with the option {key}"
-        );
-    }
-    let mut survey = Survey::default();
-    for input in inputs.iter() {
-        let hidden = ProgressBar::hidden();
-        let read = tokio::try_join!(input.add_to(&mut survey), input.digest(&hidden));
-        read.map_err(|error| error.about(&input.name))?;
-    }
-    for (name, value) in survey.surprises() {
-        say(format!("Note: {name} would have a narrower type but for the value {value}"))?;
-    }
-    let mut columns = Vec::new();
-    for (name, of) in survey.columns() {
-        if let Some(input) = inputs.iter().find(|input| input.is_unnamed(name)) {
-            match of {
-                ColumnType::Null => continue,
-                // This is how a data frame's index is saved.
-                _ if name == "c1" => {}
-                _ => bail!(
-                    Invalid,
-                    "{}: the header has no name for field {}, so it may be a title: name every field, or remove the line",
-                    input.name,
-                    &name[1..]
-                ),
-            }
-        }
-        columns.push(format!(
-            "  {} {}",
-            quote_name(name),
-            if of == ColumnType::Null { ColumnType::String } else { of }
-        ));
-    }
-    if columns.is_empty() {
-        bail!(Invalid, "the files are empty, so there are no columns to create");
-    }
-    // A key could not be widened to text.
-    Ok(format!(
-        "CREATE TABLE IF NOT EXISTS {}.{} (\n{}\n) PROPERTIES ('enable_duplicate_without_keys_by_default' = 'true')",
-        quote_name(&request.database),
-        quote_name(&request.table),
-        columns.join(",\n")
-    ))
-}
-
 async fn send(destination: &Destination, request: &Request, input: &Input) -> Result<Reply> {
     let style =
         ProgressStyle::with_template("{prefix} {msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}");
-    let bar = ProgressBar::new(input.file.size())
+    let bar = ProgressBar::new(input.source.file.size())
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    let bar =
-        bar.with_prefix(excerpt(input.name.as_bytes(), 60)).with_finish(indicatif::ProgressFinish::AndClear);
+    let bar = bar
+        .with_prefix(excerpt(input.source.name.as_bytes(), 60))
+        .with_finish(indicatif::ProgressFinish::AndClear);
     bar.set_message("hashing");
     let digest = input.digest(&bar).await?;
     bar.reset();
@@ -186,8 +221,8 @@ async fn send(destination: &Destination, request: &Request, input: &Input) -> Re
     options.insert("source_file", source_file(request, input, digest.to_owned())?);
     options.insert("label", format!("{}_{}", request.label_prefix, hex::encode(rand::random::<[u8; 16]>())));
     options.insert("group_commit", "off_mode");
-    options.insert("comment", excerpt(input.name.as_bytes(), 1000));
-    options.insert("content-length", input.file.size().to_string());
+    options.insert("comment", excerpt(input.source.name.as_bytes(), 1000));
+    options.insert("content-length", input.source.file.size().to_string());
     options.insert("dry_run", request.dry_run.to_string());
     let reply = destination.load(request, &options, input.bytes(&bar)).await?;
     bar.finish_and_clear();
@@ -200,10 +235,11 @@ fn source_file(request: &Request, input: &Input, digest: String) -> Result<Strin
     options.retain(|name, _| !INCIDENTAL.contains(&name));
     let file = SourceFile {
         digest,
-        bytes: Some(input.file.size()),
-        path: Some(input.path.display().to_string()),
+        bytes: Some(input.source.file.size()),
+        path: Some(input.source.identity.clone()),
         options: Some(options),
         label_prefix: Some(request.label_prefix.clone()).filter(|prefix| prefix != DEFAULT_LABEL_PREFIX),
+        path_values: input.source.path_values.clone(),
     };
     serde_json::to_string(&LoadOnce { file, skip_known: request.skip_known })
         .map_err(|cause| error!(Internal, "{cause}"))

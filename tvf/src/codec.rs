@@ -64,6 +64,17 @@ impl Codec {
         }
     }
 
+    /// The `compress_type` of data that starts so, for the codecs that mark their start.
+    pub fn name_for_magic(start: &[u8]) -> Option<&'static str> {
+        match start {
+            [0x1F, 0x8B, ..] => Some("gz"),
+            [0x28, 0xB5, 0x2F, 0xFD, ..] => Some("zstd"),
+            [0x04, 0x22, 0x4D, 0x18, ..] => Some("lz4"),
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => Some("bz2"),
+            _ => None,
+        }
+    }
+
     pub fn of_suffix(suffix: &str) -> Option<Self> {
         Self::parse(Self::name_for_suffix(suffix)?).ok()
     }

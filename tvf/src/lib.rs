@@ -41,6 +41,7 @@ pub use reader::{Field, Pruner, Reader};
 pub use saved::{Blob, Context, Record};
 pub use source::{
     Access, File, Location, ObjectFolder, PackedShares, StorageKind, Target, Upload, needs_broker,
+    path_values,
 };
 pub use split::{Split, split};
 pub use survey::{Drift, Survey};

@@ -60,6 +60,13 @@ impl Pattern {
         })
     }
 
+    /// Every file below a folder, whose name may hold any character.
+    pub(crate) fn below(folder: &str) -> Result<Self> {
+        let folder = Some(folder.trim_end_matches('/')).filter(|name| !name.is_empty());
+        let folder = folder.map_or(String::new(), |name| format!("{name}/"));
+        Ok(Self { text: format!("{folder}**"), folder, ..Self::new("**")? })
+    }
+
     pub(crate) fn is_literal(&self) -> bool {
         self.glob.is_none()
     }

@@ -199,6 +199,26 @@ impl Location {
         Ok(Self { source, pattern: Arc::new(Pattern::new(&path)?), address: None })
     }
 
+    /// Every file below a folder of this process's own choosing. Paths count from the file system's root.
+    pub fn local_folder(folder: &Path) -> Result<Self> {
+        let folder = folder.canonicalize()?;
+        let Some(folder) = folder.to_str() else { bail!(Invalid, "the folder's name is not UTF-8") };
+        let pattern = Arc::new(Pattern::below(folder.trim_start_matches('/'))?);
+        Ok(Self { source: Arc::new(local::Local::new(Path::new("/"))?), pattern, address: None })
+    }
+
+    /// Every file below the path, unless that has a wildcard.
+    pub fn as_folder(&self) -> Result<Option<Self>> {
+        let pattern = self.pattern.is_literal().then(|| Pattern::below(&self.pattern.text)).transpose()?;
+        let (source, address) = (Arc::clone(&self.source), self.address.clone());
+        Ok(pattern.map(|pattern| Self { source, pattern: Arc::new(pattern), address }))
+    }
+
+    /// The part of a listed file's path that wildcards have matched, from the folder in which they start.
+    pub fn matched_part<'a>(&self, file: &'a File) -> Option<&'a str> {
+        file.path().strip_prefix(&self.pattern.folder).filter(|_| !self.pattern.is_literal())
+    }
+
     /// The matching files, in the order of their paths. Fails if one of them is still being written, because
     /// its listed length may end in the middle of a row.
     pub async fn list(&self) -> Result<Vec<File>> {
@@ -251,11 +271,15 @@ impl std::fmt::Display for Location {
     }
 }
 
+/// The names and values of a path's `name=value` folders, as written. `None` is Hive's spelling of NULL.
+pub fn path_values(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let pairs = split_folder(path).0.split('/').filter_map(|folder| folder.split_once('='));
+    pairs.map(|(name, value)| (name, (value != "__HIVE_DEFAULT_PARTITION__").then_some(value)))
+}
+
 pub(crate) fn path_value<'a>(path: &'a str, key: &str) -> Result<Option<&'a str>> {
-    (path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')))
-        .find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
-        .map(|value| (value != "__HIVE_DEFAULT_PARTITION__").then_some(value))
-        .ok_or_else(|| error!(Invalid, "the path has no folder named {key}=<value>"))
+    let last = path_values(path).filter(|(name, _)| name.eq_ignore_ascii_case(key)).last();
+    last.map(|(_, value)| value).ok_or_else(|| error!(Invalid, "the path has no folder named {key}=<value>"))
 }
 
 /// One version of one file.
@@ -341,7 +365,7 @@ impl File {
         checked.boxed()
     }
 
-    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+    pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         if range.start > range.end || range.end > self.size() {
             bail!(Invalid, "the file refers to bytes beyond its end, so it is damaged or cut short");
         }

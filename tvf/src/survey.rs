@@ -228,16 +228,21 @@ fn seen_in(rows: &Decoded, is_json: bool) -> Result<Vec<Seen>> {
 }
 
 impl Survey {
-    /// Whether a header's cell would be taken for a number or a date.
-    pub fn is_value(text: &str) -> bool {
-        !matches!(Seen::default().kind(text), 0 | TEXT | TRUTH)
+    /// [`Self::opening`] gives at least so much, if the file has it.
+    pub const OPENING_BYTES: usize = 1 << 20;
+
+    /// The type that a column of CSV would get from these values.
+    pub fn type_of<'a>(values: impl IntoIterator<Item = &'a str>) -> Result<ColumnType> {
+        let mut seen = Seen::default();
+        seen.add(&StringArray::from_iter_values(values))?;
+        Ok(seen.column_type())
     }
 
     /// The start of a text file, decompressed and as UTF-8.
     pub async fn opening(file: &File, options: &ReadOptions) -> Result<Vec<u8>> {
         let (mut pieces, mut bytes) =
             (reader(options, &[], &ColumnType::String).plain_bytes(file), Vec::new());
-        while bytes.len() < 1 << 20
+        while bytes.len() < Self::OPENING_BYTES
             && let Some(piece) = pieces.try_next().await?
         {
             bytes.extend_from_slice(&piece);
@@ -248,6 +253,33 @@ impl Survey {
     /// The cells of a CSV file's header, or `c1` and so on if its format has none.
     pub async fn header(file: &File, options: &ReadOptions) -> Result<Vec<String>> {
         text::csv_names(&reader(options, &[], &ColumnType::String), options.format(file.path()), file).await
+    }
+
+    /// Up to `most` rows from the start of a CSV file, of those that have `width` fields.
+    pub async fn first_rows(
+        file: &File,
+        options: &ReadOptions,
+        width: usize,
+        most: usize,
+    ) -> Result<Vec<Vec<String>>> {
+        let names = Vec::from_iter((0..width).map(|position| position.to_string()));
+        let pieces = reader(options, &names, &ColumnType::String).read_split(Split::whole(file.clone()));
+        let Some(((), rows)) = decode_pieces(pieces.take(1).boxed(), |_| Ok(())).try_next().await? else {
+            return Ok(Vec::new());
+        };
+        let cell = |values: &ArrayRef, row| values.as_string::<i32>().value(row).trim().to_owned();
+        let cells = |row| rows.columns.iter().flatten().map(|values| cell(values, row)).collect();
+        Ok((0..rows.rows.min(most)).map(cells).collect())
+    }
+
+    /// Adds a value that stands for a whole file, such as one in its path.
+    pub fn add_constant(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        self.column(name)?.add(&StringArray::from(vec![value]))
+    }
+
+    /// Whether a column keeps this text as it is written.
+    pub fn keeps(of: &ColumnType, text: &str) -> Result<bool> {
+        Ok(parse::Texts::parse_array(&StringArray::from(vec![text]), of, exact(Zone::UTC))?.faults.is_empty())
     }
 
     fn column(&mut self, name: &str) -> Result<&mut Seen> {

@@ -28,7 +28,7 @@ use quayside_types::{Result, bail};
 
 use self::lines::{LineFramer, Preamble};
 use crate::reader::Pieces;
-use crate::{ByteStream, File, Format, Piece, Place, Reader, Split};
+use crate::{ByteStream, Codec, File, Format, Piece, Place, Reader, Split};
 
 /// Small enough to stay in a core's cache while each of its columns is parsed.
 const CHUNK_BYTES: usize = 512 << 10;
@@ -78,11 +78,8 @@ fn check_start(buffer: &mut Vec<u8>) -> Result<usize> {
         [0, 1..0x80, 0, 1..0x80, 0, 1..0x80, 0, 1..0x80, ..] => {
             bail!(Invalid, "the data is UTF-16: set encoding to utf-16be")
         }
-        [0x1F, 0x8B, ..] => bail!(Invalid, "the data is compressed: set compress_type to gz"),
-        [0x28, 0xB5, 0x2F, 0xFD, ..] => bail!(Invalid, "the data is compressed: set compress_type to zstd"),
-        [0x04, 0x22, 0x4D, 0x18, ..] => bail!(Invalid, "the data is compressed: set compress_type to lz4"),
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => {
-            bail!(Invalid, "the data is compressed: set compress_type to bz2")
+        _ if let Some(codec) = Codec::name_for_magic(buffer) => {
+            bail!(Invalid, "the data is compressed: set compress_type to {codec}")
         }
         [b'P', b'K', 3, 4, ..] => bail!(Invalid, "the data is a zip archive or a workbook: save it as CSV"),
         [b'O', b'b', b'j', 1, ..] => bail!(Invalid, "the data is Avro: set format to avro"),

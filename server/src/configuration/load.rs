@@ -21,12 +21,18 @@ fn table(text: &str) -> Result<(String, String)> {
     Ok((database.to_owned(), table.to_owned()))
 }
 
+fn is_storage(name: &str) -> bool {
+    name.to_lowercase().starts_with("s3.") || name.eq_ignore_ascii_case("use_path_style")
+}
+
 fn option(text: &str) -> Result<(String, String)> {
     match text.split_once('=') {
-        Some((name, value)) if OPTIONS.split(' ').any(|known| known.eq_ignore_ascii_case(name)) => {
+        Some((name, value))
+            if is_storage(name) || OPTIONS.split(' ').any(|known| known.eq_ignore_ascii_case(name)) =>
+        {
             Ok((name.to_owned(), value.to_owned()))
         }
-        _ => bail!(Invalid, "it must be NAME=VALUE, where the name is one of: {OPTIONS}"),
+        _ => bail!(Invalid, "it must be NAME=VALUE, where the name starts with s3. or is one of: {OPTIONS}"),
     }
 }
 
@@ -38,12 +44,12 @@ pub(super) fn command() -> Command {
         .about("Load files into a table, in a data directory or on a running server")
         .after_help("Exit codes: 0 every file is in; 1 a file failed; 2 wrong arguments; 3 every file is in, but rows were rejected")
         .args([
-            Arg::new("files").value_name("FILE").required(true).num_args(1..).value_parser(clap::value_parser!(std::path::PathBuf)).help("CSV with a header, JSON, Parquet, ORC or Arrow, perhaps compressed"),
+            Arg::new("files").value_name("FILE").required(true).num_args(1..).value_parser(clap::value_parser!(std::path::PathBuf)).help("Files, folders, s3:// URLs, or - for standard input: CSV with a header, JSON, Parquet, ORC, Arrow or Avro"),
             Arg::new("table").long("table").short('t').value_name("DB.TABLE").required(true).value_parser(table).help("The table to load"),
             flag("create", "Create the table from the files' columns if it is missing, or else widen the columns that need it"),
             flag("skip-known", "Skip content that the table has been given before, even under another name or with other options"),
             flag("dry-run", "Read and check everything, and load nothing"),
-            Arg::new("option").long("option").short('o').value_name("NAME=VALUE").action(ArgAction::Append).value_parser(option).help("A Stream Load option, such as max_filter_ratio=0.01"),
+            Arg::new("option").long("option").short('o').value_name("NAME=VALUE").action(ArgAction::Append).value_parser(option).help("A Stream Load option, such as max_filter_ratio=0.01, or one for S3, such as s3.endpoint=URL"),
             Arg::new("label_prefix").long("label-prefix").value_name("TEXT").default_value(DEFAULT_LABEL_PREFIX).help("Change it to load the same content again"),
         ])
         .args(server_arguments())
@@ -51,16 +57,14 @@ pub(super) fn command() -> Command {
 
 pub(super) fn task(matches: &ArgMatches, values: &mut BTreeMap<String, String>) -> Result<Task> {
     let (database, table) = matches.get_one::<(String, String)>("table").cloned().unwrap_or_default();
+    let given = matches.get_many::<(String, String)>("option").into_iter().flatten().cloned();
+    let (storage, options): (Vec<_>, Vec<_>) = given.partition(|(name, _)| is_storage(name));
     let request = Request {
         files: matches.get_many("files").into_iter().flatten().cloned().collect(),
         database,
         table,
-        options: matches
-            .get_many::<(String, String)>("option")
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Properties>(),
+        options: Properties::from_iter(options),
+        storage: Properties::from_iter(storage),
         label_prefix: values.remove("label_prefix").unwrap_or_default(),
         create: matches.get_flag("create"),
         skip_known: matches.get_flag("skip-known"),

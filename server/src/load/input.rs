@@ -1,83 +1,75 @@
-//! A file, and the options that its name and its first line call for.
+//! One file to load: its fields, and the columns that they feed.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 
 use futures::{Stream, TryStreamExt};
 use indicatif::ProgressBar;
 use quayside::{ColumnType, LoadOnce, Properties, Result};
-use quayside_sql::quote_name;
-use quayside_tvf::{Codec, File, Format, ReadOptions, Survey};
+use quayside_sql::{quote_name, quote_text};
+use quayside_tvf::{Format, ReadOptions, Survey, infer_fields};
 use quayside_types::bail;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
+
+use super::header::Header;
+use super::layout::{options_for, survey_options};
+use super::sources::Source;
 
 /// The options under which nothing in a file is changed or dropped, whatever the server's settings.
 const EXACT: [(&str, &str); 3] =
     [("strict_mode", "true"), ("exact_values", "true"), ("unknown_fields", "fail")];
 
 pub(super) struct Input {
-    pub(super) name: String,
-    /// Absolute and without links, so that it is the same however the file was named.
-    pub(super) path: PathBuf,
-    pub(super) file: File,
+    pub(super) source: Source,
     pub(super) options: Properties,
     read: ReadOptions,
-    /// A CSV file's header, in which a name may be empty. `None` for any other file.
-    header: Option<Vec<String>>,
+    /// `None` unless it is a CSV file that has one.
+    pub(super) header: Option<Header>,
     digest: OnceCell<String>,
 }
 
-fn by_name(name: &str, given: &Properties) -> Result<Properties> {
-    let (name, mut options) = (name.to_lowercase(), Properties::default());
-    let mut suffixes = name.rsplit('.').peekable();
-    if let Some(codec) = suffixes.next_if_map(|suffix| Codec::name_for_suffix(suffix).ok_or(suffix)) {
-        options.insert("compress_type", codec);
-    }
-    let suffix = suffixes.next().unwrap_or_default();
-    let format = match (given.get("format"), suffix) {
-        (Some(format), _) => format,
-        (None, "csv" | "tsv" | "tab" | "txt") => "csv_with_names",
-        (None, "json" | "jsonl" | "ndjson") => "json",
-        (None, "parquet" | "orc" | "avro") => suffix,
-        (None, "arrow" | "arrows") => "arrow",
-        (None, "xls" | "xlsx" | "ods") => bail!(Unsupported, "this is a workbook: save it as CSV"),
-        _ => bail!(
-            Invalid,
-            "its name does not tell its format: add -o format=csv_with_names, csv, json, parquet, orc, arrow or avro"
-        ),
-    };
-    options.insert("format", format);
-    if matches!(Format::parse(format)?, Format::Csv { .. }) {
-        let separator = if matches!(suffix, "tsv" | "tab") { "\\t" } else { "," };
-        options.extend(
-            [("column_separator", separator), ("enclose", "\""), ("blank_rows", "skip")]
-                .into_iter()
-                .collect(),
-        );
-    }
-    options.extend(given.clone());
-    // HTTP would trim these from a header.
-    for key in ["column_separator", "line_delimiter"] {
-        if let Some(text) = options.get(key).filter(|text| text.trim() != *text) {
-            options.insert(key, format!("\\x{}", hex::encode(text)));
-        }
-    }
-    Ok(options)
+fn is_same(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
 }
 
-/// How to read a file in order to learn its fields, of which none is unknown yet.
-fn survey_options(options: &Properties) -> Result<ReadOptions> {
-    let mut options = options.clone();
-    options.take("unknown_fields");
-    ReadOptions::take(&mut options)
+fn type_in<'a>(columns: &'a [(String, ColumnType)], field: &str) -> Option<&'a ColumnType> {
+    columns.iter().find(|(name, _)| is_same(name, field)).map(|(_, of)| of)
 }
 
 impl Input {
+    pub(super) async fn open(mut source: Source, given: &Properties) -> Result<Self> {
+        let mut options = options_for(&source, given).await?;
+        let read = survey_options(&options)?;
+        let header = match read.format("") {
+            Format::Csv { headers: 1.. } => Some(Header::read(&source.file, &read, given).await?),
+            _ => None,
+        };
+        if !source.path_values.is_empty() {
+            // A value in the file, or one that the user has mapped, wins over the folder's.
+            let own: Vec<String> = match (given.get("columns"), &header) {
+                (Some(list), _) => {
+                    quayside_sql::parse_mappings(list)?.into_iter().map(|entry| entry.name).collect()
+                }
+                (None, Some(header)) => header.names.clone(),
+                (None, None) => {
+                    let fields = infer_fields(std::slice::from_ref(&source.file), &read).await?;
+                    fields.into_iter().map(|(name, _)| name).collect()
+                }
+            };
+            source.path_values.retain(|(name, _)| !own.iter().any(|field| is_same(field, name)));
+        }
+        for (name, value) in EXACT {
+            if options.get(name).is_none() {
+                options.insert(name, value);
+            }
+        }
+        Ok(Self { source, read, options, header, digest: OnceCell::new() })
+    }
+
     /// Each reading fails if the file has changed, so the digest is that of what is sent.
     pub(super) fn bytes(&self, bar: &ProgressBar) -> impl Stream<Item = Result<bytes::Bytes>> + use<> {
-        let bar = bar.clone();
-        self.file.stream(0..self.file.size()).inspect_ok(move |bytes| bar.inc(bytes.len() as u64))
+        let (bar, file) = (bar.clone(), &self.source.file);
+        file.stream(0..file.size()).inspect_ok(move |bytes| bar.inc(bytes.len() as u64))
     }
 
     pub(super) async fn digest(&self, bar: &ProgressBar) -> Result<&str> {
@@ -88,69 +80,45 @@ impl Input {
         self.digest.get_or_try_init(hash).await.map(String::as_str)
     }
 
-    pub(super) async fn open(path: &Path, given: &Properties) -> Result<Self> {
-        if !path.metadata()?.is_file() {
-            bail!(Invalid, "this is not a file");
-        }
-        let name = path.display().to_string();
-        let path = path.canonicalize()?;
-        let file = File::spooled(&path).await?;
-        let mut options = by_name(&name, given)?;
-        let read = survey_options(&options)?;
-        let mut header = None;
-        match read.format("") {
-            Format::Json
-                if ["strip_outer_array", "read_json_by_line"].iter().all(|key| given.get(key).is_none()) =>
-            {
-                let opening = Survey::opening(&file, &read).await?;
-                let opening =
-                    opening.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&opening).trim_ascii_start();
-                let first_line = opening.split(|byte| *byte == b'\n').next().unwrap_or_default();
-                options.insert("strip_outer_array", opening.starts_with(b"[").to_string());
-                options.insert(
-                    "read_json_by_line",
-                    (opening.starts_with(b"{") && first_line.trim_ascii_end().ends_with(b"}")).to_string(),
-                );
-            }
-            Format::Csv { headers: 1.. } => {
-                let names: Vec<String> =
-                    Survey::header(&file, &read).await?.iter().map(|name| name.trim().to_owned()).collect();
-                check_header(&names, given)?;
-                header = Some(names);
-            }
-            _ => {}
-        }
-        let read = survey_options(&options)?;
-        for (name, value) in EXACT {
-            if options.get(name).is_none() {
-                options.insert(name, value);
-            }
-        }
-        Ok(Self { name, path, file, read, options, header, digest: OnceCell::new() })
-    }
-
-    /// A field without a name is called `c` and its position.
-    fn fields(&self) -> Vec<String> {
-        let named = |(name, position): (&String, usize)| {
-            if name.is_empty() { format!("c{position}") } else { name.clone() }
-        };
-        self.header.iter().flatten().zip(1..).map(named).collect()
+    fn fields(&self) -> &[String] {
+        self.header.as_ref().map_or(&[], |header| &header.names)
     }
 
     pub(super) fn is_unnamed(&self, field: &str) -> bool {
-        self.header
-            .iter()
-            .flatten()
-            .zip(1..)
-            .any(|(name, position)| name.is_empty() && field == format!("c{position}"))
+        self.header.as_ref().is_some_and(|header| header.is_unnamed(field))
+    }
+
+    /// Fails if what was taken for the header may be something else.
+    pub(super) fn require_sure_header(&self) -> Result<()> {
+        match self.header.as_ref().and_then(|header| header.doubt.as_ref()) {
+            Some(doubt) => bail!(Invalid, "{doubt}"),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn add_to(&self, survey: &mut Survey) -> Result<()> {
         let names = match self.read.format("") {
-            Format::Csv { headers: 0 } => Survey::header(&self.file, &self.read).await?,
-            _ => self.fields(),
+            Format::Csv { headers: 0 } => Survey::header(&self.source.file, &self.read).await?,
+            _ => self.fields().to_vec(),
         };
-        survey.add(&self.file, &self.read, &names).await
+        survey.add(&self.source.file, &self.read, &names).await?;
+        self.source
+            .path_values
+            .iter()
+            .try_for_each(|(name, value)| survey.add_constant(name, value.as_deref()))
+    }
+
+    /// The values in its path that these columns would not keep, each with its name.
+    pub(super) fn path_misfits(&self, columns: &[(String, ColumnType)]) -> Result<Vec<(&str, &str)>> {
+        let mut misfits = Vec::new();
+        for (name, value) in &self.source.path_values {
+            if let Some((of, value)) = type_in(columns, name).zip(value.as_deref())
+                && !Survey::keeps(of, value)?
+            {
+                misfits.push((name.as_str(), value));
+            }
+        }
+        Ok(misfits)
     }
 
     /// Adds the values that these columns would not keep.
@@ -159,53 +127,93 @@ impl Input {
         survey: &mut Survey,
         columns: &[(String, ColumnType)],
     ) -> Result<()> {
-        let type_of = |field: &str| {
-            let column = columns.iter().find(|(name, _)| name.to_lowercase() == field.to_lowercase());
-            column.map(|(_, of)| of.clone())
+        for (name, value) in self.path_misfits(columns)? {
+            survey.add_constant(name, Some(value))?;
+        }
+        let is_in_file = |name: &String| !self.source.path_values.iter().any(|(key, _)| is_same(key, name));
+        let names = match &self.header {
+            Some(header) => header.names.clone(),
+            None => columns.iter().map(|(name, _)| name.clone()).filter(is_in_file).collect(),
         };
-        let names = match self.header {
-            Some(_) => self.fields(),
-            None => columns.iter().map(|(name, _)| name.clone()).collect(),
-        };
-        let fields = names.iter().map(|name| (name.clone(), type_of(name))).collect();
+        let fields = names.iter().map(|name| (name.clone(), type_in(columns, name).cloned())).collect();
         // With all its options, a file that has an unknown field fails here, before the table is changed.
-        survey.add_misfits(&self.file, &ReadOptions::take(&mut self.options.clone())?, fields).await
+        survey.add_misfits(&self.source.file, &ReadOptions::take(&mut self.options.clone())?, fields).await
     }
 
-    /// Sends each field of a CSV file to the column of its name. One that has no column must be empty.
+    fn has_rule(&self, rule: &str) -> bool {
+        self.options.get("unknown_fields").is_some_and(|given| given.eq_ignore_ascii_case(rule))
+    }
+
+    /// Sends each field of a CSV file, and each value in the path, to the column of its name.
     pub(super) async fn fit(&mut self, columns: &[String]) -> Result<()> {
-        let (fields, known) =
-            (self.fields(), columns.iter().map(|name| name.to_lowercase()).collect::<HashSet<_>>());
-        if let Some(list) = self.options.get("columns") {
-            return check_order(&fields, list);
+        let known = HashSet::<_>::from_iter(columns.iter().map(|name| name.to_lowercase()));
+        let is_known = |name: &str| known.contains(&name.to_lowercase());
+        let mut list = match self.options.get("columns") {
+            Some(list) => check_order(self.fields(), list).map(|()| vec![list.to_owned()])?,
+            None => self.listed_fields(columns, is_known).await?,
+        };
+        for (name, value) in &self.source.path_values {
+            if is_known(name) {
+                list.push(format!(
+                    "{}={}",
+                    quote_name(name),
+                    value.as_deref().map_or("NULL".to_owned(), quote_text)
+                ));
+            } else if !self.has_rule("ignore") {
+                bail!(
+                    Invalid,
+                    "a folder in its path is named {name}=..., but the table has no such column: add it, or add -o unknown_fields=ignore"
+                );
+            }
+        }
+        if !list.is_empty() {
+            self.options.insert("columns", list.join(","));
+        }
+        Ok(())
+    }
+
+    /// The names of a CSV file's fields, unless the server is to read them. One that has no column must be empty.
+    async fn listed_fields(
+        &mut self,
+        columns: &[String],
+        is_known: impl Fn(&str) -> bool,
+    ) -> Result<Vec<String>> {
+        let Some(header) = &self.header else { return Ok(Vec::new()) };
+        let mut strangers = Vec::from_iter(header.names.iter().filter(|name| !is_known(name)));
+        if strangers.iter().any(|name| !header.is_unnamed(name)) {
+            self.require_sure_header()?;
         }
         // The server pairs the header with the columns, once it has added those that are missing.
-        let adds_columns =
-            self.options.get("unknown_fields").is_some_and(|rule| rule.eq_ignore_ascii_case("add"));
-        if fields.is_empty() || adds_columns {
-            return Ok(());
+        if self.has_rule("add") && header.chosen_names().next().is_none() {
+            return Ok(Vec::new());
         }
-        let ignores_unknown =
-            self.options.get("unknown_fields").is_some_and(|rule| rule.eq_ignore_ascii_case("ignore"));
-        let mut strangers: Vec<&String> =
-            fields.iter().filter(|name| !ignores_unknown && !known.contains(&name.to_lowercase())).collect();
-        if !strangers.is_empty() && strangers.iter().all(|name| self.is_unnamed(name)) {
+        if self.has_rule("ignore") {
+            strangers.clear();
+        } else if strangers.iter().any(|name| header.is_unnamed(name)) {
             let mut survey = Survey::default();
             self.add_to(&mut survey).await?;
-            strangers
-                .retain(|name| survey.columns().any(|(field, of)| field == *name && of != ColumnType::Null));
+            let has_values =
+                |name: &str| survey.columns().any(|(field, of)| field == name && of != ColumnType::Null);
+            strangers.retain(|name| !header.is_unnamed(name) || has_values(name));
         }
-        if let Some(name) = strangers.first() {
-            bail!(
+        match strangers.first() {
+            Some(name) if self.has_rule("add") => bail!(
+                Invalid,
+                "unknown_fields=add needs a header whose cells are all distinct names: mend it, or add the column '{name}' yourself"
+            ),
+            Some(name) => bail!(
                 Invalid,
                 "the header has '{name}', but the table's columns are {}. If the first line is a title, remove it; if it is data, add -o format=csv; to \
                  rename or drop fields, list them with -o columns=...",
                 columns.join(", ")
-            );
+            ),
+            None => {}
         }
-        self.options
-            .insert("columns", fields.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(","));
-        Ok(())
+        let list = header.names.iter().map(|name| quote_name(name)).collect();
+        if self.has_rule("add") {
+            self.options.insert("unknown_fields", "fail");
+        }
+        Ok(list)
     }
 }
 
@@ -227,31 +235,4 @@ fn check_order(headings: &[String], list: &str) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Names what would otherwise become a table of the wrong shape.
-fn check_header(names: &[String], given: &Properties) -> Result<()> {
-    if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
-        bail!(Invalid, "the header is not UTF-8: name the file's encoding, as in -o encoding=windows-1252");
-    }
-    if let ([only], None) = (names, given.get("column_separator"))
-        && let Some((_, spelling)) =
-            [(';', ";"), ('\t', "\\t"), ('|', "|"), (',', ",")].iter().find(|(mark, _)| only.contains(*mark))
-    {
-        bail!(Invalid, "the fields look separated by '{spelling}': add -o 'column_separator={spelling}'");
-    }
-    if given.get("columns").is_some() {
-        return Ok(());
-    }
-    if let (Some(value), None) = (names.iter().find(|name| Survey::is_value(name)), given.get("format")) {
-        bail!(
-            Invalid,
-            "the first line has '{value}', so it may be data: add -o format=csv if it is, or -o format=csv_with_names if it is the header"
-        );
-    }
-    let mut seen = HashSet::new();
-    match names.iter().find(|name| !name.is_empty() && !seen.insert(name.to_lowercase())) {
-        Some(name) => bail!(Invalid, "the header has '{name}' twice"),
-        None => Ok(()),
-    }
 }

@@ -3,20 +3,19 @@
 use quayside::Result;
 use quayside_sql::quote_name;
 use quayside_tvf::Survey;
-use quayside_types::parse_flag;
 
 use super::input::Input;
 use super::{Destination, Request, say};
 
 /// Returns whether any column needs widening. A dry run only prints the statements.
 pub(super) async fn widen(destination: &Destination, request: &Request, inputs: &[Input]) -> Result<bool> {
-    if !loads_values_as_written(request)? {
+    if request.mapping_option().is_some() || !request.keeps_values()? {
         return Ok(false);
     }
     let columns = destination.column_types(request).await?;
     let mut survey = Survey::default();
     for input in inputs {
-        input.add_misfits_to(&mut survey, &columns).await.map_err(|error| error.about(&input.name))?;
+        input.add_misfits_to(&mut survey, &columns).await.map_err(|error| error.about(&input.source.name))?;
     }
     let mut is_needed = false;
     for (name, stored) in &columns {
@@ -38,10 +37,4 @@ pub(super) async fn widen(destination: &Destination, request: &Request, inputs: 
         }
     }
     Ok(is_needed)
-}
-
-/// False if the options map the fields, or ask for values to be made to fit.
-fn loads_values_as_written(request: &Request) -> Result<bool> {
-    let is_on = |name| request.options.get(name).map_or(Ok(true), |value| parse_flag(name, value));
-    Ok(request.mapping_option().is_none() && is_on("strict_mode")? && is_on("exact_values")?)
 }

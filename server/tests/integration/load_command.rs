@@ -3,10 +3,13 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use quayside::datafusion::arrow::ipc::CompressionType;
+use quayside::datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions};
 use sha2::{Digest, Sha256};
 
-use crate::support::files::{TABLE, TOTALS, csv, gzip, parquet, totals};
+use crate::support::files::{TABLE, TOTALS, batch, csv, gzip, parquet, totals};
 use crate::support::http::{ROOT, assert_loaded};
+use crate::support::services::Service;
 use crate::support::{BINARY, Server, assert_has, output, wait_until};
 
 pub(crate) fn command(folder: &Path, arguments: &str) -> Command {
@@ -118,12 +121,15 @@ fn exit_codes_and_messages_tell_what_went_wrong() {
     assert_eq!(server.sql(TOTALS), totals(2));
     assert_has(load("good.csv -t d.t -o max_filter_ration=1", 2), "max_filter_ratio");
 
-    let files: [(&str, &[u8], &str); 8] = [
-        ("t", b"id;name\n1;a\n", "column_separator=;"),
+    let files: [(&str, &[u8], &str); 11] = [
+        ("t", b"id;name\n1;a;b\n", "column_separator=;"),
         ("t", b"id,nmae\n1,a\n", "the header has 'nmae'"),
         ("t", b"id,name,\n1,a,lost\n", "the header has 'c3'"),
         ("new", b"1,a\n2,b\n", "it may be data"),
-        ("new", b"id,ID\n1,2\n", "twice"),
+        ("new", b"1,NA\n2,3\n", "it may be data"),
+        ("new", b"1,2,3\n7,1,5\n", "it may be data"),
+        ("new", b"a,1990,1995\nb,1991,2001\n", "it may be data"),
+        ("new", b"Sales,2030-01-01,\n,,\nid,name,n\n1,a,2\n", "may be a title"),
         ("new", b"Report\nid,name\n1,a\n", "may be a title"),
         ("new", b"Report,\nid,name\n1,a\n", "may be a title"),
         ("new", b"id,caf\xE9\n1,a\n", "encoding=windows-1252"),
@@ -136,6 +142,162 @@ fn exit_codes_and_messages_tell_what_went_wrong() {
     assert_has(load("odd.csv -t d.t -o columns=id,name", 1), "would put the field 'name' into id");
     assert_has(load("absent.csv -t d.t", 1), "absent.csv: No such file");
     assert_eq!(server.sql("SHOW TABLES"), "t");
+}
+
+#[test]
+fn headings_that_cannot_be_names_get_names() {
+    let server = Server::start();
+    let long = "é".repeat(200);
+    let (two_long, cut) = (format!("{long}a,{long}b\n1,2\n"), "é".repeat(125));
+    let two_cut = format!("{cut}|{cut}_2");
+    // A file, the columns that it gets, its first row, and a part of what is printed.
+    let cases = [
+        (
+            ",name,,c3,\n0,a,5,x,\n",
+            "c1|name|c3_2|c3",
+            "0|a|5|x",
+            "field 3 has no heading, and is loaded as `c3_2`",
+        ),
+        ("a,A,a_2,a\n1,2,3,4\n", "a|A_3|a_2|a_4", "1|2|3|4", "field 2 is headed 'A', and is loaded as `A_3`"),
+        ("\"net\r\n weight\",b\r\n1,2\r\n", "net weight|b", "1|2", "loaded as `net weight`"),
+        (&two_long, &two_cut, "1|2", "_2`"),
+        ("country,1990,1991\nChad,5,4\n", "country|1990|1991", "Chad|5|4", ""),
+        ("id,10,7.5\n1,NA,2\n", "id|10|7.5", "1|NA|2", ""),
+        ("place,2030-01-01\nRome,3\n", "place|2030-01-01", "Rome|3", ""),
+        (",0,1,2\n0,5,3,1\n", "c1|0|1|2", "0|5|3|1", ""),
+        ("id,note\r1,\"a\nb\"\r", "id|note", "1|a\nb", ""),
+        ("id;price\n1;2,5\n", "id|price", "1|2,5", ""),
+    ];
+    for (number, (content, columns, row, note)) in cases.into_iter().enumerate() {
+        server.write_file("a.csv", content);
+        assert_has(run(on_server(&server, &format!("a.csv -t d.t{number} --create")), 0), note);
+        let names = format!(
+            "SELECT column_name FROM information_schema.columns WHERE table_name = 't{number}' ORDER BY ordinal_position"
+        );
+        assert_eq!(server.sql(&names).replace('\n', "|"), columns);
+        assert_eq!(server.sql(&format!("SELECT * FROM t{number}")), row);
+        assert_has(
+            run(on_server(&server, &format!("a.csv -t d.t{number} --label-prefix again")), 0),
+            "loaded 1 rows",
+        );
+    }
+    server.sql("CREATE TABLE known (`1` INT, `5` INT)");
+    server.write_file("a.csv", "5,1\n2,3\n");
+    run(on_server(&server, "a.csv -t d.known"), 0);
+    assert_eq!(server.sql("SELECT * FROM known"), "3|2");
+}
+
+#[test]
+fn standard_input_is_told_by_its_first_bytes_and_leaves_no_copy() {
+    let (server, scratch) = (Server::start(), tempfile::tempdir().unwrap());
+    server.sql(TABLE);
+    let bodies = [
+        parquet(0..2),
+        gzip(format!("id\tname\n{}", csv(2..4)).as_bytes()),
+        b"{\"id\":4,\"name\":\"n4\"}\r{\"id\":5,\"name\":\"n5\"}\r".to_vec(),
+    ];
+    for outcome in ["standard input: loaded 2 rows", "1 skipped"] {
+        for body in &bodies {
+            server.write_file("body", body);
+            let mut load = on_server(&server, "- -t d.t");
+            load.env("TMPDIR", scratch.path());
+            load.stdin(std::fs::File::open(server.data().with_file_name("files").join("body")).unwrap());
+            assert_has(run(load, 0), outcome);
+        }
+    }
+    assert_eq!(server.sql(TOTALS), totals(6));
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_folder_gives_its_files_and_the_values_in_their_paths() {
+    let server = Server::start();
+    server.write_file("in[1]/day=1/at=12%3A00/a.parquet", parquet(0..2));
+    server.write_file("in[1]/day=2/at=__HIVE_DEFAULT_PARTITION__/a.parquet", parquet(0..2));
+    server.write_file("in[1]/day=3/at=x/own.csv", "id,day\n7,30\n");
+    for name in ["_SUCCESS", ".a.crc", "_temporary/a.csv", "b.csv.tmp", "README.txt"] {
+        server.write_file(&format!("in[1]/{name}"), "not data");
+    }
+    let load = |arguments: &str, code| run(on_server(&server, arguments), code);
+    let printed = load("in[1] -t d.t --create", 0);
+    ["b.csv.tmp is left out", "3 files: 3 loaded"].iter().for_each(|part| assert_has(&printed, part));
+    let all = "SELECT day, `at`, count(*) FROM t GROUP BY 1, 2 ORDER BY 1";
+    assert_eq!(server.sql(all), "1|12:00|2\n2|NULL|2\n30|x|1");
+    assert_has(load("./in[1]/ in[1]/day=3/at=x/own.csv -t d.t", 0), "4 skipped");
+
+    server.write_file("more/day=007/a.json", "{\"id\": 8}");
+    assert_has(load("more -t d.t", 1), "the column day would not keep '007'");
+    load("more -t d.t --create", 0);
+    assert_eq!(server.sql("SELECT day FROM t WHERE id = 8"), "007");
+    server.write_file("other/region=x/a.csv", "id\n9\n");
+    assert_has(load("other -t d.t", 1), "region=..., but the table has no such column");
+    server.write_file("empty/_SUCCESS", "");
+    assert_has(load("empty -t d.t", 1), "no files");
+}
+
+#[test]
+#[ignore = "needs MinIO: run with --include-ignored"]
+fn objects_are_read_with_the_keys_of_the_environment() {
+    let (s3, server) = (Service::up("s3"), Server::start());
+    server.sql(TABLE);
+    s3.put("private/command/a.parquet", parquet(0..3));
+    s3.put("private/command/deeper/b.tsv.gz", gzip(format!("id\tname\n{}", csv(3..5)).as_bytes()));
+    s3.put("private/command-2/c.parquet", parquet(5..9));
+    let secret = s3.get("QS_S3_SECRET_KEY");
+    let load = |arguments: &str, code| {
+        let mut command = on_server(&server, &format!("{arguments} -t d.t"));
+        command.env("AWS_ENDPOINT_URL", s3.get("QS_S3_ENDPOINT"));
+        command.env("AWS_ACCESS_KEY_ID", s3.get("QS_S3_ACCESS_KEY")).env("AWS_SECRET_ACCESS_KEY", secret);
+        run(command, code)
+    };
+    assert_has(load("s3://private/command/a.parquet", 0), "1 loaded");
+    assert_has(load("s3://private/command", 0), "2 files: 1 loaded, 1 skipped");
+    let keys = format!("-o s3.access_key={} -o s3.secret_key=", s3.get("QS_S3_ACCESS_KEY"));
+    let refusal = load(&format!("s3://private/command*/*.parquet {keys}hush"), 1);
+    assert!(refusal.contains("SignatureDoesNotMatch") && !refusal.contains("hush"), "{refusal}");
+    assert_has(load(&format!("s3://private/command*/*.parquet {keys}{secret}"), 0), "1 loaded, 1 skipped");
+    assert_has(load("s3://private/command/absent.csv", 1), "no files");
+    assert_has(load("s3://private/command -o s3.regoin=x", 1), "s3.regoin");
+    assert_eq!(server.sql(TOTALS), totals(9));
+}
+
+#[test]
+fn feather_is_read_as_pyarrow_compresses_it() {
+    let (server, rows) = (Server::start(), batch(0..100, ["id", "name"]));
+    let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME)).unwrap();
+    let mut writer = FileWriter::try_new_with_options(Vec::new(), &rows.schema(), options).unwrap();
+    writer.write(&rows).unwrap();
+    server.write_file("a.feather", writer.into_inner().unwrap());
+    run(on_server(&server, "a.feather -t d.t --create"), 0);
+    assert_eq!(server.sql(TOTALS), totals(100));
+    server.write_file("old.feather", b"FEA1\0\0\0\0");
+    assert_has(run(on_server(&server, "old.feather -t d.t"), 1), "version 1 of Feather");
+}
+
+#[test]
+fn the_advice_for_a_timestamp_loads_it() {
+    let server = Server::start();
+    server.sql("CREATE TABLE t (at DATETIME(3))");
+    let stamps = [
+        ("1900000000", "seconds"),
+        ("1900000000123", "milliseconds"),
+        ("1900000000123000", "microseconds"),
+        ("1900000000123000000", "nanoseconds"),
+    ];
+    for (stamp, unit) in stamps {
+        server.write_file("a.csv", format!("at\n{stamp}\n"));
+        let refusal = run(on_server(&server, "a.csv -t d.t"), 1);
+        let advice = refusal.split_once(&format!("For {unit} since 1970, map it in columns: ")).unwrap().1;
+        let mut mapped = on_server(&server, "a.csv -t d.t -o timezone=UTC");
+        mapped
+            .arg("-o")
+            .arg(format!("columns=at,{}", &advice[..=advice.lines().next().unwrap().rfind(')').unwrap()]));
+        run(mapped, 0);
+    }
+    assert_eq!(
+        server.sql("SELECT at, count(*) FROM t GROUP BY 1 ORDER BY 1"),
+        "2030-03-17 17:46:40.000|1\n2030-03-17 17:46:40.123|3"
+    );
 }
 
 const DAYS: &str = "CREATE TABLE t (day INT, n INT) DUPLICATE KEY(day) \

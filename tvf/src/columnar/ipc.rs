@@ -105,6 +105,12 @@ fn check_batch(batch: arrow::ipc::RecordBatch, body: &[u8]) -> Result<()> {
 
 /// Takes what precedes the stream in an IPC file, and says whether this is one.
 fn take_file_start(input: &mut dyn BufRead) -> Result<bool> {
+    if input.fill_buf()?.starts_with(b"FEA1") {
+        return Err(error!(
+            Unsupported,
+            "the data is in version 1 of Feather, which is not Arrow: save it as version 2"
+        ));
+    }
     // A stream starts with 0xFF, or with a length that is even.
     if !input.fill_buf()?.starts_with(&FILE_MAGIC[..1]) {
         return Ok(false);

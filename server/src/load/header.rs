@@ -1,0 +1,138 @@
+//! A CSV file's first line: whether it is a header, and the names that its cells give to columns.
+
+use quayside::{ColumnType, MAX_NAME_BYTES, Properties, Result};
+use quayside_tvf::{File, ReadOptions, Survey};
+use quayside_types::{bail, excerpt};
+
+use super::layout::separator_in;
+use crate::names;
+
+const SAMPLED_ROWS: usize = 1000;
+/// A name that is cut leaves room for the number that tells it from another.
+const SUFFIX_BYTES: usize = 6;
+const YEARS: std::ops::Range<i64> = 1500..2200;
+/// Above a column of numbers, such a word is a missing value and no heading.
+const NULL_WORDS: [&str; 9] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."];
+
+pub(super) struct Header {
+    pub(super) cells: Vec<String>,
+    /// One for each cell, fit for a column.
+    pub(super) names: Vec<String>,
+    /// Why the line may not be the header, and what to do.
+    pub(super) doubt: Option<String>,
+}
+
+fn type_of(cell: &str) -> ColumnType {
+    Survey::type_of([cell]).unwrap_or(ColumnType::String)
+}
+
+fn is_number_or_time(of: &ColumnType) -> bool {
+    !matches!(of, ColumnType::Null | ColumnType::String | ColumnType::Boolean)
+}
+
+fn is_value(cell: &str) -> bool {
+    is_number_or_time(&type_of(cell))
+}
+
+impl Header {
+    pub(super) async fn read(file: &File, read: &ReadOptions, given: &Properties) -> Result<Self> {
+        let cells =
+            Vec::from_iter(Survey::header(file, read).await?.iter().map(|cell| cell.trim().to_owned()));
+        if cells.iter().any(|cell| cell.contains(char::REPLACEMENT_CHARACTER)) {
+            bail!(
+                Invalid,
+                "the header is not UTF-8: name the file's encoding, as in -o encoding=windows-1252"
+            );
+        }
+        if let ([only], None) = (&cells[..], given.get("column_separator"))
+            && let Some(spelling) = separator_in(only)
+        {
+            bail!(Invalid, "the fields look separated by '{spelling}': add -o 'column_separator={spelling}'");
+        }
+        let is_vouched_for = ["format", "columns"].iter().any(|option| given.get(option).is_some());
+        let mut doubt = None;
+        if !is_vouched_for && cells.iter().any(|cell| cell.is_empty() || is_value(cell)) {
+            let rows = Survey::first_rows(file, read, cells.len(), SAMPLED_ROWS).await?;
+            doubt = may_be_title(&cells, &rows).or(may_be_data(&cells, &rows)?);
+        }
+        Ok(Self { names: column_names(&cells), cells, doubt })
+    }
+
+    /// The position, the cell and the name of each field whose name is not its cell.
+    pub(super) fn chosen_names(&self) -> impl Iterator<Item = (usize, &str, &str)> {
+        let fields = (1..).zip(self.cells.iter().zip(&self.names));
+        fields.filter(|(_, (cell, name))| cell != name).map(|(at, (cell, name))| (at, &**cell, &**name))
+    }
+
+    pub(super) fn is_unnamed(&self, field: &str) -> bool {
+        self.chosen_names().any(|(_, cell, name)| cell.is_empty() && name == field)
+    }
+}
+
+/// A blank is called `c` and its position, as in a table function.
+fn column_names(cells: &[String]) -> Vec<String> {
+    let tidy = |cell: &String| {
+        let lines = cell.split(char::is_control).map(str::trim).filter(|line| !line.is_empty());
+        let name = Vec::from_iter(lines).join(" ");
+        let is_repeated = || cells.iter().filter(|other| other.eq_ignore_ascii_case(cell)).count() > 1;
+        let room = MAX_NAME_BYTES - SUFFIX_BYTES;
+        let fits = name.len() <= room || name.len() <= MAX_NAME_BYTES && !is_repeated();
+        if fits { name } else { name[..name.floor_char_boundary(room)].trim_end().to_owned() }
+    };
+    let mut fields = Vec::from_iter(cells.iter().map(tidy).zip(1..));
+    // A heading such as c3 keeps its name, even if the third field has none.
+    fields.sort_by_key(|(name, _)| name.is_empty());
+    let or_position =
+        |(name, at): &(String, usize)| if name.is_empty() { format!("c{at}") } else { name.clone() };
+    let distinct = names::distinct(fields.iter().map(or_position).collect());
+    let mut named = Vec::from_iter(fields.iter().map(|(_, at)| at).zip(distinct));
+    named.sort();
+    named.into_iter().map(|(_, name)| name).collect()
+}
+
+/// A spreadsheet pads a title with blanks, and the real header is the first line that is fuller and all words.
+fn may_be_title(cells: &[String], rows: &[Vec<String>]) -> Option<String> {
+    let filled = |row: &[String]| row.iter().filter(|cell| !cell.is_empty()).count();
+    // A data frame's index has no heading.
+    let lacks_only_first = cells[1..].iter().all(|cell| !cell.is_empty());
+    let fullest = rows.iter().map(|row| filled(row)).max().filter(|most| *most > filled(cells))?;
+    let at = rows.iter().position(|row| filled(row) == fullest).filter(|_| !lacks_only_first)?;
+    let is_all_words = |row: &Vec<String>| !row.iter().any(|cell| is_value(cell));
+    let is_over_values = rows.get(at + 1).is_some_and(|next| !is_all_words(next));
+    (is_all_words(&rows[at]) && (is_over_values || filled(cells) == 1)).then(|| {
+        format!(
+            "the first line has blanks, and '{}' below it looks like the header, so it may be a title: remove the \
+             lines above the header, or add -o format=csv_with_names if the first line is the header",
+            excerpt(rows[at].join(",").as_bytes(), 60)
+        )
+    })
+}
+
+/// Numbers and dates are headings only if the line is unlike the rows below it.
+fn may_be_data(cells: &[String], rows: &[Vec<String>]) -> Result<Option<String>> {
+    let Some(value) = cells.iter().find(|cell| is_value(cell)) else { return Ok(None) };
+    for (at, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+        let is_null = |cell: &str| NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell));
+        let below = Survey::type_of(rows.iter().map(|row| &*row[at]).filter(|cell| !is_null(cell)))?;
+        let is_word = cell.starts_with(char::is_alphabetic) && !is_null(cell);
+        if is_word && is_number_or_time(&below) || type_of(cell).is_temporal() && below.is_number() {
+            return Ok(None);
+        }
+    }
+    let is_series = is_series(cells) && !rows.iter().any(|row| is_series(row));
+    Ok((!is_series).then(|| {
+        format!(
+            "the first line has '{value}', so it may be data: add -o format=csv if it is, or -o format=csv_with_names if it is the header"
+        )
+    }))
+}
+
+/// Whether a line's numbers are years in order, or count its fields from 0 as a data frame does.
+fn is_series(cells: &[String]) -> bool {
+    let values = cells.iter().filter(|cell| is_value(cell));
+    let Ok(numbers) = values.map(|cell| cell.parse()).collect::<Result<Vec<i64>, _>>() else { return false };
+    let is_in_order = numbers.is_sorted_by(|a, b| a < b) || numbers.is_sorted_by(|a, b| a > b);
+    let are_years = is_in_order && numbers.iter().all(|number| YEARS.contains(number));
+    let count = cells.iter().filter(|cell| !cell.is_empty()).count() as i64;
+    numbers.len() >= 2 && (are_years || count >= 3 && numbers.iter().copied().eq(0..count))
+}

@@ -1,0 +1,134 @@
+//! The options with which to read a file, from its name and its first bytes.
+
+use quayside::{Properties, Result};
+use quayside_tvf::{Codec, Format, ReadOptions, Survey};
+use quayside_types::bail;
+
+use super::sources::Source;
+
+/// With their spellings as options.
+const SEPARATORS: [(u8, &str); 4] = [(b',', ","), (b'\t', "\\t"), (b';', ";"), (b'|', "|")];
+/// How many lines must agree on a separator.
+const COMPARED_LINES: usize = 100;
+
+/// How to read a file in order to learn its fields, of which none is unknown yet.
+pub(super) fn survey_options(options: &Properties) -> Result<ReadOptions> {
+    let mut options = options.clone();
+    options.take("unknown_fields");
+    ReadOptions::take(&mut options)
+}
+
+/// What the user has `given` always wins.
+pub(super) async fn options_for(source: &Source, given: &Properties) -> Result<Properties> {
+    let (name, mut options) = (source.name.to_lowercase(), Properties::default());
+    let mut suffixes = name.rsplit('.').peekable();
+    let codec = if source.is_pipe() {
+        Codec::name_for_magic(&source.file.read(0..source.file.size().min(8)).await?)
+    } else {
+        suffixes.next_if_map(|suffix| Codec::name_for_suffix(suffix).ok_or(suffix))
+    };
+    options.extend(codec.map(|codec| ("compress_type", codec)).into_iter().collect());
+    options.extend(given.clone());
+    let suffix = suffixes.next().unwrap_or_default();
+    let format = match given.get("format") {
+        Some(format) => format,
+        None if source.is_pipe() => format_of_content(&opening(source, &options).await?),
+        None => format_of_suffix(suffix)?,
+    };
+    options.insert("format", format);
+    let mut found = match Format::parse(format)? {
+        Format::Csv { .. } => {
+            let usual = if matches!(suffix, "tsv" | "tab") { "\\t" } else { "," };
+            csv_layout(&opening(source, &options).await?, usual)
+        }
+        Format::Json => json_layout(&opening(source, &options).await?, given),
+        _ => Properties::default(),
+    };
+    found.extend(options);
+    // HTTP would trim these from a header.
+    for key in ["column_separator", "line_delimiter"] {
+        if let Some(text) = found.get(key).filter(|text| text.trim() != *text) {
+            found.insert(key, format!("\\x{}", hex::encode(text)));
+        }
+    }
+    Ok(found)
+}
+
+async fn opening(source: &Source, options: &Properties) -> Result<Vec<u8>> {
+    let bytes = Survey::opening(&source.file, &survey_options(options)?).await?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+fn format_of_suffix(suffix: &str) -> Result<&str> {
+    Ok(match suffix {
+        "csv" | "tsv" | "tab" | "txt" => "csv_with_names",
+        "json" | "jsonl" | "ndjson" => "json",
+        "parquet" | "orc" | "avro" => suffix,
+        "arrow" | "arrows" | "feather" | "ipc" => "arrow",
+        "xls" | "xlsx" | "ods" => bail!(Unsupported, "this is a workbook: save it as CSV"),
+        _ => bail!(
+            Invalid,
+            "its name does not tell its format: add -o format=csv_with_names, csv, json, parquet, orc, arrow or avro"
+        ),
+    })
+}
+
+fn format_of_content(opening: &[u8]) -> &'static str {
+    // A header may start with the letters of a mark, as ORCID does.
+    let is_binary = opening.contains(&0);
+    match opening.trim_ascii_start() {
+        [b'P', b'A', b'R', b'1', ..] if is_binary => "parquet",
+        [b'O', b'R', b'C', ..] if is_binary => "orc",
+        [b'O', b'b', b'j', 1, ..] => "avro",
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..] => "arrow",
+        [b'{' | b'[', ..] => "json",
+        _ => "csv_with_names",
+    }
+}
+
+fn json_layout(opening: &[u8], given: &Properties) -> Properties {
+    let mut options = Properties::default();
+    if ["strip_outer_array", "read_json_by_line"].iter().all(|key| given.get(key).is_none()) {
+        let opening = opening.trim_ascii_start();
+        let first_line = opening.split(|byte| *byte == b'\n').next().unwrap_or_default().trim_ascii_end();
+        let has_lines =
+            opening.starts_with(b"{") && first_line.ends_with(b"}") && !first_line.contains(&b'\r');
+        options.insert("strip_outer_array", opening.starts_with(b"[").to_string());
+        options.insert("read_json_by_line", has_lines.to_string());
+    }
+    options
+}
+
+/// `usual` is the separator that the file's name suggests.
+fn csv_layout(opening: &[u8], usual: &str) -> Properties {
+    let mut options = Properties::from_iter([("enclose", "\""), ("blank_rows", "skip")]);
+    let unquoted = Vec::from_iter(opening.split(|byte| *byte == b'"').step_by(2)).join(&b'"');
+    let has_returns = unquoted.contains(&b'\r') && !unquoted.contains(&b'\n');
+    if has_returns {
+        options.insert("line_delimiter", "\\r");
+    }
+    let mut lines: Vec<&[u8]> =
+        unquoted.split(|byte| b"\r\n".contains(byte)).take(2 * COMPARED_LINES).collect();
+    // The last may be cut short.
+    lines.pop_if(|_| opening.len() >= Survey::OPENING_BYTES);
+    lines.retain(|line| !line.is_empty());
+    let count = |line: &[u8], mark: u8| line.iter().filter(|byte| **byte == mark).count();
+    let in_first = |mark| lines.first().map_or(0, |first| count(first, mark));
+    let is_regular =
+        |mark| in_first(mark) > 0 && lines.iter().all(|line| count(line, mark) == in_first(mark));
+    let is_usual = SEPARATORS.iter().any(|(mark, spelling)| *spelling == usual && in_first(*mark) > 0);
+    let regular = Vec::from_iter(SEPARATORS.iter().filter(|(mark, _)| is_regular(*mark)));
+    options.insert(
+        "column_separator",
+        match regular[..] {
+            [(_, spelling)] if !is_usual => spelling,
+            _ => usual,
+        },
+    );
+    options
+}
+
+/// For a header of one cell, a separator that it holds.
+pub(super) fn separator_in(heading: &str) -> Option<&'static str> {
+    SEPARATORS.iter().find(|(mark, _)| heading.as_bytes().contains(mark)).map(|(_, spelling)| *spelling)
+}
