@@ -1,6 +1,8 @@
 //! Date and time functions. The clock and epoch ones depend on the statement's time zone.
 
 pub(crate) mod day_numbers;
+mod epoch;
+mod intervals;
 pub(crate) mod periods;
 pub(crate) mod time_of_day;
 
@@ -11,11 +13,13 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use quayside_types::calendar::{self, DAY, SECOND};
 use quayside_types::convert::convert;
-use quayside_types::{ColumnType, Result, TimeUnit, Zone, bail, error, format};
+use quayside_types::{ColumnType, Result, TimeUnit, Zone, bail, error};
 
+use self::epoch::{epoch_type, from_epoch, from_unixtime, local, unconverted, unix_timestamp};
+use self::intervals::{are_instants, arithmetic, compound_interval, elapsed, is_in_days};
 use crate::definition::{
-    Behavior, Definition, INT, Row, TEXT, TIME, Typing, Value, define, define_typed, define_varying,
-    expect_count, int, parameters, text,
+    Behavior, Definition, INT, Row, TEXT, TIME, Typing, define, define_typed, define_varying, expect_count,
+    int, parameters, text,
 };
 use crate::registry::Kind;
 use crate::{Env, call, date_format};
@@ -137,110 +141,6 @@ fn part_of_minute(name: &'static str, extract: fn(i64) -> i64) -> Definition {
     })
 }
 
-fn is_in_days(unit: TimeUnit) -> bool {
-    matches!(unit, TimeUnit::Day | TimeUnit::Week | TimeUnit::Month | TimeUnit::Quarter | TimeUnit::Year)
-}
-
-fn are_instants(types: &[ColumnType]) -> bool {
-    types.iter().all(|of| matches!(of, ColumnType::TimestampTz(_)))
-}
-
-/// `<unit>s_add`, `<unit>s_sub` and `<unit>s_diff`. `later` is one unit after [`EXAMPLE`].
-fn arithmetic(
-    [add, subtract, difference]: [&'static str; 3],
-    unit: TimeUnit,
-    later: &str,
-) -> [Definition; 3] {
-    let has_fraction = matches!(unit, TimeUnit::Microsecond | TimeUnit::Millisecond);
-    let whole_days = is_in_days(unit);
-    let typing = move |types: &[ColumnType], variant: &str| {
-        expect_count(types, 2, 2)?;
-        let time = declared(variant, types[0].clone())?;
-        // An hour that the clocks repeat or skip still lasts an hour.
-        if !whole_days && let ColumnType::TimestampTz(digits) = time {
-            return Ok((
-                vec![time, INT],
-                ColumnType::TimestampTz(if has_fraction { Some(6) } else { digits }),
-            ));
-        }
-        let (wanted, result) = keeps_type(&[INT], whole_days)(&[time, INT], "")?;
-        Ok((wanted, if has_fraction { ColumnType::DateTime(Some(6)) } else { result }))
-    };
-    let shift = |name, sign: i64| {
-        let shifted = move |row: Row| calendar::add(row.time(0), row.int(1).checked_mul(sign)?, unit);
-        define_typed(name, typing)
-            .by_row(move |row| {
-                Some(shifted(row).map_or_else(|| out_of_range(row), |at| Value::Int(at.into())))
-            })
-            .by_literals(|literals| Some(written_type(literals.first()?.as_ref()?).to_string()))
-    };
-    let units = format!("{}s", unit.keyword().to_lowercase());
-    let note = if whole_days { ". A DATE stays a DATE" } else { "" };
-    let start = format!("{EXAMPLE}{}", if has_fraction { ".000000" } else { "" });
-    let aliases: [&[&str]; 2] = match unit {
-        TimeUnit::Day => [&["date_add", "adddate"], &["date_sub", "subdate"]],
-        TimeUnit::Month => [&["add_months"], &[]],
-        _ => [&[], &[]],
-    };
-    let interval = if unit == TimeUnit::Day { ", or an `INTERVAL`" } else { "" };
-    [
-        shift(add, 1).aliases(aliases[0]).doc(
-            &format!("Adds {units}{interval}{note}. Leaving the years 0 to 9999 is an error"),
-            &format!("{add}('{EXAMPLE}', 1)"),
-            later,
-        ),
-        shift(subtract, -1).aliases(aliases[1]).doc(
-            &format!("Subtracts {units}{interval}"),
-            &format!("{subtract}('{later}', 1)"),
-            &start,
-        ),
-        define_typed(difference, move |types: &[ColumnType], _: &str| {
-            expect_count(types, 2, 2)?;
-            Ok((
-                if !whole_days && are_instants(types) {
-                    types.to_vec()
-                } else {
-                    parameters(types, &[TIME, TIME])
-                },
-                INT,
-            ))
-        })
-        .by_row(move |row| int(calendar::between(row.time(1), row.time(0), unit)))
-        .doc(
-            &format!("The whole {units} from the second time to the first"),
-            &format!("{difference}('{later}', '{EXAMPLE}')"),
-            "1",
-        ),
-    ]
-}
-
-fn out_of_range<'a>(row: Row) -> Value<'a> {
-    let start = format::datetime(row.time(0), 0);
-    Value::Error(error!(DataQuality, "the result for {start} and {} is out of range", row.int(1)))
-}
-
-/// The whole units from `start` to `end`. A month is whole on its last day too, if it lacks the day of `start`.
-fn elapsed(start: i64, end: i64, unit: TimeUnit) -> i64 {
-    if end < start {
-        return -elapsed(end, start, unit);
-    }
-    let whole = calendar::between(start, end, unit);
-    whole + i64::from(calendar::add(start, whole + 1, unit).is_some_and(|next| next <= end))
-}
-
-/// Seconds since 1970 with as many digits of fraction as the time has.
-fn epoch_type(time: &ColumnType) -> ColumnType {
-    match time {
-        ColumnType::DateTime(Some(digits @ 1..)) | ColumnType::TimestampTz(Some(digits @ 1..)) => {
-            ColumnType::Decimal(12 + digits, *digits)
-        }
-        unknown if unknown.is_text() || [TIME, ColumnType::TimestampTz(None)].contains(unknown) => {
-            ColumnType::Decimal(18, 6)
-        }
-        _ => INT,
-    }
-}
-
 /// Puts a call's type in its name. The type follows from a DATETIME's digits, which the optimizer may forget.
 fn fix_type(expr: Expr, schema: &DFSchema, env: Env) -> Result<Expr> {
     Ok(match (expr.get_type(schema), expr) {
@@ -249,89 +149,6 @@ fn fix_type(expr: Expr, schema: &DFSchema, env: Env) -> Result<Expr> {
         }
         (_, expr) => expr,
     })
-}
-
-fn unix_timestamp(row: Row<'_>) -> Option<Value<'_>> {
-    let Env { zone, checked, .. } = row.env();
-    let instant = match row.len() {
-        0 => row.env().instant(),
-        1 if matches!(row.arguments.types[0], ColumnType::TimestampTz(_)) => row.time(0),
-        1 => zone.to_instant(row.time(0)),
-        _ => match date_format::parse(row.text(0), row.text(1), checked) {
-            Some(at) => zone.to_instant(at),
-            None => return unconverted(row, 0),
-        },
-    };
-    int(instant.max(0) / calendar::tick(row.arguments.returns.digits()?.1))
-}
-
-/// NULL, or in a strict load an error, for text that does not match its format.
-fn unconverted(row: Row<'_>, argument: usize) -> Option<Value<'_>> {
-    let written = row.text(argument);
-    (row.env().checked && !written.is_empty()).then(|| {
-        Value::Error(error!(
-            DataQuality,
-            "cannot convert '{}'",
-            quayside_types::excerpt(written.as_bytes(), 256)
-        ))
-    })
-}
-
-fn from_unixtime(row: Row<'_>) -> Option<Value<'_>> {
-    let micros_each = if row.arguments.types[0] == INT { SECOND } else { 1 };
-    let at = local(row, row.exact(0).try_into().ok()?, micros_each)?;
-    let standard = if at % SECOND == 0 { "%Y-%m-%d %T" } else { "%Y-%m-%d %T.%f" };
-    text(date_format::print(at, row.text_or(1, standard))?)
-}
-
-fn local(row: Row, count: i64, micros_each: i64) -> Option<i64> {
-    calendar::in_range(
-        row.env().zone.to_local(count.checked_mul(micros_each).filter(|instant| *instant >= 0)?),
-    )
-}
-
-fn from_epoch(name: &'static str, micros_each: i64, digits: u8) -> Definition {
-    define(name, &[INT], ColumnType::DateTime(Some(digits)))
-        .behavior(Behavior::Conversion)
-        .by_row(move |row| int(local(row, row.int(0), micros_each)?))
-}
-
-fn compound_interval(row: Row<'_>) -> Option<Value<'_>> {
-    const UNITS: [(&str, i64); 7] = [
-        ("YEAR", 12),
-        ("MONTH", 1),
-        ("DAY", 86_400),
-        ("HOUR", 3600),
-        ("MINUTE", 60),
-        ("SECOND", 1),
-        ("MICROSECOND", 1),
-    ];
-    let (largest, smallest) = row.arguments.variant.split_once('_')?;
-    let [first, last] = [largest, smallest].map(|unit| UNITS.iter().position(|(name, _)| *name == unit));
-    let (written, units) = (row.text(0).trim(), UNITS.get(first?..=last?)?);
-    let numbers = Vec::from_iter(
-        written.split(|character: char| !character.is_ascii_digit()).filter(|part| !part.is_empty()),
-    );
-    // Where parts are left out, they are the largest.
-    let term = |(digits, (unit, size)): (&&str, &(&str, i64))| match *unit {
-        "MICROSECOND" => format!("{digits:0<6.6}").parse().ok(),
-        _ => {
-            digits.parse::<i64>().ok()?.checked_mul(size * if smallest == "MICROSECOND" { SECOND } else { 1 })
-        }
-    };
-    let total = numbers
-        .iter()
-        .rev()
-        .zip(units.iter().rev())
-        .try_fold(0_i64, |total, part| total.checked_add(term(part)?));
-    match total.filter(|_| (1..=units.len()).contains(&numbers.len())) {
-        Some(total) => int(if written.starts_with('-') { -total } else { total }),
-        None => crate::definition::fail(format!(
-            "'{}' is not an interval of {}",
-            quayside_types::excerpt(written.as_bytes(), 80),
-            row.arguments.variant
-        )),
-    }
 }
 
 fn clock(name: &'static str, default: ColumnType, in_utc: bool) -> Definition {
