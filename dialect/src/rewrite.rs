@@ -1,20 +1,22 @@
 //! One pass over a parsed query that leaves only what DataFusion reads as Doris would.
 
+mod special_syntax;
+
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, Expr, FunctionArg, FunctionArgExpr,
-    FunctionArguments, GroupByExpr, GroupByWithModifier, Ident, JoinConstraint, Query, Select, SelectItem,
-    SetExpr, SetOperator, Subscript, TableFactor, TableWithJoins, TrimWhereField, UnaryOperator, Value,
-    VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr,
+    GroupByWithModifier, Ident, JoinConstraint, Query, Select, SelectItem, SetExpr, SetOperator, Subscript,
+    TableFactor, TableWithJoins, UnaryOperator, Value, VisitorMut,
 };
 use quayside_sql::build::{self, call, literal_text, number};
 use quayside_types::{ColumnType, Error, Properties, Result, TimeUnit, bail, error};
 
+use self::special_syntax::special_syntax;
 use crate::Session;
 use crate::names::Names;
 use crate::provider::Provider;
-use crate::{any, calls, hidden, lambdas, lateral_view, outer_aggregates, rows, using, windows};
+use crate::{calls, hidden, lambdas, lateral_view, outer_aggregates, rows, using, windows};
 
 /// Something that the query reads from.
 pub enum Relation {
@@ -339,13 +341,6 @@ fn is_number(expr: &Expr) -> bool {
     matches!(expr, Expr::Value(value) if matches!(value.value, Value::Number(..)))
 }
 
-fn rounding(name: &str, value: Expr, places: CeilFloorKind) -> Expr {
-    match places {
-        CeilFloorKind::Scale(places) => call(&format!("{name}:{places}"), [value, Expr::Value(places)]),
-        CeilFloorKind::DateTimeField(_) => call(name, [value]),
-    }
-}
-
 /// Any number is a condition in Doris. What is plainly one already is left for the optimizer to see.
 pub(crate) fn truth(expr: Expr) -> Expr {
     use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or, Spaceship};
@@ -555,95 +550,9 @@ impl VisitorMut for Rewriter<'_> {
     }
 }
 
-/// The function, or else the format, that gives a part of a time other than one unit.
-fn extraction(part: &str) -> Option<&'static str> {
-    Some(match part {
-        "DOW" | "DAYOFWEEK" => "dayofweek",
-        "DOY" | "DAYOFYEAR" => "dayofyear",
-        "YEAR_MONTH" => "%Y-%m",
-        "DAY_HOUR" => "%d %H",
-        "DAY_MINUTE" => "%d %H:%i",
-        "DAY_SECOND" => "%d %T",
-        "DAY_MICROSECOND" => "%d %T.%f",
-        "HOUR_MINUTE" => "%H:%i",
-        "HOUR_SECOND" => "%T",
-        "HOUR_MICROSECOND" => "%T.%f",
-        "MINUTE_SECOND" => "%i:%s",
-        "MINUTE_MICROSECOND" => "%i:%s.%f",
-        "SECOND_MICROSECOND" => "%s.%f",
-        _ => return None,
-    })
-}
-
 fn is_subquery(expr: &Expr) -> bool {
     build::call_parts(outer_aggregates::unmarked(expr))
         .is_some_and(|(name, _)| name.trim_start_matches('`').starts_with("__subquery:"))
-}
-
-/// Turns the functions that have a syntax of their own into plain calls.
-fn special_syntax(expr: Expr) -> Expr {
-    match expr {
-        Expr::Like { negated, any: false, expr, pattern, escape_char: None }
-            if literal_text(&pattern).is_none_or(|text| text.len() > quayside_functions::SHORT_PATTERN) =>
-        {
-            let fits = call("like", [call("__text", [*expr]), *pattern]);
-            if negated { not(fits) } else { fits }
-        }
-        Expr::Like { negated, any, expr, pattern, escape_char } => {
-            let pattern = if literal_text(&pattern).is_some() && !is_number(&pattern) || any {
-                pattern
-            } else {
-                Box::new(call("__text", [*pattern]))
-            };
-            Expr::Like { negated, any, expr: Box::new(call("__text", [*expr])), pattern, escape_char }
-        }
-        Expr::RLike { negated, expr, pattern, .. } => {
-            let matches = call("regexp", [*expr, *pattern]);
-            if negated { not(matches) } else { matches }
-        }
-        Expr::Substring { expr, substring_from, substring_for, .. } => call(
-            "substr",
-            [*expr, substring_from.map_or(number(1), |from| *from)]
-                .into_iter()
-                .chain(substring_for.map(|length| *length)),
-        ),
-        Expr::Trim { expr, trim_where, trim_what, trim_characters } => {
-            let name = match trim_where {
-                Some(TrimWhereField::Leading) => "ltrim",
-                Some(TrimWhereField::Trailing) => "rtrim",
-                _ => "trim",
-            };
-            call(
-                name,
-                [*expr]
-                    .into_iter()
-                    .chain(trim_what.map(|what| *what))
-                    .chain(trim_characters.into_iter().flatten()),
-            )
-        }
-        Expr::Position { expr, r#in } => call("locate", [*expr, *r#in]),
-        Expr::Floor { expr, field } => rounding("floor", *expr, field),
-        Expr::Ceil { expr, field } => rounding("ceil", *expr, field),
-        Expr::Extract { field, expr, .. } if TimeUnit::from_keyword(&field.to_string()).is_some() => {
-            call(&field.to_string().to_lowercase(), [*expr])
-        }
-        Expr::Extract { field, expr, .. }
-            if let Some(function) = extraction(&field.to_string().to_uppercase()) =>
-        {
-            match function {
-                format if format.starts_with('%') => call("date_format", [*expr, build::text(format)]),
-                name => call(name, [*expr]),
-            }
-        }
-        Expr::Struct { values, fields }
-            if fields.is_empty() && !values.iter().any(|value| matches!(value, Expr::Named { .. })) =>
-        {
-            call("struct", values)
-        }
-        Expr::Array(array) => call("array", array.elem),
-        Expr::AnyOp { ref right, .. } if !is_subquery(right) => any::of_array(expr),
-        other => other,
-    }
 }
 
 fn is_bare_number(expr: &Expr) -> bool {
