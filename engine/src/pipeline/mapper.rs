@@ -15,6 +15,7 @@
 //!
 //! A bad row is a value here, never an error.
 
+mod outcomes;
 pub(crate) mod packed;
 
 use std::collections::HashMap;
@@ -26,19 +27,19 @@ use datafusion::arrow::array::{
     new_empty_array, new_null_array,
 };
 use datafusion::arrow::compute::kernels::numeric::neg;
-use datafusion::arrow::compute::{FilterBuilder, concat, take};
+use datafusion::arrow::compute::{FilterBuilder, take};
 use datafusion::arrow::datatypes::{Int8Type, Int64Type, Schema, SchemaRef};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use quayside_catalog::{Column, DELETE_SIGN};
-use quayside_functions::Lift;
 use quayside_tvf::{Context, Decoded, Place, ReadOptions, Record};
 use quayside_types::convert::canonical;
 use quayside_types::exact::convert;
 use quayside_types::format::Formatter;
 use quayside_types::parse::{self, Problem};
-use quayside_types::{ColumnType, ErrorKind, Result, bail, error, excerpt};
+use quayside_types::{ColumnType, Result, bail, error, excerpt};
 
+use self::outcomes::RowOutcomes;
 use self::packed::PackedMapper;
 use super::counters::BatchCounts;
 use super::generated;
@@ -87,31 +88,6 @@ pub(crate) struct Mapper {
     pub(super) condition: Option<Compiled>,
     pub(super) flexible: bool,
     pub(super) negative: bool,
-}
-
-/// What has become of each row so far. The first thing to happen to a row stands.
-struct RowOutcomes {
-    kept: Vec<bool>,
-    unselected: usize,
-    rejects: Vec<(usize, Reject)>,
-}
-
-impl RowOutcomes {
-    fn reject(&mut self, row: usize, reject: impl FnOnce() -> Reject) {
-        if std::mem::take(&mut self.kept[row]) {
-            self.rejects.push((row, reject()));
-        }
-    }
-
-    fn select(&mut self, truths: &ArrayRef) {
-        for (kept, truth) in self.kept.iter_mut().zip(truths.as_boolean()) {
-            self.unselected += usize::from(truth != Some(true) && std::mem::take(kept));
-        }
-    }
-
-    fn keeps_all(&self) -> bool {
-        self.unselected == 0 && self.rejects.is_empty()
-    }
 }
 
 /// A value that did not fit its column.
@@ -485,54 +461,6 @@ impl Mapper {
         let rows = slots.len();
         columns.push(Arc::new(slots));
         with_schema(&self.target.schema, columns, rows)
-    }
-
-    /// Evaluates an expression. Rows that it fails on are found by halving, rejected, and given NULL.
-    fn evaluate(
-        &self,
-        compiled: &Compiled,
-        slots: &[ArrayRef],
-        outcomes: &mut RowOutcomes,
-    ) -> Result<ArrayRef> {
-        let batch = with_schema(&compiled.schema, slots.to_vec(), outcomes.kept.len())?;
-        let (mut parts, mut spans) =
-            (vec![new_empty_array(&compiled.of.arrow())], vec![(0, batch.num_rows())]);
-        while let Some((start, rows)) = spans.pop() {
-            if !outcomes.kept[start..start + rows].contains(&true) {
-                parts.push(new_null_array(&compiled.of.arrow(), rows));
-                continue;
-            }
-            match compiled
-                .expr
-                .evaluate(&batch.slice(start, rows))
-                .and_then(|values| values.into_array(rows))
-                .lift()
-            {
-                Ok(values) => parts.push(canonical(&values, &compiled.of, self.conversion)?),
-                Err(error) if !matches!(error.kind(), ErrorKind::Invalid | ErrorKind::DataQuality) => {
-                    return Err(error);
-                }
-                Err(error) if rows == 1 => {
-                    let switch = if error.kind() == ErrorKind::DataQuality && self.strict {
-                        " while strict_mode is true"
-                    } else {
-                        ""
-                    };
-                    let reason = || format!("{} cannot be computed{switch}: {error}", compiled.name);
-                    outcomes.reject(start, || Reject {
-                        column: compiled.column.clone(),
-                        ..Reject::because(reason())
-                    });
-                    spans.push((start, 1));
-                }
-                Err(_) => spans.extend([(start + rows / 2, rows - rows / 2), (start, rows / 2)]),
-            }
-        }
-        Ok(if parts.len() == 2 {
-            parts.remove(1)
-        } else {
-            concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
-        })
     }
 }
 
