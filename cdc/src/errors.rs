@@ -14,8 +14,8 @@ pub(crate) const WORK_TIMEOUT: Duration = Duration::from_secs(600);
 pub(crate) fn must_copy_again(cause: impl Display) -> Error {
     error!(
         Unsupported,
-        "{cause}. To copy the tables again, PAUSE the job, run ALTER JOB name PROPERTIES (\"offset\" = \"initial\"), \
-         and RESUME it"
+        "{cause}. To copy the tables again, run ALTER JOB name PROPERTIES (\"offset\" = \"initial\") \
+         on the paused job, and RESUME it"
     )
 }
 

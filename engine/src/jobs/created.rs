@@ -187,7 +187,11 @@ async fn create(
     if name.starts_with(INNER) {
         bail!(Invalid, "job name can not start with {INNER}");
     }
-    planner.rights().require(Privileges::LOAD, &Scope::Database(planner.database(&None)?.to_owned()))?;
+    let mut context = Context::clone(planner);
+    if let JobWork::Capture { database, .. } = &work {
+        context.database.get_or_insert_with(|| database.clone());
+    }
+    planner.rights().require(Privileges::LOAD, &Scope::Database(context.database(&None)?.to_owned()))?;
     check_room(&planner.catalog, &name)?;
     let work = match (work, schedule) {
         (JobWork::Insert(insert), Some(schedule)) => {
@@ -200,7 +204,7 @@ async fn create(
         }
         (JobWork::Capture { .. }, Some(_)) => bail!(Invalid, "a job that follows a database is ON STREAMING"),
     };
-    let job = Job { comment, properties, ..new_job(planner, name, work)? };
+    let job = Job { comment, properties, ..new_job(&context, name, work)? };
     let (job, tables) = analyze(planner, job, true).await?;
     let store = move |edit: &mut Edit| tables.create(edit, job).and_then(|job| add(&mut edit.state, job));
     planner.core.catalog.change((), store).await.map(drop)

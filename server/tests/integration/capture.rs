@@ -253,12 +253,14 @@ fn the_slot_keeps_no_more_than_the_job_needs_and_goes_with_it() {
 fn a_lost_position_pauses_the_job() {
     let (mut source, server) = (Source::new("postgres"), Server::start());
     source.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
-    server.sql(&source.create_job());
+    // A session that uses no database.
+    server.try_sql_on(&server.connect("user=root").unwrap(), &source.create_job()).unwrap();
     server.await_copy_of(&source, "SELECT * FROM t", "1");
     let drop_slot = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()";
     let server =
         server.crash_and(|_| wait_until("the slot is dropped", || source.try_run(drop_slot).is_ok()));
     assert_has(server.await_pause(&source), "slot");
+    assert_has(server.sql("SHOW STATUS LIKE '%paused_jobs'"), "|1");
 }
 
 #[test]
