@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use quayside_catalog::RoutineState;
+use quayside_catalog::{JobState, RoutineState};
 use quayside_storage::compaction::pick;
 use quayside_watch::backstop;
 
@@ -17,6 +17,10 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
     };
     let routines = |wanted| state.routines.values().filter(|job| job.status.state == wanted).count() as u64;
     let lags = state.routines.values().flat_map(|job| services.jobs.routines.lag(job).into_values());
+    let jobs = |wanted| state.jobs.values().filter(move |job| job.state == wanted);
+    let now = services.core.clock.now();
+    let capture_lags = jobs(JobState::Running)
+        .filter_map(|job| services.jobs.jobs.latest_run(job)?.status.capture.lock().lag_ms(now));
     let due = Vec::from_iter(state.live_tables().flat_map(|table| {
         let tablets = table.live_partitions().flat_map(|partition| &partition.tablets);
         tablets.filter_map(|rowsets| pick(table.def.model, rowsets).map(|chosen| &rowsets[chosen]))
@@ -25,7 +29,7 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
         (
             "uptime_seconds",
             "Time since the start",
-            ((services.core.clock.now() - services.core.started_at).max(0) / 1_000_000) as u64,
+            ((now - services.core.started_at).max(0) / 1_000_000) as u64,
         ),
         ("connections", "Open sessions", services.processes.open.lock().len() as u64),
         ("statements_total", "SQL statements begun", metrics.statements.get()),
@@ -69,6 +73,16 @@ pub(crate) fn figures(services: &Services) -> Vec<(&'static str, &'static str, u
         ("running_routine_loads", "Routine Load jobs that are running", routines(RoutineState::Running)),
         ("paused_routine_loads", "Routine Load jobs that are paused", routines(RoutineState::Paused)),
         ("routine_load_lag", "Messages that they have yet to load", lags.sum::<i64>() as u64),
+        (
+            "paused_jobs",
+            "Jobs of CREATE JOB and of materialized views that are paused",
+            jobs(JobState::Paused).count() as u64,
+        ),
+        (
+            "capture_lag_milliseconds",
+            "The greatest lag of a running job that follows a database",
+            capture_lags.max().unwrap_or(0) as u64,
+        ),
         ("tables", "Tables", state.live_tables().count() as u64),
         (
             "stored_bytes",

@@ -96,10 +96,8 @@ fn jobs(services: &Services, planner: &Planner) -> Result<Listing> {
                     .progress
                     .as_ref()
                     .and_then(|(position, _)| serde_json::from_str::<quayside_cdc::Position>(position).ok());
+                lag = status.lag_ms(now);
                 (offset, error) = (position.map(|position| position.to_string()), status.error.or(error));
-                lag = status
-                    .complete_until
-                    .map(|at| if status.is_caught_up { 0 } else { (now - at).max(0) / 1000 });
                 let database = quote_name(planner.catalog.database_name(work.database));
                 let statement =
                     format!("FROM {} ({}) TO DATABASE {database}", work.kind, capture::source_of(job)?);

@@ -35,6 +35,12 @@ pub(crate) struct Status {
     pub(crate) error: Option<String>,
 }
 
+impl Status {
+    pub(crate) fn lag_ms(&self, now: i64) -> Option<i64> {
+        self.complete_until.map(|at| if self.is_caught_up { 0 } else { (now - at).max(0) / 1000 })
+    }
+}
+
 fn encode(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|cause| error!(Internal, "{cause}"))
 }
