@@ -20,8 +20,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use input::Input;
 use quayside::{Counts, LoadOnce, Properties, Result, SourceFile};
-use quayside_sql::quote_text;
+use quayside_sql::{quote_name, quote_text};
 use quayside_types::{bail, error, excerpt, parse_flag};
+
+use crate::terminal::counted;
 
 const SHOWN_REJECTS: usize = 5;
 const OPENED_AT_ONCE: usize = 8;
@@ -97,10 +99,7 @@ fn report_chosen_names(inputs: &[Input], columns: &[String]) -> Result<()> {
                 "" => "has no heading".to_owned(),
                 _ => format!("is headed '{}'", excerpt(cell.as_bytes(), 40)),
             };
-            say(format!(
-                "Note: field {position} {heading}, and is loaded as {}",
-                quayside_sql::quote_name(name)
-            ))?;
+            say(format!("Note: field {position} {heading}, and is loaded as {}", quote_name(name)))?;
         }
     }
     Ok(())
@@ -168,7 +167,10 @@ async fn load_all(destination: &Destination, request: &Request) -> Result<ExitCo
         reply.schema_changes.iter().try_for_each(say)?;
         match &reply.status {
             Status::Loaded => {
-                say(format!("{name}: {verb} {rows} rows, {filtered} rejected, {unselected} unselected"))?;
+                say(format!(
+                    "{name}: {verb} {}, {filtered} rejected, {unselected} unselected",
+                    counted(rows, "row")
+                ))?;
                 (total.loaded, total.filtered, loaded) =
                     (total.loaded + rows, total.filtered + filtered, loaded + 1);
             }
@@ -183,7 +185,7 @@ async fn load_all(destination: &Destination, request: &Request) -> Result<ExitCo
         }
         reply.preview.iter().take(SHOWN_REJECTS).try_for_each(|row| say(format!("  {row}")))?;
         if filtered > 0 {
-            show_rejects(destination, &reply).await?;
+            show_rejects(destination, request, &reply).await?;
         }
         // Later files must not overtake this one, or its keys would win when it is loaded.
         if has_failed {
@@ -191,10 +193,10 @@ async fn load_all(destination: &Destination, request: &Request) -> Result<ExitCo
         }
     }
     say(format!(
-        "{} files: {loaded} {verb}, {skipped} skipped, {} left. {} rows, {} rejected, {:.1} s",
-        inputs.len(),
+        "{}: {loaded} {verb}, {skipped} skipped, {} left. {}, {} rejected, {:.1} s",
+        counted(inputs.len() as u64, "file"),
         inputs.len() - loaded - skipped,
-        total.loaded,
+        counted(total.loaded, "row"),
         total.filtered,
         started.elapsed().as_secs_f64()
     ))?;
@@ -245,7 +247,7 @@ fn source_file(request: &Request, input: &Input, digest: String) -> Result<Strin
         .map_err(|cause| error!(Internal, "{cause}"))
 }
 
-async fn show_rejects(destination: &Destination, reply: &Reply) -> Result<()> {
+async fn show_rejects(destination: &Destination, request: &Request, reply: &Reply) -> Result<()> {
     let found = destination
         .sql(&format!("SELECT max(load_id) FROM loads WHERE label = {}", quote_text(&reply.label)))
         .await?;
@@ -257,5 +259,10 @@ async fn show_rejects(destination: &Destination, reply: &Reply) -> Result<()> {
         say(format!("  line {}: {}", row[0], row[1]))?;
         say(format!("    {}", excerpt(row[2].as_bytes(), 200)))?;
     }
-    say(format!("  To see them all: SELECT * FROM information_schema.load_rejects WHERE load_id = {id}"))
+    say(format!("  To see them all: SELECT * FROM information_schema.load_rejects WHERE load_id = {id}"))?;
+    if matches!(reply.status, Status::Loaded) && !request.dry_run {
+        let (database, label) = (quote_name(&request.database), quote_name(&reply.label));
+        say(format!("  To try them again: REPLAY LOAD {database}.{label} PROPERTIES (...)"))?;
+    }
+    Ok(())
 }

@@ -11,9 +11,11 @@ mod server;
 mod table;
 
 use std::io::IsTerminal;
+use std::ops::ControlFlow;
 use std::time::Instant;
 
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use quayside::Result;
 use quayside_types::bail;
 use tokio::io::AsyncReadExt;
@@ -26,7 +28,7 @@ pub(crate) use self::print::Format;
 use self::print::Printer;
 use self::progress::Progress;
 pub(crate) use self::server::Login;
-use crate::terminal::escaped_line;
+use crate::terminal::{counted, escaped_line};
 
 /// How many rows of a table the prompt shows, from its start and its end.
 const SHOWN_ROWS: usize = 100;
@@ -43,6 +45,8 @@ struct Shell {
     format: Format,
     is_timed: bool,
     shown_rows: usize,
+    /// The files that `\i` is running, each within the one before.
+    included: Vec<String>,
 }
 
 pub(crate) async fn run(mut link: Link, Request { database, script, format }: Request) -> Result<()> {
@@ -52,15 +56,21 @@ pub(crate) async fn run(mut link: Link, Request { database, script, format }: Re
     let is_prompt = script.is_none() && std::io::stdin().is_terminal();
     let usual = if std::io::stdout().is_terminal() { Format::Table } else { Format::Tsv };
     let shown_rows = if is_prompt { SHOWN_ROWS } else { usize::MAX };
-    let mut shell = Shell { link, format: format.unwrap_or(usual), is_timed: is_prompt, shown_rows };
+    let mut shell = Shell {
+        link,
+        format: format.unwrap_or(usual),
+        is_timed: is_prompt,
+        shown_rows,
+        included: Vec::new(),
+    };
     let never = CancellationToken::new();
     let outcome = match script {
-        Some(script) => shell.enter(&script, &never).await,
+        Some(script) => shell.enter(&script, &never).await.map(drop),
         None if is_prompt => prompt::run(&mut shell).await,
         None => {
             let mut script = String::new();
             tokio::io::stdin().read_to_string(&mut script).await?;
-            shell.enter(script.trim_start_matches('\u{feff}'), &never).await
+            shell.enter(script.trim_start_matches('\u{feff}'), &never).await.map(drop)
         }
     };
     shell.link.finish_jobs().await;
@@ -68,13 +78,23 @@ pub(crate) async fn run(mut link: Link, Request { database, script, format }: Re
 }
 
 impl Shell {
-    /// Runs one command, or statements up to the first that fails.
-    async fn enter(&mut self, text: &str, interrupted: &CancellationToken) -> Result<()> {
-        if !commands::is_command(text) {
-            return self.run_script(text, interrupted).await;
+    /// Runs commands and statements up to the first that fails. Breaks at `exit`.
+    async fn enter(&mut self, text: &str, interrupted: &CancellationToken) -> Result<ControlFlow<()>> {
+        let mut rest = text;
+        loop {
+            let (statements, command) = commands::split_first(rest, self.link.sql_mode());
+            self.run_script(statements, interrupted).await?;
+            let Some((line, after)) = command else { return Ok(ControlFlow::Continue(())) };
+            if self.obey(commands::parse(line)?, interrupted).await?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            rest = after;
         }
-        match commands::parse(text)? {
-            Command::Quit => {}
+    }
+
+    async fn obey(&mut self, command: Command, interrupted: &CancellationToken) -> Result<ControlFlow<()>> {
+        match command {
+            Command::Quit => return Ok(ControlFlow::Break(())),
             Command::Help => eprintln!("{}", commands::HELP),
             Command::Sql(statement) => self.run_script(&statement, interrupted).await?,
             Command::Tables => {
@@ -82,7 +102,14 @@ impl Shell {
                 self.run_script(&statement, interrupted).await?;
             }
             Command::Include(path) => {
-                self.run_script(&crate::configuration::read_text(&path)?, interrupted).await?
+                if self.included.contains(&path) {
+                    bail!(Invalid, "{path} includes itself");
+                }
+                let script = crate::configuration::read_text(&path)?;
+                self.included.push(path);
+                let outcome = self.enter_included(&script, interrupted).await;
+                self.included.pop();
+                return outcome;
             }
             Command::Format(format) => self.format = format,
             Command::Rows(count) => self.shown_rows = count,
@@ -91,7 +118,16 @@ impl Shell {
                 eprintln!("Timing is {}.", if self.is_timed { "on" } else { "off" });
             }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// The recursion needs a named type.
+    fn enter_included<'a>(
+        &'a mut self,
+        script: &'a str,
+        interrupted: &'a CancellationToken,
+    ) -> BoxFuture<'a, Result<ControlFlow<()>>> {
+        Box::pin(self.enter(script, interrupted))
     }
 
     async fn run_script(&mut self, text: &str, interrupted: &CancellationToken) -> Result<()> {
@@ -135,7 +171,7 @@ impl Shell {
                     _ => format!(", {filtered} filtered"),
                 };
                 (rows > 0 || !filtered.is_empty())
-                    .then(|| format!("OK, {}{filtered} {}", print::rows(rows), escaped_line(&info)))
+                    .then(|| format!("OK, {}{filtered} {}", counted(rows, "row"), escaped_line(&info)))
             }
         };
         let time = self.is_timed.then(|| format!("({:.3} s)", started.elapsed().as_secs_f64()));

@@ -1,4 +1,4 @@
-//! Keeps loaded text, and the names that other users chose, from driving the terminal that shows them.
+//! Text for a terminal. Loaded text, and the names that other users chose, must not be able to drive it.
 
 use quayside_types::excerpt;
 use tracing_subscriber::field::MakeExt;
@@ -13,6 +13,11 @@ pub(crate) fn escaped_line(text: &str) -> String {
 /// Like [`escaped_line`], but keeps line breaks.
 pub(crate) fn escaped_lines(text: &str) -> String {
     text.lines().map(escaped_line).collect::<Vec<_>>().join("\n")
+}
+
+/// Such as `1 row` or `1,000 rows`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 /// Keeps each event of the log to one line. The default format would let a quoted value forge or overwrite one.

@@ -50,7 +50,17 @@ fn lacks_database(error: &Error) -> bool {
 }
 
 fn unreachable(error: reqwest::Error) -> Error {
-    error!(Io, "{error}: {}", quayside_types::root_cause(&error))
+    let cause = quayside_types::root_cause(&error).to_string();
+    let advice = match () {
+        () if cause.contains("certificate") => {
+            ". To trust another authority, name its certificate's file in SSL_CERT_FILE"
+        }
+        () if error.is_request() && !error.is_connect() && cause.contains("HTTP") => {
+            ". Is that the server's HTTP port?"
+        }
+        () => "",
+    };
+    error!(Io, "{error}: {cause}{advice}")
 }
 
 impl Remote {

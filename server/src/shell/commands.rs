@@ -1,6 +1,6 @@
 //! The shell's own commands, each of one line.
 
-use quayside::Result;
+use quayside::{Result, SqlMode, Unparsed};
 use quayside_types::{bail, error};
 
 use super::Format;
@@ -42,16 +42,31 @@ fn bare(text: &str) -> &str {
     text.trim().trim_end_matches(';').trim_end()
 }
 
-pub(super) fn is_command(text: &str) -> bool {
-    bare(text).starts_with('\\')
-        || ["exit", "quit", "help"].iter().any(|word| word.eq_ignore_ascii_case(bare(text)))
+fn is_command(line: &str) -> bool {
+    bare(line).starts_with('\\') && !bare(line).starts_with(r"\G")
+        || ["exit", "quit", "help"].iter().any(|word| word.eq_ignore_ascii_case(bare(line)))
 }
 
-pub(super) fn parse(text: &str) -> Result<Command> {
-    let line = bare(text);
-    if line.contains('\n') {
-        bail!(Invalid, "a command that starts with a backslash must be alone, on one line");
+/// Whether no statement, string or comment is open at the end of `text`.
+pub(super) fn is_between_statements(text: &str, mode: SqlMode) -> bool {
+    let parts = quayside_sql::split_at_vertical_marks(text, mode);
+    parts.is_ok_and(|parts| parts.last().is_some_and(|last| Unparsed::is_complete(&format!(";{last}"), mode)))
+}
+
+/// The statements before a script's first command; and that command's line, with what follows it.
+pub(super) fn split_first(script: &str, mode: SqlMode) -> (&str, Option<(&str, &str)>) {
+    let mut start = 0;
+    for line in script.split_inclusive('\n') {
+        if is_command(line) && is_between_statements(&script[..start], mode) {
+            return (&script[..start], Some((line, &script[start + line.len()..])));
+        }
+        start += line.len();
     }
+    (script, None)
+}
+
+pub(super) fn parse(line: &str) -> Result<Command> {
+    let line = bare(line);
     let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     Ok(match (name.to_lowercase().as_str(), argument.trim()) {
         (r"\q" | "exit" | "quit", "") => Command::Quit,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use quayside::{Error, Result, SqlMode, Unparsed};
+use quayside::{Error, Result, SqlMode};
 use quayside_types::error;
 use rustyline::completion::{Completer, Pair};
 use rustyline::error::ReadlineError;
@@ -81,15 +81,11 @@ struct Helper {
 
 impl Validator for Helper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let text = context.input();
-        let ends_with_mark = || {
-            let parts = quayside_sql::split_at_vertical_marks(text, self.mode).unwrap_or_default();
-            matches!(parts[..], [.., _, last] if last.trim().is_empty())
-        };
-        let is_whole = text.trim().is_empty()
-            || commands::is_command(text)
-            || Unparsed::is_complete(text, self.mode)
-            || ends_with_mark();
+        let mut rest = context.input();
+        while let (_, Some((_, after))) = commands::split_first(rest, self.mode) {
+            rest = after;
+        }
+        let is_whole = commands::is_between_statements(rest, self.mode);
         Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }

@@ -9,7 +9,7 @@ use quayside_types::bail;
 use super::link::{Column, Kind, Row};
 use super::table::Table;
 use crate::names;
-use crate::terminal::escaped_lines;
+use crate::terminal::{counted, escaped_lines};
 
 /// The status of a process that SIGPIPE has ended.
 const READER_LEFT: i32 = 141;
@@ -36,10 +36,6 @@ impl FromStr for Format {
             _ => bail!(Invalid, "the format must be table, vertical, csv, tsv or json"),
         })
     }
-}
-
-pub(super) fn rows(count: u64) -> String {
-    format!("{} row{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 pub(super) struct Printer {
@@ -136,10 +132,11 @@ impl Printer {
         }
         self.flush()?;
         Ok(match self.format {
-            Format::Table if shown < self.count => {
-                Some(format!(r"{}, of which {shown} are shown: \rows all shows every one", rows(self.count)))
-            }
-            Format::Table | Format::Vertical => Some(rows(self.count)),
+            Format::Table if shown < self.count => Some(format!(
+                r"{}, of which {shown} are shown: \rows all shows every one",
+                counted(self.count, "row")
+            )),
+            Format::Table | Format::Vertical => Some(counted(self.count, "row")),
             _ => None,
         })
     }

@@ -1,12 +1,13 @@
 //! The shell at a terminal, where an error or Ctrl-C ends only the statement.
 
+use std::ops::ControlFlow;
+
 use quayside::Result;
 use quayside_types::bail;
 use tokio::signal::ctrl_c;
 use tokio_util::sync::CancellationToken;
 
 use super::Shell;
-use super::commands::{self, Command};
 use super::editor::Editor;
 use super::link::Observer;
 use crate::terminal::escaped_lines;
@@ -17,18 +18,17 @@ pub(super) async fn run(shell: &mut Shell) -> Result<()> {
     );
     let mut editor = Editor::new()?;
     while let Some(text) = editor.read(&shell.link)? {
-        if commands::is_command(&text) && matches!(commands::parse(&text), Ok(Command::Quit)) {
-            break;
-        }
-        if let Err(error) = enter_until_interrupted(shell, &text).await {
-            eprintln!("ERROR: {}", escaped_lines(&error.to_string()));
+        match enter_until_interrupted(shell, &text).await {
+            Ok(ControlFlow::Break(())) => break,
+            Ok(ControlFlow::Continue(())) => {}
+            Err(error) => eprintln!("ERROR: {}", escaped_lines(&error.to_string())),
         }
     }
     Ok(())
 }
 
 /// Ctrl-C asks the statement to stop. If a server does not answer that, a second one leaves its session.
-async fn enter_until_interrupted(shell: &mut Shell, text: &str) -> Result<()> {
+async fn enter_until_interrupted(shell: &mut Shell, text: &str) -> Result<ControlFlow<()>> {
     let (observer, interrupted) = (shell.link.observer(), CancellationToken::new());
     let give_up = async {
         loop {

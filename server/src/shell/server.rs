@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use mysql_async::consts::ColumnType as Wire;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, SslOpts, Value};
-use quayside::{Error, ErrorKind, Result};
+use quayside::{Error, Result};
 use quayside_types::{bail, error};
 use reqwest::Url;
 
@@ -49,12 +49,7 @@ impl Login {
         let Some(secure) = self.url.scheme().strip_prefix("http") else { return Ok(self) };
         let server =
             Destination::Server(Remote::new(self.url.as_str(), self.user.clone(), self.password.clone())?);
-        let frontends = server.sql("SHOW FRONTENDS").await.map_err(|error| match error.kind() {
-            ErrorKind::Io => {
-                error!(Io, "{error}. Give the server's HTTP port, or its MySQL port as mysql://host:9030")
-            }
-            _ => error,
-        })?;
+        let frontends = server.sql("SHOW FRONTENDS").await?;
         let port = frontends.first().and_then(|frontend| frontend.get(3)).map_or("", String::as_str);
         self.url = Url::parse(&format!("mysql{secure}://{}:{port}", self.url.host_str().unwrap_or_default()))
             .map_err(|_| {

@@ -52,7 +52,7 @@ fn it_creates_a_table_that_keeps_every_value() {
     let types = "`Full name` text,`zip` text,`id` bigint,`long` text,`price` decimal(18,3),`ok` boolean,`day` date,`at` datetime(2),`odd` text,`ratio` double,`unused` text)";
     assert_has(load("a.CSV.gz -t new.t --create --dry-run", 0).replace("\n  ", "").replace('\n', ""), types);
     let created = load("a.CSV.gz -t new.t --create", 0);
-    ["zip would have a narrower type but for the value 007", "a.CSV.gz: loaded 20001 rows"]
+    ["zip would have a narrower type but for the value 007", "a.CSV.gz: loaded 20,001 rows"]
         .iter()
         .for_each(|part| assert_has(&created, part));
     assert_has(
@@ -178,7 +178,7 @@ fn headings_that_cannot_be_names_get_names() {
         assert_eq!(server.sql(&format!("SELECT * FROM t{number}")), row);
         assert_has(
             run(on_server(&server, &format!("a.csv -t d.t{number} --label-prefix again")), 0),
-            "loaded 1 rows",
+            "loaded 1 row,",
         );
     }
     server.sql("CREATE TABLE known (`1` INT, `5` INT)");

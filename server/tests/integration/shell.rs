@@ -52,6 +52,8 @@ fn each_format_is_exact_and_the_same_through_a_server() {
             printed("csv", r"SELECT 1 a; SELECT 2 b\G SELECT 3 c"),
             "a\n1\n──── row 1 ────\nb: 2\nc\n3\n"
         );
+        let script = "-- first\n\\format json\nSELECT '\nexit\n' a;\nexit\nSELECT 2";
+        assert_eq!(printed("csv", script), "{\"a\":\"\\nexit\\n\"}\n");
         assert_eq!(printed("json", "SELECT 1 a, 2 a"), "{\"a\":1,\"a_2\":2}\n");
         assert_has(printed("csv", r"\dt"), "d,t,base table,2");
         assert_has(printed("csv", r"\d t"), "big,largeint");
