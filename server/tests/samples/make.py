@@ -1,7 +1,8 @@
-"""Writes the files beside it, which tests load and the fuzzer starts from. It needs pyarrow."""
+"""Writes the files beside it, which tests load and the fuzzer starts from. It needs pyarrow and polars."""
 
 import os
 
+import polars
 import pyarrow as pa
 from pyarrow import orc, parquet
 
@@ -69,3 +70,8 @@ KINDS = pa.table(
 parquet.write_table(KINDS, "kinds.parquet", store_schema=False)
 with pa.ipc.new_file("kinds.arrow", KINDS.schema) as writer:
     writer.write_table(KINDS)
+
+FRAME = polars.DataFrame(
+    {"id": [1, 2], "name": ["a", None], "kind": polars.Series(["x", "y"], dtype=polars.Categorical)}
+)
+FRAME.write_ipc("polars.feather", compression="zstd")

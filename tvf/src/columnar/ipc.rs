@@ -1,16 +1,18 @@
 //! Arrow IPC streams, one after another, as connectors send them, and IPC files.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Cursor, Read};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use arrow::ipc::MessageHeader;
 use arrow::ipc::reader::StreamReader;
 use futures::{Stream, StreamExt, TryStreamExt};
 use quayside_types::convert::{map_leaves, uuids_as_text};
 use quayside_types::size;
-use quayside_types::{Error, Result, error};
+use quayside_types::{Error, Result, bail, error};
 
 use super::{Projection, claims};
 use crate::codec::read_blocking;
@@ -25,6 +27,7 @@ const FREE_VALUES: u64 = 1 << 24;
 
 /// A batch that may be larger once its dictionaries are expanded is loaded in slices.
 const MAX_PIECE_BYTES: usize = 16 << 20;
+const MAX_HELD_BYTES: usize = 1 << 30;
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(Invalid, "the data is not a whole Arrow IPC stream: {cause}")
@@ -34,9 +37,25 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 struct Messages<'a> {
     input: &'a mut dyn BufRead,
     message: Cursor<Vec<u8>>,
+    /// Whether the schema has dictionaries, of which none has come.
+    awaits_dictionaries: bool,
+    /// A file may have its dictionaries after its batches, as polars's do. Those batches wait here for the end.
+    held: VecDeque<Vec<u8>>,
+    held_bytes: usize,
+    is_file: bool,
+    has_ended: bool,
 }
 
-impl Messages<'_> {
+fn has_dictionary(field: arrow::ipc::Field) -> bool {
+    field.dictionary().is_some() || field.children().into_iter().flatten().any(has_dictionary)
+}
+
+impl<'a> Messages<'a> {
+    fn new(input: &'a mut dyn BufRead, is_file: bool) -> Self {
+        let (message, held) = Default::default();
+        Self { input, message, awaits_dictionaries: false, held, held_bytes: 0, is_file, has_ended: false }
+    }
+
     /// Adds to the message, and returns where the new bytes start.
     fn receive(&mut self, length: i64) -> Result<usize> {
         let (start, length) = (self.message.get_ref().len(), u64::try_from(length).map_err(damaged)?);
@@ -52,13 +71,14 @@ impl Messages<'_> {
         self.message.get_ref()[start..].try_into().map(i32::from_le_bytes).map_err(damaged)
     }
 
-    fn receive_message(&mut self) -> Result<()> {
+    /// Gives the kind of the message, which is `NONE` at the end of a stream.
+    fn receive_message(&mut self) -> Result<MessageHeader> {
         let length = match self.receive_word()? {
             CONTINUATION => self.receive_word()?,
             length => length,
         };
         if length == 0 {
-            return Ok(());
+            return Ok(MessageHeader::NONE);
         }
         let start = self.receive(length.into())?;
         let heading = self.message.get_ref()[start..].to_vec();
@@ -70,16 +90,55 @@ impl Messages<'_> {
         }
         let start = self.receive(heading.bodyLength())?;
         let batch = heading.header_as_record_batch().or_else(|| heading.header_as_dictionary_batch()?.data());
-        batch.map_or(Ok(()), |batch| check_batch(batch, &self.message.get_ref()[start..]))
+        batch.map_or(Ok(()), |batch| check_batch(batch, &self.message.get_ref()[start..]))?;
+        if let Some(schema) = heading.header_as_schema() {
+            self.awaits_dictionaries =
+                self.is_file && schema.fields().into_iter().flatten().any(has_dictionary);
+        }
+        Ok(heading.header_type())
+    }
+
+    fn hold(&mut self) -> Result<()> {
+        let message = std::mem::take(self.message.get_mut());
+        self.held_bytes += message.len();
+        if self.held_bytes > MAX_HELD_BYTES {
+            bail!(
+                Limit,
+                "the Arrow file has over {} GiB of rows before their dictionaries: save it as a stream, or as Parquet",
+                MAX_HELD_BYTES >> 30
+            );
+        }
+        quayside_watch::claim(message.len())?;
+        self.held.push_back(message);
+        Ok(())
+    }
+
+    /// Leaves the message empty at the end of the input.
+    fn advance(&mut self) -> Result<()> {
+        self.message.get_mut().clear();
+        self.message.set_position(0);
+        while !self.has_ended && !self.input.fill_buf()?.is_empty() {
+            let kind = self.receive_message()?;
+            self.awaits_dictionaries &= kind != MessageHeader::DictionaryBatch;
+            self.has_ended = kind == MessageHeader::NONE;
+            let is_early = kind == MessageHeader::RecordBatch && self.awaits_dictionaries;
+            if !is_early && (self.held.is_empty() || kind == MessageHeader::DictionaryBatch) {
+                return Ok(());
+            }
+            self.hold()?;
+        }
+        if !self.has_ended && !self.held.is_empty() {
+            return Err(damaged("the end of the file is missing"));
+        }
+        *self.message.get_mut() = self.held.pop_front().unwrap_or_default();
+        Ok(())
     }
 }
 
 impl Read for Messages<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.message.fill_buf()?.is_empty() && !buffer.is_empty() && !self.input.fill_buf()?.is_empty() {
-            self.message.get_mut().clear();
-            self.message.set_position(0);
-            self.receive_message().map_err(io::Error::other)?;
+        if self.message.fill_buf()?.is_empty() && !buffer.is_empty() {
+            self.advance().map_err(io::Error::other)?;
         }
         self.message.read(buffer)
     }
@@ -126,6 +185,33 @@ fn take_file_start(input: &mut dyn BufRead) -> Result<bool> {
     Ok(true)
 }
 
+/// Takes the first bytes of a file's stream, and gives them back as a stream would have them.
+///
+/// polars leaves out the mark and the length of the schema's message, which then ends at the next one's mark.
+fn take_stream_start(input: &mut dyn BufRead) -> Result<Vec<u8>> {
+    /// Where polars's message has its root. No message is so short.
+    const ROOT_OFFSET: i32 = 4;
+    let mut next_words = || {
+        let mut words = [0; 8];
+        input
+            .read_exact(&mut words)
+            .map_err(|cause| cause.downcast().unwrap_or_else(|_| damaged("it ends early")))?;
+        Ok::<_, Error>(words)
+    };
+    let (mut words, mut schema) = (next_words()?, Vec::new());
+    if !words.starts_with(&ROOT_OFFSET.to_le_bytes()) {
+        return Ok(words.to_vec());
+    }
+    while !words.starts_with(&CONTINUATION.to_le_bytes()) {
+        if schema.len() >= MAX_PIECE_BYTES {
+            return Err(damaged("its schema has no end"));
+        }
+        schema.extend(words);
+        words = next_words()?;
+    }
+    Ok([&CONTINUATION.to_le_bytes()[..], &(schema.len() as i32).to_le_bytes(), &schema, &words].concat())
+}
+
 /// Takes what follows the stream in an IPC file.
 fn take_file_end(input: &mut dyn BufRead) -> Result<()> {
     let mut last = [0; FILE_MAGIC.len()];
@@ -157,8 +243,10 @@ pub fn batches(input: ByteStream) -> impl Stream<Item = Result<RecordBatch>> {
             cause => damaged(cause),
         };
         let is_file = take_file_start(input)?;
+        let start = if is_file { take_stream_start(input)? } else { Vec::new() };
+        let input = &mut Cursor::new(start).chain(input);
         while !input.fill_buf()?.is_empty() {
-            let messages = Messages { input: &mut *input, message: Cursor::default() };
+            let messages = Messages::new(&mut *input, is_file);
             for batch in StreamReader::try_new(messages, None).map_err(invalid)? {
                 let batch = with_uuids_as_text(batch.map_err(invalid)?)?;
                 if size::of_batch(&batch) <= MAX_PIECE_BYTES {
