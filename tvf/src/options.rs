@@ -91,6 +91,9 @@ pub(crate) struct CsvOptions {
     pub(crate) trim_double_quotes: bool,
     pub(crate) empty_is_null: bool,
     pub(crate) skip_lines: usize,
+    /// The lines above a header, on which Doris's `skip_lines` has no effect.
+    #[serde(default)]
+    pub(crate) title_lines: usize,
     /// `None` rejects them, unless the load is lenient.
     pub(crate) blank_rows: Option<BlankRows>,
     /// Set for the formats of Postgres's COPY: the unquoted text that means NULL.
@@ -138,6 +141,7 @@ impl ReadOptions {
             trim_double_quotes: properties.take_flag("trim_double_quotes")?.unwrap_or(false),
             empty_is_null: properties.take_flag("empty_field_as_null")?.unwrap_or(false),
             skip_lines: properties.take_number("skip_lines")?.unwrap_or(0),
+            title_lines: properties.take_number("title_lines")?.unwrap_or(0),
             blank_rows: match properties.take("blank_rows").map(|rule| rule.to_lowercase()).as_deref() {
                 None => postgres_defaults.first().map(|_| BlankRows::Load),
                 Some("skip") => Some(BlankRows::Skip),
@@ -184,6 +188,12 @@ impl ReadOptions {
         let encoding = encoding.transpose()?.filter(|&encoding| encoding != encoding_rs::UTF_8);
         if encoding.is_some() && format.is_some_and(Format::is_typed) {
             bail!(Invalid, "encoding applies only to CSV and JSON");
+        }
+        if csv.title_lines > 0 && !matches!(format, Some(Format::Csv { headers: 1.. })) {
+            bail!(
+                Invalid,
+                "title_lines is for a format with a header, such as csv_with_names: use skip_lines"
+            );
         }
         let codec = codec.map(|name| Codec::parse(&name)).transpose()?;
         let unknown_fields =

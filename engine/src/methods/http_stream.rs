@@ -22,7 +22,7 @@ const REPLACED_BY_SQL: &str = "columns where partitions temporary_partitions mer
     partial_columns unique_key_update_mode function_column.sequence_col load_to_single_tablet \
     partial_update_new_key_behavior exact_values source_file";
 /// The same, except that scripts often send these as well as giving them to `http_stream()`.
-const FORMAT_HEADERS: &str = "format column_separator line_delimiter enclose escape trim_double_quotes skip_lines \
+const FORMAT_HEADERS: &str = "format column_separator line_delimiter enclose escape trim_double_quotes skip_lines title_lines \
     compress_type encoding blank_rows jsonpaths json_root strip_outer_array read_json_by_line json_paths \
     empty_field_as_null unknown_fields";
 

@@ -77,8 +77,9 @@ pub(crate) async fn run(
     tracker.update(|record| record.first_later_rowset = Some(since.first_rowset));
     let logs = Arc::clone(&planner.txns.error_logs);
     let parts = blocking(move || survey(&logs, &loads)).await.map_err(about)?;
-    if let Some(key) =
-        ["skip_lines", "compress_type", "envelope"].iter().find(|key| corrections.get(key).is_some())
+    if let Some(key) = ["skip_lines", "title_lines", "compress_type", "envelope"]
+        .iter()
+        .find(|key| corrections.get(key).is_some())
     {
         bail!(Invalid, "{key} applies to the whole input, not to the rows that are replayed");
     }

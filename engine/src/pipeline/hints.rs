@@ -5,7 +5,7 @@ use quayside_types::ColumnType;
 use quayside_types::parse::Problem;
 
 const QUOTED: &str = "The fields look quoted: set enclose to \"";
-const HEADER: &str = "If that is a header, set format to csv_with_names. For lines above a header, set format to csv, and skip_lines";
+const HEADER: &str = "If that is a header, set format to csv_with_names. For a title, set skip_lines, or title_lines above a header";
 
 pub(super) fn for_record(record: &Malformed, options: &ReadOptions) -> Option<String> {
     let text = &record.record.text;

@@ -406,7 +406,8 @@ impl<'a> Splitter<'a> {
         let found = out.cells.len() - first + std::mem::take(&mut self.surplus);
         let separators = found - 1;
         let is_blank = separators > 0 && record.len() == separators * options.separator.len();
-        if is_skipped || is_blank && options.blank_rows == Some(BlankRows::Skip) {
+        let is_only_spaces = || found < out.width && bytes[record.clone()].trim_ascii().is_empty();
+        if is_skipped || options.blank_rows == Some(BlankRows::Skip) && (is_blank || is_only_spaces()) {
             out.cells.truncate(first);
         } else if std::mem::take(&mut self.has_stray_quote) {
             out.reject(

@@ -26,9 +26,10 @@ pub(super) struct LineFramer {
     options: CsvOptions,
     /// How many fields a row has, or 0 if that is still to be found.
     width: usize,
-    /// Lines still to drop. If `wants_header`, the first that is not blank holds the names.
+    /// Lines still to drop.
     to_skip: usize,
-    wants_header: bool,
+    /// Once no more than so many are left to drop, the first that is not blank holds the names.
+    header_lines: usize,
     pub(super) preamble: Preamble,
     pub(super) preamble_bytes: u64,
     next_line: u64,
@@ -37,20 +38,20 @@ pub(super) struct LineFramer {
 impl LineFramer {
     pub(super) fn new(reader: &Reader, format: Format, preamble: Option<Preamble>) -> Self {
         let mut options = reader.options.csv.clone();
-        let (to_skip, wants_header) = match format {
-            Format::Csv { .. } if preamble.is_some() => (0, false),
-            Format::Csv { headers: 0 } => (options.skip_lines, false),
-            Format::Csv { headers } => (headers, true),
+        let (to_skip, header_lines) = match format {
+            Format::Csv { .. } if preamble.is_some() => (0, 0),
+            Format::Csv { headers: 0 } => (options.skip_lines, 0),
+            Format::Csv { headers } => (headers.saturating_add(options.title_lines), headers),
             _ => {
                 (options.enclose, options.escape) = (None, None);
-                (0, false)
+                (0, 0)
             }
         };
         Self {
             options,
             width: reader.fields.len(),
             to_skip,
-            wants_header,
+            header_lines,
             preamble: preamble.unwrap_or_default(),
             preamble_bytes: 0,
             next_line: 1,
@@ -71,8 +72,9 @@ impl LineFramer {
     fn take_preamble(&mut self, buffer: &mut Vec<u8>, end: bool) -> Result<()> {
         let mut start = 0;
         while self.to_skip > 0 && start < buffer.len() {
+            let wants_header = self.to_skip <= self.header_lines;
             // A title line need not be valid CSV, so quotes count only in a header.
-            let next = if self.wants_header {
+            let next = if wants_header {
                 Scanner::new(&self.options, buffer).record_end(start)
             } else {
                 memchr::memmem::find(&buffer[start..], &self.options.delimiter)
@@ -80,15 +82,15 @@ impl LineFramer {
             };
             let Some(next) = next.or(end.then_some(buffer.len())) else { break };
             let line = &buffer[start..next];
-            check_line(&self.options, line, self.wants_header, self.width)?;
+            check_line(&self.options, line, wants_header, self.width)?;
             start = next;
-            if self.wants_header {
+            if wants_header {
                 let names = first_record(&self.options, line);
                 if names.is_empty() {
                     continue;
                 }
                 self.preamble.header = Some(Arc::new(Header { line: line.to_vec(), names }));
-                self.wants_header = false;
+                self.header_lines = 0;
             }
             self.to_skip -= 1;
         }

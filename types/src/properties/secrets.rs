@@ -88,6 +88,7 @@ const FORMATS: &[&str] = &[
     "path_partition_keys",
     "read_json_by_line",
     "skip_lines",
+    "title_lines",
     "strip_outer_array",
     "trim_double_quotes",
 ];

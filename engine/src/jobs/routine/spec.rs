@@ -56,8 +56,15 @@ impl Spec {
     pub(crate) fn of(core: &Core, job: &Routine) -> Result<Self> {
         let mut clauses = quayside_sql::parse_stored_clauses(&job.clauses)?;
         let mut properties = job.properties.clone();
-        let not_for_messages =
-            ["compress_type", "encoding", "skip_lines", "line_delimiter", "timeout", "negative"];
+        let not_for_messages = [
+            "compress_type",
+            "encoding",
+            "skip_lines",
+            "title_lines",
+            "line_delimiter",
+            "timeout",
+            "negative",
+        ];
         if let Some(key) = not_for_messages.iter().find(|key| properties.get(key).is_some()) {
             bail!(Invalid, "Unknown property '{key}' for a routine load job");
         }

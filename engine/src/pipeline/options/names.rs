@@ -18,7 +18,7 @@ const OPTIONS: &[&str] = &[
     "memtable_on_sink_node", "merge_type", "negative", "num_as_string", "partial_columns",
     "partial_update_new_key_behavior", "partitions", "read_json_by_line", "send_batch_parallelism", "skip_lines",
     "source_file", "strict_mode", "strip_outer_array", "temporary_partitions", "time_zone", "timeout", "timezone",
-    "trim_double_quotes", "two_phase_commit", "unique_key_update_mode", "unknown_fields", "where",
+    "title_lines", "trim_double_quotes", "two_phase_commit", "unique_key_update_mode", "unknown_fields", "where",
 ];
 
 /// What SQL, StarRocks or a short memory calls an option, and its name here.
