@@ -105,7 +105,7 @@ fn is_word(token: &Token, choices: &[&str]) -> bool {
 }
 
 /// Whether the token is a string of any spelling, such as `N'a'` or `$$a$$`.
-fn is_text(token: &Token) -> bool {
+pub(crate) fn is_text(token: &Token) -> bool {
     match token {
         Token::Word(word) => word.quote_style == Some('"'),
         Token::DollarQuotedString(_) => true,

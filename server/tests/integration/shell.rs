@@ -162,6 +162,7 @@ fn the_prompt_completes_recalls_and_keeps_secrets_out_of_its_history() {
     terminal.enter(&format!("{UP}\x7f + 100;\n"), "142");
     terminal.enter("SELECT 'never\x03", "never");
     terminal.enter("SELECT 50 + 5;\nSELECT 60 + 6\\G\n", ": 66");
+    terminal.enter("CREATE USER v IDENTIFED BY 'hush';\n", "ERROR");
     terminal.enter("SET PASSWORD = PASSWORD('hush'); SELECT 70 + 7;\n", "77");
     terminal.type_until("\x04", &[]);
     assert!(terminal.process.wait().unwrap().success());

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::{Unparsed, dumped_view, is_space, split};
 use crate::SqlMode;
-use crate::secrets::redactions;
+use crate::secrets::{is_text, redactions};
 
 /// Each token, with the byte at which it starts.
 fn tokens_with_offsets(script: &str, mode: SqlMode) -> Result<impl Iterator<Item = (usize, TokenWithSpan)>> {
@@ -52,8 +52,12 @@ pub fn split_at_vertical_marks(script: &str, mode: SqlMode) -> Result<Vec<&str>>
     Ok(parts)
 }
 
-/// Whether a script holds a password or a key. One that cannot be read is taken to.
+/// Whether a script may hold a password or a key. Where the grammar is broken, any string may be one.
 pub fn has_secret(script: &str, mode: SqlMode) -> bool {
-    let is_plain = |statement: &Unparsed| redactions(&statement.tokens, false).is_empty();
-    !split(script, mode).is_ok_and(|statements| statements.iter().all(is_plain))
+    let is_plain = |statement: Unparsed| {
+        let has_text = statement.tokens.iter().any(|token| is_text(&token.token));
+        redactions(&statement.tokens, false).is_empty() && (!has_text || statement.parse().is_ok())
+    };
+    let is_plain_part = |part| split(part, mode).is_ok_and(|statements| statements.into_iter().all(is_plain));
+    !split_at_vertical_marks(script, mode).is_ok_and(|parts| parts.into_iter().all(is_plain_part))
 }
