@@ -8,7 +8,7 @@ mod layout;
 mod sources;
 mod widen;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -83,8 +83,8 @@ async fn open_inputs(request: &Request) -> Result<Vec<Input>> {
         found.extend(sources::find(argument, &request.storage).await?);
     }
     let open = |source: sources::Source| async {
-        let name = source.name.clone();
-        Input::open(source, &request.options).await.map_err(|error| error.about(name))
+        let blame = source.blame();
+        Input::open(source, &request.options).await.map_err(blame)
     };
     stream::iter(found).map(open).buffered(OPENED_AT_ONCE).boxed().try_collect().await
 }
@@ -129,7 +129,13 @@ async fn prepare(
         found => found?,
     };
     for input in inputs.iter_mut() {
-        input.fit(&columns).await.map_err(|error| error.about(&input.source.name))?;
+        input.fit(&columns).await.map_err(input.source.blame())?;
+    }
+    let mut unused =
+        BTreeSet::from_iter(inputs.iter().flat_map(|input| &input.source.path_values).map(|(name, _)| name));
+    unused.retain(|name| !columns.iter().any(|column| column.eq_ignore_ascii_case(name)));
+    for name in unused {
+        say(format!("Note: the folder {name}=... gives no value, because the table has no such column"))?;
     }
     if request.mapping_option().is_none() {
         report_chosen_names(inputs, &columns)?;
@@ -162,7 +168,7 @@ async fn load_all(destination: &Destination, request: &Request) -> Result<ExitCo
     let verb = if request.dry_run { "would load" } else { "loaded" };
     for input in &inputs {
         let name = &input.source.name;
-        let reply = send(destination, request, input).await.map_err(|error| error.about(name))?;
+        let reply = send(destination, request, input).await.map_err(input.source.blame())?;
         let Counts { loaded: rows, filtered, unselected } = reply.counts;
         reply.schema_changes.iter().try_for_each(say)?;
         match &reply.status {

@@ -63,7 +63,9 @@ async fn run(configuration: Configuration) -> Result<ExitCode> {
         Task::Backend { address, tls } => {
             return work(BackendProcess::bind(address, tls, &scratch, &settings)?).await.map(succeeded);
         }
-        Task::Load(request, Some(remote)) => return load::run(&Destination::Server(remote), request).await,
+        Task::Load(request, Some(remote)) => {
+            return load::run(&Destination::Server(remote.log_in().await?), request).await;
+        }
         Task::Load(request, None) => {
             let engine = open().await?;
             (load::run(&Destination::Directory(engine.clone()), request).await, engine)

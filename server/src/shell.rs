@@ -97,8 +97,8 @@ impl Shell {
             Command::Quit => return Ok(ControlFlow::Break(())),
             Command::Help => eprintln!("{}", commands::HELP),
             Command::Sql(statement) => self.run_script(&statement, interrupted).await?,
-            Command::Tables => {
-                let statement = commands::list_tables(self.link.database().is_some());
+            Command::Tables(pattern) => {
+                let statement = commands::list_tables(self.link.database().is_some(), &pattern);
                 self.run_script(&statement, interrupted).await?;
             }
             Command::Include(path) => {

@@ -64,7 +64,13 @@ impl Pattern {
     pub(crate) fn below(folder: &str) -> Result<Self> {
         let folder = Some(folder.trim_end_matches('/')).filter(|name| !name.is_empty());
         let folder = folder.map_or(String::new(), |name| format!("{name}/"));
-        Ok(Self { text: format!("{folder}**"), folder, ..Self::new("**")? })
+        // As in Spark, a partition is no hidden folder, whatever its column's name starts with.
+        Ok(Self {
+            text: format!("{folder}**"),
+            folder,
+            hidden: Self::new("_*=*")?.hidden,
+            ..Self::new("**")?
+        })
     }
 
     pub(crate) fn is_literal(&self) -> bool {

@@ -231,13 +231,6 @@ impl Survey {
     /// [`Self::opening`] gives at least so much, if the file has it.
     pub const OPENING_BYTES: usize = 1 << 20;
 
-    /// The type that a column of CSV would get from these values.
-    pub fn type_of<'a>(values: impl IntoIterator<Item = &'a str>) -> Result<ColumnType> {
-        let mut seen = Seen::default();
-        seen.add(&StringArray::from_iter_values(values))?;
-        Ok(seen.column_type())
-    }
-
     /// The start of a text file, decompressed and as UTF-8.
     pub async fn opening(file: &File, options: &ReadOptions) -> Result<Vec<u8>> {
         let (mut pieces, mut bytes) =
@@ -327,7 +320,8 @@ impl Survey {
                 if let (Some(first), true) = (first, balance < 0) {
                     bail!(
                         Invalid,
-                        "most lines do not fit the first, which may be a title rather than the header. The first is {first}"
+                        "most lines do not fit the first. It may be a title, which the option title_lines passes over, or lack \
+                         a name for a field of row names. The first is {first}"
                     );
                 }
             }

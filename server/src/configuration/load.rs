@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use quayside::{Properties, Result};
-use quayside_types::{bail, error};
+use quayside_types::error;
 
 use super::{Task, server_arguments, take_server};
 use crate::load::{DEFAULT_LABEL_PREFIX, Remote, Request};
 
 /// Stream Load's options that shape one load. A server ignores any other header, so a typing error would pass.
-const OPTIONS: &str = "format compress_type encoding column_separator line_delimiter enclose escape trim_double_quotes skip_lines blank_rows \
+const OPTIONS: &str = "format compress_type encoding column_separator line_delimiter enclose escape trim_double_quotes skip_lines title_lines blank_rows \
     empty_field_as_null jsonpaths json_root strip_outer_array read_json_by_line columns where partitions temporary_partitions merge_type delete \
     hidden_columns function_column.sequence_col negative partial_columns unique_key_update_mode partial_update_new_key_behavior strict_mode \
     exact_values unknown_fields max_filter_ratio timezone timeout load_to_single_tablet compute_group";
@@ -25,15 +25,18 @@ fn is_storage(name: &str) -> bool {
     name.to_lowercase().starts_with("s3.") || name.eq_ignore_ascii_case("use_path_style")
 }
 
-fn option(text: &str) -> Result<(String, String)> {
-    match text.split_once('=') {
-        Some((name, value))
-            if is_storage(name) || OPTIONS.split(' ').any(|known| known.eq_ignore_ascii_case(name)) =>
-        {
-            Ok((name.to_owned(), value.to_owned()))
-        }
-        _ => bail!(Invalid, "it must be NAME=VALUE, where the name starts with s3. or is one of: {OPTIONS}"),
-    }
+/// Ends the process if it is wrong. A parser of clap's would quote the value, which may be a key.
+fn option(text: &str) -> (&str, &str) {
+    let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || "_.-".contains(letter);
+    let (name, rest) = text.split_at(text.find(|letter| !is_in_name(letter)).unwrap_or(text.len()));
+    let is_known = is_storage(name) || OPTIONS.split(' ').any(|known| known.eq_ignore_ascii_case(name));
+    let Some(value) = rest.strip_prefix('=').filter(|_| is_known) else {
+        let message = format!(
+            "the option '{name}' is wrong: it must be NAME=VALUE, where the name starts with s3. or is one of: {OPTIONS}\n"
+        );
+        clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).exit()
+    };
+    (name, value)
 }
 
 pub(super) fn command() -> Command {
@@ -49,7 +52,7 @@ pub(super) fn command() -> Command {
             flag("create", "Create the table from the files' columns if it is missing, or else widen the columns that need it"),
             flag("skip-known", "Skip content that the table has been given before, even under another name or with other options"),
             flag("dry-run", "Read and check everything, and load nothing"),
-            Arg::new("option").long("option").short('o').value_name("NAME=VALUE").action(ArgAction::Append).value_parser(option).help("A Stream Load option, such as max_filter_ratio=0.01, or one for S3, such as s3.endpoint=URL"),
+            Arg::new("option").long("option").short('o').value_name("NAME=VALUE").action(ArgAction::Append).help("A Stream Load option, such as max_filter_ratio=0.01, or one for S3, such as s3.endpoint=URL"),
             Arg::new("label_prefix").long("label-prefix").value_name("TEXT").default_value(DEFAULT_LABEL_PREFIX).help("Change it to load the same content again"),
         ])
         .args(server_arguments())
@@ -57,7 +60,8 @@ pub(super) fn command() -> Command {
 
 pub(super) fn task(matches: &ArgMatches, values: &mut BTreeMap<String, String>) -> Result<Task> {
     let (database, table) = matches.get_one::<(String, String)>("table").cloned().unwrap_or_default();
-    let given = matches.get_many::<(String, String)>("option").into_iter().flatten().cloned();
+    values.remove("option");
+    let given = matches.get_many::<String>("option").into_iter().flatten().map(|text| option(text));
     let (storage, options): (Vec<_>, Vec<_>) = given.partition(|(name, _)| is_storage(name));
     let request = Request {
         files: matches.get_many("files").into_iter().flatten().cloned().collect(),

@@ -18,10 +18,10 @@ pub(super) async fn definition(request: &Request, inputs: &[Input]) -> Result<St
     }
     let mut survey = Survey::default();
     for input in inputs {
-        input.require_sure_header().map_err(|error| error.about(&input.source.name))?;
+        input.require_sure_header().map_err(input.source.blame())?;
         let hidden = ProgressBar::hidden();
         let read = tokio::try_join!(input.add_to(&mut survey), input.digest(&hidden));
-        read.map_err(|error| error.about(&input.source.name))?;
+        read.map_err(input.source.blame())?;
     }
     for (name, value) in survey.surprises() {
         say(format!("Note: {name} would have a narrower type but for the value {value}"))?;

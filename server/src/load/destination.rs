@@ -10,6 +10,7 @@ use reqwest::{Client, Method, RequestBuilder, Url};
 use serde_json::{Value, json};
 
 use super::Request;
+use crate::terminal::ask_password;
 
 const SYSTEM: &str = "information_schema";
 
@@ -75,6 +76,16 @@ impl Remote {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(std::time::Duration::from_secs(30));
         Ok(Self { client: client.build().map_err(unreachable)?, url, user, password })
+    }
+
+    /// Any other failure shows at the first real request.
+    pub(crate) async fn log_in(mut self) -> Result<Self> {
+        if self.password.is_empty()
+            && let Err(refusal) = self.data(self.request(Method::GET, &["backends"])).await
+        {
+            self.password = ask_password(&self.user, &self.password, &refusal)?.unwrap_or_default();
+        }
+        Ok(self)
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {

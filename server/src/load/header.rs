@@ -1,6 +1,6 @@
 //! A CSV file's first line: whether it is a header, and the names that its cells give to columns.
 
-use quayside::{ColumnType, MAX_NAME_BYTES, Properties, Result};
+use quayside::{MAX_NAME_BYTES, Properties, Result};
 use quayside_tvf::{File, ReadOptions, Survey};
 use quayside_types::{bail, excerpt};
 
@@ -12,7 +12,7 @@ const SAMPLED_ROWS: usize = 1000;
 const SUFFIX_BYTES: usize = 6;
 const YEARS: std::ops::Range<i64> = 1500..2200;
 /// Above a column of numbers, such a word is a missing value and no heading.
-const NULL_WORDS: [&str; 9] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."];
+const NULL_WORDS: [&str; 12] = ["", "na", "n/a", "#n/a", "nan", "inf", "-inf", "null", "none", "-", "?", "."];
 
 pub(super) struct Header {
     pub(super) cells: Vec<String>,
@@ -22,16 +22,34 @@ pub(super) struct Header {
     pub(super) doubt: Option<String>,
 }
 
-fn type_of(cell: &str) -> ColumnType {
-    Survey::type_of([cell]).unwrap_or(ColumnType::String)
+/// What a cell looks like to a person, whatever type would keep it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Look {
+    Missing,
+    /// Such as `-7`, `02134`, `1e-05` or `$1,200.50`.
+    Number,
+    /// Numbers with marks between them: a date, a time, a range or an address.
+    Numbers,
+    Words,
 }
 
-fn is_number_or_time(of: &ColumnType) -> bool {
-    !matches!(of, ColumnType::Null | ColumnType::String | ColumnType::Boolean)
+fn look(cell: &str) -> Look {
+    let bare = cell.trim_start_matches(['+', '-', '.', '$', '€', '£']).trim_end_matches('%');
+    if NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)) {
+        Look::Missing
+    } else if !bare.starts_with(|first: char| first.is_ascii_digit()) {
+        Look::Words
+    } else if bare.replace(',', "").parse::<f64>().is_ok() {
+        Look::Number
+    } else {
+        let digits = ["AM", "PM", "UTC"].iter().fold(bare, |rest, word| rest.trim_end_matches(word));
+        let is_numeric = digits.chars().all(|mark| mark.is_ascii_digit() || " +-.,:/TZ".contains(mark));
+        if is_numeric { Look::Numbers } else { Look::Words }
+    }
 }
 
 fn is_value(cell: &str) -> bool {
-    is_number_or_time(&type_of(cell))
+    matches!(look(cell), Look::Number | Look::Numbers)
 }
 
 impl Header {
@@ -51,9 +69,9 @@ impl Header {
         }
         let is_vouched_for = ["format", "columns"].iter().any(|option| given.get(option).is_some());
         let mut doubt = None;
-        if !is_vouched_for && cells.iter().any(|cell| cell.is_empty() || is_value(cell)) {
+        if !is_vouched_for && !cells.is_empty() {
             let rows = Survey::first_rows(file, read, cells.len(), SAMPLED_ROWS).await?;
-            doubt = may_be_title(&cells, &rows).or(may_be_data(&cells, &rows)?);
+            doubt = may_be_title(&cells, &rows).or_else(|| may_be_data(&cells, &rows));
         }
         Ok(Self { names: column_names(&cells), cells, doubt })
     }
@@ -101,30 +119,41 @@ fn may_be_title(cells: &[String], rows: &[Vec<String>]) -> Option<String> {
     let is_over_values = rows.get(at + 1).is_some_and(|next| !is_all_words(next));
     (is_all_words(&rows[at]) && (is_over_values || filled(cells) == 1)).then(|| {
         format!(
-            "the first line has blanks, and '{}' below it looks like the header, so it may be a title: remove the \
-             lines above the header, or add -o format=csv_with_names if the first line is the header",
+            "the first line has blanks, and '{}' below it looks like the header, so it may be a title: add \
+             -o title_lines=N for the N lines above the header, or -o format=csv_with_names if it is the header",
             excerpt(rows[at].join(",").as_bytes(), 60)
         )
     })
 }
 
-/// Numbers and dates are headings only if the line is unlike the rows below it.
-fn may_be_data(cells: &[String], rows: &[Vec<String>]) -> Result<Option<String>> {
-    let Some(value) = cells.iter().find(|cell| is_value(cell)) else { return Ok(None) };
-    for (at, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
-        let is_null = |cell: &str| NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell));
-        let below = Survey::type_of(rows.iter().map(|row| &*row[at]).filter(|cell| !is_null(cell)))?;
-        let is_word = cell.starts_with(char::is_alphabetic) && !is_null(cell);
-        if is_word && is_number_or_time(&below) || type_of(cell).is_temporal() && below.is_number() {
-            return Ok(None);
-        }
-    }
-    let is_series = is_series(cells) && !rows.iter().any(|row| is_series(row));
-    Ok((!is_series).then(|| {
+/// A line is suspect if it has numbers or dates, or if half of its cells recur below it. It is a header all the same
+/// if it is unlike the rows there.
+fn may_be_data(cells: &[String], rows: &[Vec<String>]) -> Option<String> {
+    let recurs = |(at, cell): &(usize, &String)| {
+        // Files that were joined repeat their whole header.
+        !cell.is_empty() && rows.iter().any(|row| row[*at] == **cell && row != cells)
+    };
+    let recurring = Vec::from_iter(cells.iter().enumerate().filter(recurs));
+    let recurring = recurring.first().filter(|_| 2 * recurring.len() >= cells.len()).map(|(_, cell)| *cell);
+    let suspect = cells.iter().find(|cell| is_value(cell)).or(recurring)?;
+    let is_unlike = |(at, cell): (usize, &String)| {
+        let below =
+            Vec::from_iter(rows.iter().map(|row| look(&row[at])).filter(|look| *look != Look::Missing));
+        !below.is_empty()
+            && match look(cell) {
+                Look::Words => !below.contains(&Look::Words),
+                Look::Numbers => below.iter().all(|look| *look == Look::Number),
+                Look::Number | Look::Missing => false,
+            }
+    };
+    let is_header =
+        cells.iter().enumerate().any(is_unlike) || is_series(cells) && !rows.iter().any(|row| is_series(row));
+    (!is_header).then(|| {
         format!(
-            "the first line has '{value}', so it may be data: add -o format=csv if it is, or -o format=csv_with_names if it is the header"
+            "the first line has '{}', so it may be data: add -o format=csv if it is, or -o format=csv_with_names if it is the header",
+            excerpt(suspect.as_bytes(), 60)
         )
-    }))
+    })
 }
 
 /// Whether a line's numbers are years in order, or count its fields from 0 as a data frame does.

@@ -44,6 +44,13 @@ impl Input {
             Format::Csv { headers: 1.. } => Some(Header::read(&source.file, &read, given).await?),
             _ => None,
         };
+        // Fields that go by position or by a list may feed any column.
+        if read.format("") == (Format::Csv { headers: 0 })
+            || read.has_json_paths()
+            || given.get("columns").is_some()
+        {
+            source.path_values.retain(|(name, _)| !source.typed_names.contains(name));
+        }
         if !source.path_values.is_empty() {
             // A value in the file, or one that the user has mapped, wins over the folder's.
             let own: Vec<String> = match (given.get("columns"), &header) {
@@ -159,7 +166,7 @@ impl Input {
                     quote_name(name),
                     value.as_deref().map_or("NULL".to_owned(), quote_text)
                 ));
-            } else if !self.has_rule("ignore") {
+            } else if !self.has_rule("ignore") && !self.source.typed_names.contains(name) {
                 bail!(
                     Invalid,
                     "a folder in its path is named {name}=..., but the table has no such column: add it, or add -o unknown_fields=ignore"
@@ -203,7 +210,7 @@ impl Input {
             ),
             Some(name) => bail!(
                 Invalid,
-                "the header has '{name}', but the table's columns are {}. If the first line is a title, remove it; if it is data, add -o format=csv; to \
+                "the header has '{name}', but the table's columns are {}. If the first line is a title, add -o title_lines=1; if it is data, add -o format=csv; to \
                  rename or drop fields, list them with -o columns=...",
                 columns.join(", ")
             ),

@@ -39,7 +39,7 @@ pub(super) async fn options_for(source: &Source, given: &Properties) -> Result<P
     let mut found = match Format::parse(format)? {
         Format::Csv { .. } => {
             let usual = if matches!(suffix, "tsv" | "tab") { "\\t" } else { "," };
-            csv_layout(&opening(source, &options).await?, usual)
+            csv_layout(&opening(source, &options).await?, usual, &options)?
         }
         Format::Json => json_layout(&opening(source, &options).await?, given),
         _ => Properties::default(),
@@ -81,7 +81,9 @@ fn format_of_content(opening: &[u8]) -> &'static str {
         [b'O', b'R', b'C', ..] if is_binary => "orc",
         [b'O', b'b', b'j', 1, ..] => "avro",
         [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..] => "arrow",
-        [b'{' | b'[', ..] => "json",
+        [b'{', ..] => "json",
+        // SQL Server's tools write a header such as [id],[name].
+        [b'[', rest @ ..] if !rest.first().is_some_and(u8::is_ascii_alphabetic) => "json",
         _ => "csv_with_names",
     }
 }
@@ -99,33 +101,58 @@ fn json_layout(opening: &[u8], given: &Properties) -> Properties {
     options
 }
 
+/// The text without what is quoted, in which separators and line ends are data.
+fn unquoted(text: &[u8]) -> Vec<u8> {
+    Vec::from_iter(text.split(|byte| *byte == b'"').step_by(2)).join(&b'"')
+}
+
 /// `usual` is the separator that the file's name suggests.
-fn csv_layout(opening: &[u8], usual: &str) -> Properties {
+fn csv_layout(opening: &[u8], usual: &str, known: &Properties) -> Result<Properties> {
     let mut options = Properties::from_iter([("enclose", "\""), ("blank_rows", "skip")]);
-    let unquoted = Vec::from_iter(opening.split(|byte| *byte == b'"').step_by(2)).join(&b'"');
-    let has_returns = unquoted.contains(&b'\r') && !unquoted.contains(&b'\n');
-    if has_returns {
+    let bare = unquoted(opening);
+    let line_end = if bare.contains(&b'\r') && !bare.contains(&b'\n') { b'\r' } else { b'\n' };
+    if line_end == b'\r' {
         options.insert("line_delimiter", "\\r");
     }
-    let mut lines: Vec<&[u8]> =
-        unquoted.split(|byte| b"\r\n".contains(byte)).take(2 * COMPARED_LINES).collect();
-    // The last may be cut short.
-    lines.pop_if(|_| opening.len() >= Survey::OPENING_BYTES);
-    lines.retain(|line| !line.is_empty());
+    let has_header = known.get("format").map(Format::parse).transpose()? != Some(Format::Csv { headers: 0 });
+    let skipping = if has_header { "title_lines" } else { "skip_lines" };
+    // Excel reads such a first line as the name of the separator.
+    if let [b's', b'e', b'p', b'=', mark @ (b'\t' | b'!'..=b'~'), b'\r' | b'\n', ..] = opening {
+        options.insert("column_separator", char::from(*mark));
+        options.insert(skipping, "1");
+    } else if known.get("column_separator").is_none() {
+        let skipped: usize = known.clone().take_number(skipping)?.unwrap_or(0);
+        let rows = opening.splitn(skipped.saturating_add(1), |byte| *byte == line_end).nth(skipped);
+        let rows = unquoted(rows.unwrap_or_default());
+        let mut lines = Vec::from_iter(rows.split(|byte| *byte == line_end).take(COMPARED_LINES + 1));
+        // The last may be cut short.
+        lines.pop_if(|_| opening.len() >= Survey::OPENING_BYTES);
+        lines.retain(|line| !line.trim_ascii().is_empty());
+        options.insert("column_separator", separator_of(&lines, usual)?);
+    }
+    Ok(options)
+}
+
+/// The separator that cuts every line into as many fields.
+fn separator_of<'a>(lines: &[&[u8]], usual: &'a str) -> Result<&'a str> {
     let count = |line: &[u8], mark: u8| line.iter().filter(|byte| **byte == mark).count();
-    let in_first = |mark| lines.first().map_or(0, |first| count(first, mark));
-    let is_regular =
-        |mark| in_first(mark) > 0 && lines.iter().all(|line| count(line, mark) == in_first(mark));
-    let is_usual = SEPARATORS.iter().any(|(mark, spelling)| *spelling == usual && in_first(*mark) > 0);
-    let regular = Vec::from_iter(SEPARATORS.iter().filter(|(mark, _)| is_regular(*mark)));
-    options.insert(
-        "column_separator",
-        match regular[..] {
-            [(_, spelling)] if !is_usual => spelling,
-            _ => usual,
-        },
-    );
-    options
+    let is_regular = |(mark, _): &&(u8, &str)| {
+        let in_first = lines.first().map_or(0, |first| count(first, *mark));
+        in_first > 0 && lines.iter().all(|line| count(line, *mark) == in_first)
+    };
+    let regular = Vec::from_iter(SEPARATORS.iter().filter(is_regular).map(|(_, spelling)| *spelling));
+    // As in `id, name`, where the space belongs to no value.
+    let is_spaced =
+        |line: &&[u8]| line.split(|byte| *byte == b',').skip(1).all(|field| field.starts_with(b" "));
+    Ok(match regular[..] {
+        [",", ";"] if usual == "," && lines.len() > 1 => bail!(
+            Invalid,
+            "every line has both ',' and ';', as with decimal commas: add -o 'column_separator=;' or -o column_separator=,"
+        ),
+        [","] if lines.len() > 1 && lines.iter().all(is_spaced) => ", ",
+        [only] => only,
+        _ => usual,
+    })
 }
 
 /// For a header of one cell, a separator that it holds.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
-use quayside::{Properties, Result};
+use quayside::{Error, Properties, Result};
 use quayside_tvf::{Access, File, Location, StorageKind, path_values};
 use quayside_types::properties::redact_uri;
 use quayside_types::{bail, error};
@@ -27,15 +27,38 @@ pub(super) struct Source {
     /// What the table remembers it by, which is the same however the file was named.
     pub(super) identity: String,
     pub(super) file: File,
-    /// From the `name=value` folders between the folder that was given and the file.
+    /// From the `name=value` folders in `name`.
     pub(super) path_values: Vec<(String, Option<String>)>,
+    /// The names of those that the user typed, which a table need not have.
+    pub(super) typed_names: Vec<String>,
     /// The copy of a pipe, which has to be read more than once.
     spool: Option<TempPath>,
 }
 
 impl Source {
-    fn new(name: String, identity: String, file: File) -> Self {
-        Self { name, identity, file, path_values: Vec::new(), spool: None }
+    /// `found` is the end of `name` that a listing has given.
+    fn new(name: String, found: &str, identity: String, file: File) -> Self {
+        // Hive and Spark escape what a path cannot hold, as in a URL.
+        let decoded = |text| {
+            percent_decode_str(text).decode_utf8().map_or(text.to_owned(), |decoded| decoded.into_owned())
+        };
+        let mut values = Vec::<(String, Option<String>)>::new();
+        for (key, value) in path_values(&name).filter(|(key, _)| !key.is_empty()) {
+            values.retain(|(outer, _)| !outer.eq_ignore_ascii_case(&decoded(key)));
+            values.push((decoded(key), value.map(decoded)));
+        }
+        let is_typed = |key: &String| !path_values(found).any(|(inner, _)| decoded(inner) == *key);
+        let typed_names = values.iter().map(|(key, _)| key.clone()).filter(is_typed).collect();
+        Self { name, identity, file, path_values: values, typed_names, spool: None }
+    }
+
+    /// Says which file an error is about, unless its reader has.
+    pub(super) fn blame(&self) -> impl Fn(Error) -> Error + use<> {
+        let (name, own) = (self.name.clone(), format!("{}: ", self.file));
+        move |error| match error.to_string().strip_prefix(&own) {
+            Some(cause) => Error::new(error.kind(), cause).about(&name),
+            None => error.about(&name),
+        }
     }
 
     pub(super) fn is_pipe(&self) -> bool {
@@ -68,7 +91,7 @@ async fn on_disk(path: &Path, name: &str) -> Result<Vec<Source>> {
         return from_pipe(name, tokio::fs::File::open(path).await?).await;
     }
     let path = path.canonicalize()?;
-    Ok(vec![Source::new(name.to_owned(), path.display().to_string(), File::spooled(&path).await?)])
+    Ok(vec![Source::new(name.to_owned(), "", path.display().to_string(), File::spooled(&path).await?)])
 }
 
 async fn from_pipe(name: &str, pipe: impl AsyncRead + Unpin) -> Result<Vec<Source>> {
@@ -81,7 +104,7 @@ async fn from_pipe(name: &str, pipe: impl AsyncRead + Unpin) -> Result<Vec<Sourc
     let path = copy.await.map_err(|cause| {
         error!(Io, "cannot copy it into {}, which TMPDIR chooses: {cause}", std::env::temp_dir().display())
     })?;
-    let source = Source::new(name.to_owned(), "-".to_owned(), File::spooled(&path).await?);
+    let source = Source::new(name.to_owned(), "", "-".to_owned(), File::spooled(&path).await?);
     Ok(vec![Source { spool: Some(path), ..source }])
 }
 
@@ -100,7 +123,7 @@ async fn objects(url: &str, storage: &Properties) -> Result<Vec<Source>> {
     properties.refuse_rest("S3")?;
     if let Some(folder) = location.as_folder()? {
         if let Some(file) = location.list().await?.pop() {
-            return Ok(vec![Source::new(file.to_string(), file.to_string(), file)]);
+            return Ok(vec![Source::new(file.to_string(), "", file.to_string(), file)]);
         }
         location = folder;
     }
@@ -122,14 +145,7 @@ async fn listed(
         } else if ["readme", "license"].iter().any(|word| stem.eq_ignore_ascii_case(word)) {
             say(format!("Note: {name} is left out, because its name says that it is not data"))?;
         } else {
-            // Hive and Spark escape what a path cannot hold, as in a URL.
-            let decoded = |text| match percent_decode_str(text).decode_utf8() {
-                Ok(decoded) => decoded.into_owned(),
-                Err(_) => text.to_owned(),
-            };
-            let path_values =
-                path_values(below).map(|(key, value)| (decoded(key), value.map(decoded))).collect();
-            sources.push(Source { path_values, ..Source::new(name, identity, file.clone()) });
+            sources.push(Source::new(name, below, identity, file.clone()));
         }
     }
     if sources.is_empty() {

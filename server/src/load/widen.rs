@@ -15,7 +15,7 @@ pub(super) async fn widen(destination: &Destination, request: &Request, inputs: 
     let columns = destination.column_types(request).await?;
     let mut survey = Survey::default();
     for input in inputs {
-        input.add_misfits_to(&mut survey, &columns).await.map_err(|error| error.about(&input.source.name))?;
+        input.add_misfits_to(&mut survey, &columns).await.map_err(input.source.blame())?;
     }
     let mut is_needed = false;
     for (name, stored) in &columns {

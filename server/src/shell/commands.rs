@@ -11,7 +11,7 @@ Ctrl-C stops the statement that is running, and Ctrl-D leaves.
 
   \l              List the databases
   \c DATABASE     Use a database
-  \dt             List its tables and views, or with none in use, all
+  \dt [PATTERN]   List its tables and views, or with none in use, all
   \d TABLE        Describe a table
   \d+ TABLE       Show its CREATE TABLE
   \df [TEXT]      List the functions whose names have the text
@@ -25,7 +25,8 @@ Ctrl-C stops the statement that is running, and Ctrl-D leaves.
 pub(super) enum Command {
     Quit,
     Help,
-    Tables,
+    /// Those whose names fit a pattern.
+    Tables(String),
     Sql(String),
     Include(String),
     Format(Format),
@@ -56,7 +57,7 @@ pub(super) fn is_between_statements(text: &str, mode: SqlMode) -> bool {
 /// The statements before a script's first command; and that command's line, with what follows it.
 pub(super) fn split_first(script: &str, mode: SqlMode) -> (&str, Option<(&str, &str)>) {
     let mut start = 0;
-    for line in script.split_inclusive('\n') {
+    for line in script.split_inclusive(['\n', '\r']) {
         if is_command(line) && is_between_statements(&script[..start], mode) {
             return (&script[..start], Some((line, &script[start + line.len()..])));
         }
@@ -72,7 +73,8 @@ pub(super) fn parse(line: &str) -> Result<Command> {
         (r"\q" | "exit" | "quit", "") => Command::Quit,
         (r"\?" | r"\h" | "help", "") => Command::Help,
         (r"\l", "") => Command::Sql("SHOW DATABASES".to_owned()),
-        (r"\dt" | r"\d", "") => Command::Tables,
+        (r"\dt" | r"\d", "") => Command::Tables("%".to_owned()),
+        (r"\dt", pattern) => Command::Tables(pattern.replace('*', "%")),
         (r"\timing", "") => Command::Timing,
         (r"\df", part) => Command::Sql(format!(
             "SHOW BUILTIN FUNCTIONS LIKE {}",
@@ -93,10 +95,11 @@ pub(super) fn parse(line: &str) -> Result<Command> {
     })
 }
 
-pub(super) fn list_tables(has_database: bool) -> String {
+pub(super) fn list_tables(has_database: bool, pattern: &str) -> String {
     let chosen = if has_database { "= database()" } else { "<> 'information_schema'" };
     format!(
         "SELECT table_schema AS `database`, table_name AS name, lower(table_type) AS type, table_rows AS stored_rows \
-         FROM information_schema.tables WHERE table_schema {chosen} ORDER BY 1, 2"
+         FROM information_schema.tables WHERE table_schema {chosen} AND table_name LIKE {} ORDER BY 1, 2",
+        quayside_sql::quote_text(pattern)
     )
 }

@@ -1,6 +1,5 @@
 //! A session on a server's MySQL port, which unlike HTTP keeps transactions and variables, and streams its rows.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -13,6 +12,7 @@ use reqwest::Url;
 
 use super::link::{Column, Kind, Reply};
 use crate::load::{Destination, Remote};
+use crate::terminal::ask_password;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH_ROWS: usize = 1024;
@@ -128,16 +128,12 @@ impl ServerSession {
         Ok(Self { connection: Some(login.connect(None).await?), login, database: None })
     }
 
-    /// Asks for the password, if one is needed and someone is there to type it.
     pub(super) async fn log_in(login: Login) -> Result<Self> {
-        let terminal = console::Term::stderr();
-        let can_ask = login.password.is_empty() && terminal.is_term() && std::io::stdin().is_terminal();
         match Self::open(login.clone()).await {
-            Err(error) if can_ask && error.to_string().contains("Access denied") => {
-                terminal.write_str(&format!("Password for {}: ", login.user))?;
-                let password = tokio::task::block_in_place(|| terminal.read_secure_line())?;
-                Self::open(Login { password, ..login }).await
-            }
+            Err(refusal) => match ask_password(&login.user, &login.password, &refusal)? {
+                Some(password) => Self::open(Login { password, ..login }).await,
+                None => Err(refusal),
+            },
             opened => opened,
         }
     }

@@ -7,7 +7,7 @@ use quayside::datafusion::arrow::ipc::CompressionType;
 use quayside::datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions};
 use sha2::{Digest, Sha256};
 
-use crate::support::files::{TABLE, TOTALS, batch, csv, gzip, parquet, totals};
+use crate::support::files::{TABLE, TOTALS, batch, csv, gzip, parquet, sample, totals};
 use crate::support::http::{ROOT, assert_loaded};
 use crate::support::services::Service;
 use crate::support::{BINARY, Server, assert_has, output, wait_until};
@@ -120,8 +120,15 @@ fn exit_codes_and_messages_tell_what_went_wrong() {
     );
     assert_eq!(server.sql(TOTALS), totals(2));
     assert_has(load("good.csv -t d.t -o max_filter_ration=1", 2), "max_filter_ratio");
+    assert!(!load("good.csv -t d.t -o s3.secret_key:hush", 2).contains("hush"));
 
-    let files: [(&str, &[u8], &str); 11] = [
+    let files: [(&str, &[u8], &str); 17] = [
+        ("new", b"1.000000000000000056e-01\n2.5e-01\n", "it may be data"),
+        ("new", b"2030-01-01T10:00:00Z,login\n2030-01-01T11:00:00Z,logout\n", "it may be data"),
+        ("new", b"02134,Boston\n10001,NYC\n", "it may be data"),
+        ("new", b"31/01/2030,rent\n01/02/2030,food\n", "it may be data"),
+        ("new", b"ann,yes\nbob,no\ncy,yes\n", "it may be data"),
+        ("new", b"name;amount, net\na;1,5\n", "both ',' and ';'"),
         ("t", b"id;name\n1;a;b\n", "column_separator=;"),
         ("t", b"id,nmae\n1,a\n", "the header has 'nmae'"),
         ("t", b"id,name,\n1,a,lost\n", "the header has 'c3'"),
@@ -166,6 +173,9 @@ fn headings_that_cannot_be_names_get_names() {
         ("place,2030-01-01\nRome,3\n", "place|2030-01-01", "Rome|3", ""),
         (",0,1,2\n0,5,3,1\n", "c1|0|1|2", "0|5|3|1", ""),
         ("id,note\r1,\"a\nb\"\r", "id|note", "1|a\nb", ""),
+        ("id, note\n1, \"a,b\"\n  \n", "id|note", "1|a,b", ""),
+        ("place,0-4,1/22/20\nRome,3,4\n", "place|0-4|1/22/20", "Rome|3|4", ""),
+        ("sep=;\r\nid;a,b\r\n1;2,5\r\n", "id|a,b", "1|2,5", ""),
         ("id;price\n1;2,5\n", "id|price", "1|2,5", ""),
     ];
     for (number, (content, columns, row, note)) in cases.into_iter().enumerate() {
@@ -181,6 +191,16 @@ fn headings_that_cannot_be_names_get_names() {
             "loaded 1 row,",
         );
     }
+    server.write_file("a.csv", "A 5\" title, of two\n\nid;n\n1;2\nx;y;z\n3;4\n");
+    let printed = run(
+        on_server(
+            &server,
+            "a.csv -t d.titled --create -o title_lines=2 -o column_separator=; -o max_filter_ratio=1",
+        ),
+        3,
+    );
+    ["line 5:", "REPLAY LOAD `d`.`load_"].iter().for_each(|part| assert_has(&printed, part));
+    assert_eq!(server.sql("SELECT id, n FROM titled ORDER BY id"), "1|2\n3|4");
     server.sql("CREATE TABLE known (`1` INT, `5` INT)");
     server.write_file("a.csv", "5,1\n2,3\n");
     run(on_server(&server, "a.csv -t d.known"), 0);
@@ -231,6 +251,12 @@ fn a_folder_gives_its_files_and_the_values_in_their_paths() {
     assert_eq!(server.sql("SELECT day FROM t WHERE id = 8"), "007");
     server.write_file("other/region=x/a.csv", "id\n9\n");
     assert_has(load("other -t d.t", 1), "region=..., but the table has no such column");
+    assert_has(load("other/region=x/a.csv -t d.t", 0), "region=... gives no value");
+    server.write_file("under/_source=a/b.csv", "id\n1\n");
+    for (path, table) in [("under", "listed"), ("under/_source=a/b.csv", "typed")] {
+        load(&format!("{path} -t d.{table} --create"), 0);
+        assert_eq!(server.sql(&format!("SELECT id, _source FROM {table}")), "1|a");
+    }
     server.write_file("empty/_SUCCESS", "");
     assert_has(load("empty -t d.t", 1), "no files");
 }
@@ -262,7 +288,7 @@ fn objects_are_read_with_the_keys_of_the_environment() {
 }
 
 #[test]
-fn feather_is_read_as_pyarrow_compresses_it() {
+fn feather_is_read_as_pyarrow_and_polars_write_it() {
     let (server, rows) = (Server::start(), batch(0..100, ["id", "name"]));
     let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME)).unwrap();
     let mut writer = FileWriter::try_new_with_options(Vec::new(), &rows.schema(), options).unwrap();
@@ -270,6 +296,9 @@ fn feather_is_read_as_pyarrow_compresses_it() {
     server.write_file("a.feather", writer.into_inner().unwrap());
     run(on_server(&server, "a.feather -t d.t --create"), 0);
     assert_eq!(server.sql(TOTALS), totals(100));
+    server.write_file("polars.feather", sample("polars.feather"));
+    run(on_server(&server, "polars.feather -t d.polars --create"), 0);
+    assert_eq!(server.sql("SELECT * FROM polars ORDER BY id"), "1|a|x\n2|NULL|y");
     server.write_file("old.feather", b"FEA1\0\0\0\0");
     assert_has(run(on_server(&server, "old.feather -t d.t"), 1), "version 1 of Feather");
 }
