@@ -113,6 +113,16 @@ async fn prepare(
 ) -> Result<Option<&'static str>> {
     let found = destination.columns(request).await;
     let may_widen = request.create && found.is_ok();
+    if request.create || found.is_ok() {
+        for input in inputs.iter_mut() {
+            if input.adopt_first_row(found.as_deref().ok())? {
+                say(format!(
+                    "Note: {} has no header, so its fields are named c1, c2 and so on",
+                    input.source.name
+                ))?;
+            }
+        }
+    }
     let columns = match found {
         Err(error) if destination::is_missing(&error) && !request.create => {
             bail!(Invalid, "{error}: add --create to make it from the files")

@@ -8,6 +8,8 @@ use super::layout::separator_in;
 use crate::names;
 
 const SAMPLED_ROWS: usize = 1000;
+/// With fewer rows below it, a line may be like them by chance.
+const FEWEST_ROWS: usize = 5;
 /// A name that is cut leaves room for the number that tells it from another.
 const SUFFIX_BYTES: usize = 6;
 const YEARS: std::ops::Range<i64> = 1500..2200;
@@ -20,6 +22,8 @@ pub(super) struct Header {
     pub(super) names: Vec<String>,
     /// Why the line may not be the header, and what to do.
     pub(super) doubt: Option<String>,
+    /// Whether it is so like the lines below it that it must be a row.
+    pub(super) is_row: bool,
 }
 
 /// What a cell looks like to a person, whatever type would keep it.
@@ -68,12 +72,13 @@ impl Header {
             bail!(Invalid, "the fields look separated by '{spelling}': add -o 'column_separator={spelling}'");
         }
         let is_vouched_for = ["format", "columns"].iter().any(|option| given.get(option).is_some());
-        let mut doubt = None;
+        let (mut doubt, mut is_row) = (None, false);
         if !is_vouched_for && !cells.is_empty() {
             let rows = Survey::first_rows(file, read, cells.len(), SAMPLED_ROWS).await?;
             doubt = may_be_title(&cells, &rows).or_else(|| may_be_data(&cells, &rows));
+            is_row = doubt.is_some() && is_like_rows(&cells, &rows);
         }
-        Ok(Self { names: column_names(&cells), cells, doubt })
+        Ok(Self { names: column_names(&cells), cells, doubt, is_row })
     }
 
     /// The position, the cell and the name of each field whose name is not its cell.
@@ -154,6 +159,27 @@ fn may_be_data(cells: &[String], rows: &[Vec<String>]) -> Option<String> {
             excerpt(suspect.as_bytes(), 60)
         )
     })
+}
+
+/// Whether each cell is a value that is spelt like some below it, or a word that recurs. Numbers that only rise or
+/// fall may be the points of a scale.
+fn is_like_rows(cells: &[String], rows: &[Vec<String>]) -> bool {
+    let spelling = |cell: &str| (look(cell), cell.contains('.'));
+    let is_like = |(at, cell): (usize, &String)| match look(cell) {
+        Look::Missing => true,
+        Look::Words => rows.iter().any(|row| row[at] == *cell),
+        // Fields with spaces between them.
+        Look::Numbers if cells.len() == 1 && cell.contains(' ') => false,
+        _ => rows.iter().any(|row| spelling(&row[at]) == spelling(cell)),
+    };
+    let is_scale = |line: &[String]| {
+        let numbers = Vec::from_iter(line.iter().filter_map(|cell| cell.parse::<f64>().ok()));
+        numbers.len() >= 3 && (numbers.is_sorted_by(|a, b| a < b) || numbers.is_sorted_by(|a, b| a > b))
+    };
+    rows.len() >= FEWEST_ROWS
+        && cells.iter().any(|cell| is_value(cell))
+        && cells.iter().enumerate().all(is_like)
+        && (!is_scale(cells) || 2 * rows.iter().filter(|row| is_scale(row)).count() > rows.len())
 }
 
 /// Whether a line's numbers are years in order, or count its fields from 0 as a data frame does.

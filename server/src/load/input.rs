@@ -95,6 +95,20 @@ impl Input {
         self.header.as_ref().is_some_and(|header| header.is_unnamed(field))
     }
 
+    /// Reads a first line that is plainly a row as one, if the table is new or was made from such a file. In any other,
+    /// the fields' order would be a guess. Returns whether it does.
+    pub(super) fn adopt_first_row(&mut self, columns: Option<&[String]>) -> Result<bool> {
+        let Some(header) = self.header.as_ref().filter(|header| header.is_row) else { return Ok(false) };
+        let names = Vec::from_iter((1..=header.cells.len()).map(|position| format!("c{position}")));
+        if columns.is_some_and(|columns| !columns.starts_with(&names)) {
+            return Ok(false);
+        }
+        let titles = self.options.take("title_lines").unwrap_or("0".to_owned());
+        self.options.extend(Properties::from_iter([("format", "csv"), ("skip_lines", &titles)]));
+        (self.read, self.header) = (survey_options(&self.options)?, None);
+        Ok(true)
+    }
+
     /// Fails if what was taken for the header may be something else.
     pub(super) fn require_sure_header(&self) -> Result<()> {
         match self.header.as_ref().and_then(|header| header.doubt.as_ref()) {

@@ -201,6 +201,15 @@ fn headings_that_cannot_be_names_get_names() {
     );
     ["line 5:", "REPLAY LOAD `d`.`load_"].iter().for_each(|part| assert_has(&printed, part));
     assert_eq!(server.sql("SELECT id, n FROM titled ORDER BY id"), "1|2\n3|4");
+    let bare = "5.5,1,a\n0.5,2,b\n1.0,3,a\n2.0,4,b\n3.0,5,b\n4.0,6,b\n";
+    server.write_file("a.csv", bare);
+    for outcome in ["has no header", "1 skipped"] {
+        assert_has(run(on_server(&server, "a.csv -t d.bare --create"), 0), outcome);
+    }
+    assert_eq!(server.sql("SELECT sum(c1), sum(c2), count(c3) FROM bare"), "16.0|21|6");
+    assert_has(run(on_server(&server, "a.csv -t d.titled"), 1), "may be data");
+    server.write_file("a.csv", format!("400,410,420\n{}", "7,3,5\n".repeat(9)));
+    assert_has(run(on_server(&server, "a.csv -t d.scale --create"), 1), "may be data");
     server.sql("CREATE TABLE known (`1` INT, `5` INT)");
     server.write_file("a.csv", "5,1\n2,3\n");
     run(on_server(&server, "a.csv -t d.known"), 0);
