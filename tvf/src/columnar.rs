@@ -134,6 +134,7 @@ impl Rows {
             columns,
             rows,
             malformed: Vec::new(),
+            blank_rows: 0,
             bad_values,
             place: Arc::clone(place),
             usage: reader.usage(true, unused, |field| positions[field].is_some()).filter(|_| rows > 0),

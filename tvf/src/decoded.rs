@@ -28,6 +28,8 @@ pub struct Decoded {
     pub rows: usize,
     /// Records that could not be cut into fields. They are not among the rows.
     pub malformed: Vec<Malformed>,
+    /// How many lines of nothing but separators `blank_rows` has left out.
+    pub blank_rows: usize,
     /// Values that did not convert. Their rows hold what lenient mode would keep.
     pub bad_values: Vec<BadValue>,
     pub place: Arc<Place>,

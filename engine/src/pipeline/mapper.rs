@@ -495,7 +495,7 @@ impl RowSink for Mapper {
             routed.clone(),
             BatchCounts {
                 loaded: routed.num_rows(),
-                unselected: outcomes.unselected,
+                unselected: outcomes.unselected + decoded.blank_rows,
                 rejects,
                 ..BatchCounts::default()
             },

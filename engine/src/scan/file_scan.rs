@@ -198,7 +198,7 @@ impl Operator for FileScan {
             scan.note(ScanProgress {
                 share: partition,
                 file: decoded.place.file.clone(),
-                rows: (decoded.rows + decoded.malformed.len()) as u64,
+                rows: (decoded.rows + decoded.malformed.len() + decoded.blank_rows) as u64,
                 bytes,
                 usage: decoded.usage.take(),
             });

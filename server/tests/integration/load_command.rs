@@ -52,9 +52,12 @@ fn it_creates_a_table_that_keeps_every_value() {
     let types = "`Full name` text,`zip` text,`id` bigint,`long` text,`price` decimal(18,3),`ok` boolean,`day` date,`at` datetime(2),`odd` text,`ratio` double,`unused` text)";
     assert_has(load("a.CSV.gz -t new.t --create --dry-run", 0).replace("\n  ", "").replace('\n', ""), types);
     let created = load("a.CSV.gz -t new.t --create", 0);
-    ["zip would have a narrower type but for the value 007", "a.CSV.gz: loaded 20,001 rows"]
-        .iter()
-        .for_each(|part| assert_has(&created, part));
+    [
+        "zip would have a narrower type but for the value 007",
+        "a.CSV.gz: loaded 20,001 rows, 0 rejected, 1 unselected",
+    ]
+    .iter()
+    .for_each(|part| assert_has(&created, part));
     assert_has(
         sql("SELECT * FROM new.t WHERE id > 1"),
         "Bond, \"J\"\t007\t9007199254740993\t123456789012345678901\t0.125\t0\t\\N\t2030-01-02 03:04:05.25\t2030-02-30\t1e-05\t\n",

@@ -26,6 +26,7 @@ pub(super) struct Cells {
     /// The keys or header names that feed no field.
     pub(super) unused: Vec<String>,
     pub(super) malformed: Vec<Malformed>,
+    pub(super) blank_rows: usize,
     pub(super) header: Option<Arc<Header>>,
     /// What has been taken off each of `records`.
     pub(super) unwrapped: Option<Unwrapped>,
@@ -42,6 +43,7 @@ impl Cells {
             positions,
             unused: Vec::new(),
             malformed: Vec::new(),
+            blank_rows: 0,
             header: None,
             unwrapped: None,
         }
@@ -105,7 +107,16 @@ impl Cells {
         let malformed = std::mem::take(&mut self.malformed);
         let is_present = |field| (0..rows).any(|row| self.states(row, field));
         let usage = reader.usage(false, &self.unused, is_present).filter(|_| rows > 0);
-        Ok(Decoded { columns, rows, malformed, bad_values, place, usage, origin: Box::new(self) })
+        Ok(Decoded {
+            columns,
+            rows,
+            malformed,
+            blank_rows: self.blank_rows,
+            bad_values,
+            place,
+            usage,
+            origin: Box::new(self),
+        })
     }
 }
 

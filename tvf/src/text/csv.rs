@@ -408,6 +408,7 @@ impl<'a> Splitter<'a> {
         let is_blank = separators > 0 && record.len() == separators * options.separator.len();
         let is_only_spaces = || found < out.width && bytes[record.clone()].trim_ascii().is_empty();
         if is_skipped || options.blank_rows == Some(BlankRows::Skip) && (is_blank || is_only_spaces()) {
+            out.blank_rows += usize::from(is_blank);
             out.cells.truncate(first);
         } else if std::mem::take(&mut self.has_stray_quote) {
             out.reject(
