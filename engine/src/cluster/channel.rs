@@ -35,6 +35,8 @@ use crate::wire::{from_json, to_json};
 const MIN_SECRET_BYTES: usize = 16;
 /// Starts an error's JSON within the text that the library carries, so that its kind survives the trip.
 const CARRIED: &str = "quayside-error:";
+/// Starts the message for a backend that could not be reached, before its address.
+pub(super) const UNREACHED: &str = "backend ";
 
 #[derive(Clone)]
 pub(super) struct Dialer {
@@ -176,7 +178,7 @@ pub(super) fn carried(text: &str) -> Option<Error> {
 
 /// The error that a backend raised, or else that it could not be reached.
 fn unwrap(url: &Url, error: DataFusionError) -> DataFusionError {
-    let unreached = || error!(Io, "backend {}: {}", url.authority(), root_cause(&error));
+    let unreached = || error!(Io, "{UNREACHED}{}: {}", url.authority(), root_cause(&error));
     DataFusionError::External(Box::new(carried(&error.to_string()).unwrap_or_else(unreached)))
 }
 

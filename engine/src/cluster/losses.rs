@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quayside_types::{Error, ErrorKind, Result};
 
+use super::channel::UNREACHED;
 use super::{Member, lost_among};
 
 /// A query that loses a backend starts again on the others. It does so only once, and never on the coordinator, since
@@ -22,7 +23,10 @@ impl Losses {
 
     /// Succeeds if the attempt that failed with `error` may be made again.
     pub(crate) async fn forgive(&mut self, error: Error, members: &[Arc<Member>]) -> Result<()> {
-        if error.kind() != ErrorKind::Io || lost_among(members).await.is_empty() {
+        // A connection keeps a refusal that nobody waited for, and gives it to the next request. So a backend that is
+        // up again can still look down to another, once.
+        let is_unreached = error.to_string().starts_with(UNREACHED);
+        if error.kind() != ErrorKind::Io || lost_among(members).await.is_empty() && !is_unreached {
             return Err(error);
         }
         if self.0.is_some() {
